@@ -1,0 +1,1 @@
+"""Models, federation, unlearning and audits, in PyTorch and NumPy."""

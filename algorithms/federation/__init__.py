@@ -1,0 +1,1 @@
+"""The client-pool seam and the round loop."""

@@ -1,0 +1,1 @@
+"""The learning-task seam and the models behind it."""

@@ -1,0 +1,1 @@
+"""The unlearning-method seam and the methods."""

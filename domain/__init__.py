@@ -1,0 +1,1 @@
+"""Frozen records and rules. Nothing here imports torch or an outside system."""

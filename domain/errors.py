@@ -1,0 +1,44 @@
+"""The errors that users see as a message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RescindError(Exception):
+    """The message names the value, where it is and the fix. It never holds a subject's or a record's id."""
+
+    exit_status = 1
+
+
+class InputError(RescindError):
+    """A file, parameter or argument cannot be used."""
+
+    exit_status = 2
+
+
+class Refusal(InputError):
+    """Preconditions do not hold. Lists every fault, each with its fix."""
+
+    def __init__(self, headline: str, faults: Iterable[str]) -> None:
+        self.headline = headline
+        self.faults = tuple(faults)
+        super().__init__(headline, self.faults)
+
+    def __str__(self) -> str:
+        return self.headline + "".join(f"\n  - {fault}" for fault in self.faults)
+
+
+class CheckFailed(RescindError):
+    """A validation, a numerical check or the gate did not pass."""
+
+
+class RunFailed(RescindError):
+    """Work that was asked for correctly could not be finished."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """The sentence that follows an unknown name: its near match, or else all the choices."""
+    known = sorted(choices)
+    by_folded = {choice.casefold(): choice for choice in known}
+    near = get_close_matches(name.casefold(), by_folded, n=1)
+    return f"Did you mean {by_folded[near[0]]!r}?" if near else f"Choose from: {', '.join(known)}."

@@ -1,0 +1,1 @@
+"""Prefect tasks: one step each, joining algorithms to backends."""
