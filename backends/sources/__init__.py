@@ -1,0 +1,8 @@
+"""Readers of users' data files. Whatever the format, the result is a `Source`."""
+
+from .columns import as_captions, as_text, find_column
+from .media import load_media
+from .reader import read_source
+from .source import Source
+
+__all__ = ["Source", "as_captions", "as_text", "find_column", "load_media", "read_source"]

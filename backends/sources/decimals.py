@@ -1,0 +1,46 @@
+"""Numbers written with commas, which would otherwise pass for categories."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from ...domain.errors import InputError
+from .columns import pc
+
+_GROUP_SPACE = "[ '’\u00a0\u202f]"
+_EXPONENT = r"([eE][-+]?\d+)?"
+_DECIMAL_COMMA = rf"[-+]?(\d*|[1-9]\d{{0,2}}((\.|{_GROUP_SPACE})\d{{3}})+)(,\d+)?{_EXPONENT}"
+_DECIMAL_POINT = rf"[-+]?(\d*|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d+)?{_EXPONENT}"
+_GAP = r"(?i:na|n/a|#n/a|#nv|nan|null|none|\?)"
+
+
+def with_decimal_points(table: pa.Table, places: Sequence[str], file: str) -> pa.Table:
+    """Respell each column of numbers that uses commas, as 1.5 for 1,5 and 1234.5 for 1,234.5."""
+    readings: dict[str, tuple[bool, bool]] = {}
+    for name in table.column_names:
+        if not pc.any(pc.match_substring(table[name], ",")).as_py():
+            continue
+        if _all_match(table[name], f"{_DECIMAL_COMMA}|{_DECIMAL_POINT}"):
+            readings[name] = (_all_match(table[name], _DECIMAL_COMMA), _all_match(table[name], _DECIMAL_POINT))
+    # A file has one convention, so a column that shows it settles those that could be read both ways.
+    shown = {reading for reading in readings.values() if reading[0] != reading[1]}
+    for name, reading in readings.items():
+        comma, point = next(iter(shown)) if all(reading) and len(shown) == 1 else reading
+        column = table[name]
+        if comma == point:
+            row = pc.index(pc.match_substring(column, ","), True).as_py()
+            doubt = "may mark decimals or thousands" if comma else "clashes with how the column's other numbers look"
+            raise InputError(
+                f"{file}, {places[row]}: the comma in column {name!r} {doubt}. "
+                "Write the column's numbers with a decimal point and no thousands separator."
+            )
+        if comma:
+            column = pc.replace_substring(pc.replace_substring_regex(column, rf"\.|{_GROUP_SPACE}", ""), ",", ".")
+        else:
+            column = pc.replace_substring(column, ",", "")
+        table = table.set_column(table.column_names.index(name), name, column)
+    return table
+
+
+def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(column, f"^({pattern}|{_GAP})$")).as_py()

@@ -1,0 +1,15 @@
+"""How much input is accepted. Tables are held in memory whole."""
+
+from pathlib import Path
+
+from ...domain.errors import InputError
+
+MIB = 2**20
+MAX_TEXT_BYTES = 1024 * MIB
+MAX_UNPACKED_BYTES = 8192 * MIB
+MAX_MEDIA_BYTES = 256 * MIB
+
+
+def check_size(what: Path | str, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{what} takes {size / MIB:,.1f} MiB; the limit is {limit // MIB:,} MiB. Use a smaller file.")

@@ -1,0 +1,38 @@
+"""Load the images or clips that a column holds or points to."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from ...domain.errors import InputError
+from .columns import is_text, plain
+from .limits import MAX_MEDIA_BYTES, check_size
+from .source import Source
+
+
+def load_media(source: Source, column: str) -> pa.Array:
+    """Each row's encoded bytes, or null where the file is missing or unreadable. A URL counts as missing."""
+    values = source.table[column]
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    if "binary" in str(kind) and not pa.types.is_nested(kind):
+        return plain(values.cast(pa.large_binary()))
+    if pa.types.is_struct(kind) and {"bytes", "path"} & {field.name for field in kind}:
+        cells = [cell and (cell.get("bytes") or cell.get("path")) for cell in values.to_pylist()]
+    elif is_text(kind) or pa.types.is_null(kind):
+        cells = values.to_pylist()
+    else:
+        raise InputError(f"Column {column!r} holds {kind}. Fill it with file paths, or with the files' bytes.")
+    loaded = [_read(source, row, cell) if isinstance(cell, str) else cell for row, cell in enumerate(cells)]
+    return pa.array([cell if isinstance(cell, bytes) else None for cell in loaded], pa.large_binary())
+
+
+def _read(source: Source, row: int, name: str) -> bytes | None:
+    try:
+        for spelling in (name, name.strip().replace("\\", "/")):  # the second is for tables written on Windows
+            path = source.folder / Path(spelling)
+            if path.is_file():
+                check_size(f"The file of {source.places[row]}", path.stat().st_size, MAX_MEDIA_BYTES)
+                return path.read_bytes()
+    except OSError:
+        pass
+    return None

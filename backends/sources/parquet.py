@@ -1,0 +1,42 @@
+"""Parquet files."""
+
+import re
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...domain.errors import InputError
+from .columns import check_distinct, clean_name
+from .limits import MAX_UNPACKED_BYTES, check_size
+from .source import Numbered, Source
+
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+
+
+def read_parquet(path: Path) -> Source:
+    try:
+        with path.open("rb") as stream, pq.ParquetFile(stream) as file:
+            unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+            check_size(f"{path}, unpacked,", unpacked, MAX_UNPACKED_BYTES)
+            table = file.read()
+    except PermissionError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeError):
+        raise InputError(f"{path} is damaged or is not a Parquet file. Export or copy it again.") from None
+    table = _with_named_range_index(table)
+    names = [clean_name(name) for name in table.column_names]
+    check_distinct(names, str(path))
+    columns = zip(names, table.columns, strict=True)
+    table = pa.table({name: column for name, column in columns if not _UNNAMED_INDEX.fullmatch(name)})
+    return Source(table, Numbered.counting("row", len(table)), path.absolute().parent)
+
+
+def _with_named_range_index(table: pa.Table) -> pa.Table:
+    """pandas stores an index of evenly spaced ids as three numbers in the metadata, not as a column."""
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index.get("name") and index["name"] not in table.column_names:
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == len(table):
+                table = table.add_column(0, str(index["name"]), pa.array(values, pa.int64()))
+    return table

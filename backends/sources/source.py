@@ -1,0 +1,41 @@
+"""What every reader returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import overload
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Source:
+    """A user's file as a table, one row per record as found."""
+
+    table: pa.Table
+    places: Sequence[str]  # where the user finds each row, for error messages
+    folder: Path  # relative media paths resolve against this
+
+
+@dataclass(frozen=True)
+class Numbered(Sequence[str]):
+    """Places such as "line 12", spelled out only when a message needs one."""
+
+    unit: str
+    numbers: Sequence[int]
+
+    @classmethod
+    def counting(cls, unit: str, count: int) -> "Numbered":
+        return cls(unit, range(1, count + 1))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Numbered": ...
+    def __getitem__(self, index: int | slice) -> "str | Numbered":
+        if isinstance(index, slice):
+            return Numbered(self.unit, self.numbers[index])
+        return f"{self.unit} {self.numbers[index]}"

@@ -1,0 +1,19 @@
+"""Read a text file."""
+
+from pathlib import Path
+
+from ...domain.errors import InputError
+
+
+def read_text(path: Path) -> str:
+    """The file's text, with every kind of line ending as a line feed."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{path} holds zero bytes, so it is not UTF-8 text. Save the file as UTF-8.")
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty. Give a file with at least one record.")
+    return text
