@@ -1,0 +1,110 @@
+"""The round loop: FedAvg (McMahan et al. 2017)."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+
+import torch
+from torch import Tensor
+
+from ...domain.errors import RunFailed
+from ...domain.keyed import keyed_int
+from ..models.forget_lock import ForgetLock
+from ..models.model import Model
+from ..models.task import LearningTask
+from .federation import Federation
+from .local_training import Schedule, train_locally
+from .scope import Part
+from .site import Site
+
+
+@dataclass(frozen=True)
+class Update:
+    """A vector that one client computed over `records` of its own: a change of weights, or a gradient."""
+
+    vector: Tensor
+    records: int
+
+
+@dataclass(frozen=True)
+class Round:
+    index: int
+    start: Tensor
+    updates: Mapping[str, Update]
+    end: Tensor
+
+
+Observer = Callable[[Round], None]
+
+
+def fedavg(
+    federation: Federation, model: Model, schedule: Schedule, rounds: int, observers: Sequence[Observer] = ()
+) -> Model:
+    """Train for `rounds` more rounds on the retained records, under the model's forget lock if it has one."""
+    for index in range(model.rounds, model.rounds + rounds):
+        updates = collect_updates(federation, model, schedule, sample_clients(federation, schedule, index))
+        weights = model.weights + average(updates.values())
+        if model.lock is not None:
+            weights = model.lock.project(weights)
+        for observe in observers:
+            observe(Round(index, model.weights, updates, weights))
+        model = replace(model, weights=weights, rounds=index + 1)
+    return model
+
+
+def sample_clients(federation: Federation, schedule: Schedule, round_index: int) -> list[str]:
+    """The clients with the lowest keyed draws, so that one client's leaving changes at most one other's turn."""
+    names = federation.clients()
+    if schedule.client_fraction == 1:
+        return names
+    names.sort(key=lambda name: keyed_int(schedule.seed, "turn", round_index, federation.pool.streams[name]))
+    return names[: max(1, ceil(round(schedule.client_fraction * len(names), 9)))]
+
+
+def collect_updates(
+    federation: Federation, model: Model, schedule: Schedule, clients: Iterable[str], part: Part = Part.RETAINED
+) -> dict[str, Update]:
+    """Each client's change of weights after local training from the model, on the batches of round `model.rounds`."""
+    updates = federation.run(
+        _local_update,
+        clients,
+        task=model.task,
+        weights=model.weights,
+        lock=model.lock,
+        schedule=schedule,
+        round_index=model.rounds,
+        part=part,
+    )
+    for name, update in updates.items():
+        if not torch.isfinite(update.vector).all():
+            raise RunFailed(
+                f"Training diverged on client {name!r} in round {model.rounds + 1}, so no model was made. "
+                f"Lower the learning rate (now {schedule.learning_rate:g})."
+            )
+    return updates
+
+
+def average(updates: Iterable[Update]) -> Tensor:
+    """Weighted by records, and summed in the order given."""
+    updates = list(updates)
+    total = sum(update.records for update in updates)
+    if total == 0:
+        raise RunFailed("No client has records to train on.")
+    mean = torch.zeros_like(updates[0].vector)
+    for update in updates:
+        mean.add_(update.vector, alpha=update.records / total)
+    return mean
+
+
+def _local_update(
+    site: Site,
+    task: LearningTask,
+    weights: Tensor,
+    lock: ForgetLock | None,
+    schedule: Schedule,
+    round_index: int,
+    part: Part,
+) -> Update:
+    records = site.records(task, part)
+    trained = train_locally(task.objective, weights, records, schedule, round_index, lock)
+    return Update(trained - weights, len(records))

@@ -1,0 +1,79 @@
+"""Which stored records count as retained, and which as forgotten."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+import pyarrow as pa
+
+from ...domain import schema
+from ...domain.requests import RequestKind, Selector
+from ...domain.schema import Split
+
+
+class Part(Enum):
+    RETAINED = auto()
+    """Training records that stay."""
+    FORGET = auto()
+    """Training records to forget."""
+    NON_MEMBERS = auto()
+    """Held-out records of the same client, and for a class request of the same class, as the forgotten ones."""
+    TEST = auto()
+    PUBLIC = auto()
+    FORGET_PUBLIC = auto()
+    """The server's public records that the requests remove."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    absent: frozenset[Selector] = frozenset()
+    """Records that the model never saw, or has been rid of: treated as if they were not stored."""
+    forget: frozenset[Selector] = frozenset()
+
+    def mask(self, keys: pa.Table, part: Part) -> np.ndarray:
+        """Which rows of a shard belong to the part."""
+        splits = keys[schema.SPLIT].to_numpy(zero_copy_only=False)
+        present = ~selected(keys, self.absent)
+        leaving = selected(keys, self.forget)
+        match part:
+            case Part.RETAINED:
+                return present & ~leaving & (splits == Split.TRAIN.value)
+            case Part.FORGET:
+                return present & leaving & (splits == Split.TRAIN.value)
+            case Part.TEST:
+                return present & ~leaving & (splits == Split.TEST.value)
+            case Part.PUBLIC:
+                return present & ~leaving & (splits == Split.PUBLIC.value)
+            case Part.FORGET_PUBLIC:
+                return present & leaving & (splits == Split.PUBLIC.value)
+            case Part.NON_MEMBERS:
+                by_class = self.by_class(keys)
+                members = present & leaving & (splits == Split.TRAIN.value)
+                comparable = np.where(by_class, (members & by_class).any(), (members & ~by_class).any())
+                return present & comparable & (splits == Split.HOLDOUT.value)
+
+    def by_class(self, keys: pa.Table) -> np.ndarray:
+        """Which rows a class request picks."""
+        return selected(keys, [selector for selector in self.forget if selector.kind is RequestKind.CLASS])
+
+
+def selected(keys: pa.Table, selectors: Collection[Selector]) -> np.ndarray:
+    """Which rows any of the selectors picks."""
+    picked = np.zeros(len(keys), dtype=bool)
+    for kind in RequestKind:
+        if wanted := {selector.key for selector in selectors if selector.kind is kind and not selector.keyword}:
+            pseudonyms = keys[schema.pseudonym_column(kind)].to_pylist()
+            picked |= np.array([pseudonym in wanted for pseudonym in pseudonyms], dtype=bool)
+    if keywords := [re.escape(selector.key) for selector in selectors if selector.keyword]:
+        pattern = re.compile(rf"(?<!\w)({'|'.join(keywords)})(?!\w)", re.IGNORECASE)
+        captions = keys[schema.CAPTIONS].to_pylist()
+        picked |= np.array([any(map(pattern.search, texts or ())) for texts in captions], dtype=bool)
+    return picked
+
+
+def key_columns(columns: Collection[str]) -> list[str]:
+    """The few columns that selecting needs, of those a shard has."""
+    wanted = [schema.SPLIT, schema.CAPTIONS, *map(schema.pseudonym_column, RequestKind)]
+    return [name for name in wanted if name in columns]

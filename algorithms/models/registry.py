@@ -1,0 +1,14 @@
+"""The learning tasks, by name."""
+
+from pkgutil import resolve_name
+
+from .task import LearningTask
+
+_TASKS = {
+    "classify": "classify.task:Classify",
+    "retrieve": "retrieval.task:Retrieve",
+}
+
+
+def task_type(name: str) -> type[LearningTask]:
+    return resolve_name(f"{__package__}.{_TASKS[name]}")

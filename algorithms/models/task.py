@@ -1,0 +1,122 @@
+"""The learning-task seam: all that a method or an attack may know about a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from ...domain.keyed import digest_of
+from ...domain.params import Params
+from .feature_cache import FeatureCache
+from .layout import Layout
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from ..federation.federation import Federation
+
+
+@dataclass(frozen=True)
+class Records:
+    """Encoded records. Every tensor has one row for each."""
+
+    tensors: Mapping[str, Tensor]
+    streams: Tensor
+    """A hash of each record's id, which keys its random draws."""
+    subjects: Tensor
+    """A hash of each record's subject, which groups records in an audit."""
+
+    def __len__(self) -> int:
+        return len(self.streams)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.tensors[name]
+
+    def take(self, index: Tensor) -> Self:
+        tensors = {name: tensor[index] for name, tensor in self.tensors.items()}
+        return replace(self, tensors=tensors, streams=self.streams[index], subjects=self.subjects[index])
+
+    def replacing(self, **tensors: Tensor) -> Self:
+        return replace(self, tensors={**self.tensors, **tensors})
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """How a model does on each record. No value depends on which other records were assessed with it."""
+
+    losses: Tensor
+    metrics: Mapping[str, Tensor]
+    """Each from 0 to 1, the task's `utility_metric` among them."""
+
+
+class LearningTask(ABC):
+    """A fitted model without its trainable weights, which are passed in as one flat vector.
+
+    A task travels to the clients with each piece of work, so it holds only small values and loads backbones by name.
+    """
+
+    name: ClassVar[str]
+    utility_metric: ClassVar[str]
+    needs_gallery: ClassVar[bool] = False
+    """Whether `assess` ranks records against the server's test records."""
+
+    layout: Layout
+    ridge: float
+    """μ in the penalty (μ/2)‖w‖² that `objective` adds."""
+    default_learning_rate: float
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, params: Params, federation: "Federation") -> Self:
+        """Fit whatever preprocessing the task has, on the federation's retained records."""
+
+    @classmethod
+    @abstractmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self: ...
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def initial_weights(self, seed: int) -> Tensor:
+        """Depends on no record."""
+
+    @abstractmethod
+    def encode(self, rows: "pa.Table", cache: FeatureCache) -> dict[str, Tensor]:
+        """The tensors of `Records`, from a shard's rows (see `domain.schema`). There may be no rows."""
+
+    @abstractmethod
+    def losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
+        """The differentiable training loss of each record. `seed` keys any draw made within the step."""
+
+    @abstractmethod
+    def assess(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment: ...
+
+    @abstractmethod
+    def predict(self, weights: Tensor, rows: "pa.Table") -> dict[str, Any]:
+        """Output columns, from raw inputs under their shard names. Caches nothing."""
+
+    @property
+    @abstractmethod
+    def input_columns(self) -> tuple[str, ...]:
+        """The shard columns that `predict` can read."""
+
+    def export(self, weights: Tensor, folder: Path) -> None:  # noqa: B027
+        """Write the weights in any further format that other tools read, such as PEFT's."""
+
+    def without_erased_values(self, federation: "Federation") -> Self:
+        """The same layout, with every stored value that only erased records held blanked out."""
+        return self
+
+    def objective(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
+        mean_loss = self.losses(weights, batch, seed).mean()
+        return mean_loss + self.ridge / 2 * torch.dot(weights, weights) if self.ridge else mean_loss
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of([self.name, self.to_json()])

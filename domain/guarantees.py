@@ -1,0 +1,45 @@
+"""What can be said of a model after an erasure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class GuaranteeKind(StrEnum):
+    """In order of strength."""
+
+    EMPIRICAL = "empirical"
+    CERTIFIED = "certified"
+    EXACT = "exact"
+
+    @property
+    def strength(self) -> int:
+        return list(GuaranteeKind).index(self)
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    kind: GuaranteeKind
+    statement: str
+    """What is claimed and why, in one or two plain sentences."""
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values: the numerical check of an exact result, or every input of a certificate."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind.value, "statement": self.statement, **self.evidence}
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Guarantee":
+        evidence = {key: value for key, value in values.items() if key not in ("kind", "statement")}
+        return cls(GuaranteeKind(values["kind"]), values["statement"], evidence)
+
+    def after(self, parent: "Guarantee") -> "Guarantee":
+        """The guarantee of a model made from its parent's weights: the weaker of the two."""
+        if parent.kind.strength >= self.kind.strength:
+            return self
+        return Guarantee(
+            parent.kind,
+            f"This step alone is {self.kind}, but it starts from a model whose guarantee is {parent.kind}.",
+            {"step": self.to_json()},
+        )

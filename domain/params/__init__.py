@@ -1,0 +1,25 @@
+"""The typed contents of params.yaml."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .data import DataParams
+from .federation import FederationParams
+from .model import ModelParams
+from .operation import EraseParams, GateParams, PoolParams, RegistryParams
+from .setting import Section, setting
+
+
+@dataclass(frozen=True)
+class Params(Section):
+    seed: int = setting(0, "Keys every split, partition and training stream.", ge=0)
+    task: Literal["classify", "retrieve"] = setting("classify", "classify or retrieve.")
+    data: DataParams = setting(DataParams(), "Fixed once the workspace has a model or a request.")
+    model: ModelParams = setting(ModelParams(), "Takes effect at the next `rescind train`.")
+    federation: FederationParams = setting(FederationParams(), "The clients and their training.")
+    pool: PoolParams = setting(PoolParams(), "Where the clients run.")
+    erase: EraseParams = setting(EraseParams(), "What `rescind erase` does.")
+    gate: GateParams = setting(GateParams(), "What a result must show to pass.")
+    registry: RegistryParams = setting(RegistryParams(), "MLflow's model registry.")
+    # Each method checks its own entry, because methods can come from other packages.
+    methods: dict[str, dict[str, Any]] = setting({}, "methods.<name>.<key>; `rescind methods NAME` lists the keys.")

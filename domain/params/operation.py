@@ -1,0 +1,42 @@
+"""How work is run and judged. Nothing here changes what training produces."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .setting import Section, setting
+
+
+@dataclass(frozen=True)
+class PoolParams(Section):
+    backend: Literal["ray", "local"] = setting("ray", "Run the clients on Ray actors, or in this process.")
+    address: str | None = setting(None, "A Ray cluster that sees the workspace's files. null: start Ray locally.")
+    actors: int | None = setting(None, "Actors that share the clients. null: as many as fit, up to 8.", ge=1)
+    cpus: float = setting(1.0, "CPUs for each actor; rounded up, also its thread count.", gt=0)
+    gpus: float | None = setting(None, "GPUs for each actor, such as 0.25. null: an even share of those present.", ge=0)
+    retries: int = setting(2, "Further tries for a failed client, before the run fails.", ge=0)
+
+
+@dataclass(frozen=True)
+class EraseParams(Section):
+    method: str = setting("auto", "The default method. auto: exact where it applies, otherwise retrain.")
+    methods: tuple[str, ...] | None = setting(
+        None, "Methods that training stores state for. null: all that suit the model."
+    )
+    promotion: Literal["auto", "review"] = setting(
+        "auto", "auto promotes exact and certified results; review leaves every result to `rescind promote`."
+    )
+
+
+@dataclass(frozen=True)
+class GateParams(Section):
+    leakage_margin: float = setting(0.1, "How far an empirical result's attack AUC may be from 0.5.", gt=0, lt=0.5)
+    max_utility_drop: float = setting(0.1, "How much test utility an inexact result may lose.", ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class RegistryParams(Section):
+    name: str = setting("rescind", "The registered model's name in MLflow.")
+
+    def __post_init__(self) -> None:
+        if not self.name or any(sign in self.name for sign in "/:@"):
+            raise ValueError(f"the name {self.name!r} must be non-empty and free of / : @")

@@ -1,0 +1,66 @@
+"""Deletion requests and their states."""
+
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+
+from .deadlines import Regime
+
+
+class RequestKind(StrEnum):
+    SUBJECT = "subject"
+    CLIENT = "client"
+    CLASS = "class"
+    RECORD = "record"
+
+
+class RequestState(StrEnum):
+    OPEN = "open"
+    HELD = "held"
+    REFUSED = "refused"
+    UNMATCHED = "unmatched"
+    DATA_ERASED = "data_erased"
+    CLOSED = "closed"
+
+
+ERASED_STATES = frozenset({RequestState.DATA_ERASED, RequestState.CLOSED})
+PENDING_STATES = frozenset({RequestState.OPEN, RequestState.HELD, RequestState.DATA_ERASED})
+
+
+@dataclass(frozen=True, order=True)
+class Selector:
+    """Picks the records of one request."""
+
+    kind: RequestKind
+    key: str
+    """The pseudonym of the subject, client, class or record; for a keyword rule, the keyword."""
+    keyword: bool = False
+    """A class request on captions: every record with the keyword as a whole word in any caption, in any case."""
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str
+    selector: Selector
+    shown: str
+    """What people see: a client's or class's name, and a pseudonym wherever the value could identify someone."""
+    state: RequestState
+    regime: Regime
+    received: date
+    due: date
+    extended: bool = False
+    note: str | None = None
+    records: int | None = None
+    """How many stored records it matched, once `erase` has resolved it."""
+    model_version: int | None = None
+    data_erased_on: date | None = None
+    closed_on: date | None = None
+
+    @property
+    def kind(self) -> RequestKind:
+        return self.selector.kind
+
+    @property
+    def suppresses(self) -> bool:
+        """Only a refusal lets the records be used again."""
+        return self.state is not RequestState.REFUSED
