@@ -1,5 +1,6 @@
 """Load the images or clips that a column holds or points to."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,13 +27,17 @@ def load_media(source: Source, column: str) -> pa.Array:
     return pa.array([cell if isinstance(cell, bytes) else None for cell in loaded], pa.large_binary())
 
 
+def find_file(folder: Path, name: str) -> Path | None:
+    for spelling in (name, name.strip().replace("\\", "/")):  # the second is for tables written on Windows
+        with suppress(OSError):
+            if (folder / spelling).is_file():
+                return folder / spelling
+    return None
+
+
 def _read(source: Source, row: int, name: str) -> bytes | None:
-    try:
-        for spelling in (name, name.strip().replace("\\", "/")):  # the second is for tables written on Windows
-            path = source.folder / Path(spelling)
-            if path.is_file():
-                check_size(f"The file of {source.places[row]}", path.stat().st_size, MAX_MEDIA_BYTES)
-                return path.read_bytes()
-    except OSError:
-        pass
+    with suppress(OSError):
+        if path := find_file(source.folder, name):
+            check_size(f"The file of {source.places[row]}", path.stat().st_size, MAX_MEDIA_BYTES)
+            return path.read_bytes()
     return None

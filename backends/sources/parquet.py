@@ -15,6 +15,7 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def read_parquet(path: Path) -> Source:
+    check_size(path, path.stat().st_size, MAX_UNPACKED_BYTES)
     try:
         with path.open("rb") as stream, pq.ParquetFile(stream) as file:
             unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))

@@ -1,19 +1,76 @@
 """Choose the reader for a path."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
+from ...domain.errors import InputError
+from .captions import from_caption_columns, read_caption_json, read_flickr
 from .delimited import read_delimited
-from .json_records import read_json_lines
+from .excel import read_excel
+from .folders import IMAGE_SUFFIXES, read_folder, read_image
+from .json_records import from_objects, parse_json, read_json_lines
 from .parquet import read_parquet
-from .source import Source
+from .source import Numbered, Source
 from .text import read_text
 
 
-def read_source(path: Path, expected: Collection[str] = ()) -> Source:
-    """Read a table. The `expected` column names help to find a header that stands under a title."""
-    if path.suffix == ".parquet":
-        return read_parquet(path)
-    if path.suffix == ".jsonl":
-        return read_json_lines(path, read_text(path))
-    return read_delimited(path, read_text(path), expected)
+def read_source(path: Path, expected: Collection[str] = (), *, media_folder: Path | None = None) -> Source:
+    """Read a table, a caption file, an image or a folder of images. The result has at least one row.
+
+    The `expected` column names help to find a header that stands under a title.
+    Relative media paths in a file resolve against `media_folder`, if it is given.
+    """
+    try:
+        if media_folder is not None and not media_folder.is_dir():
+            raise InputError(f"The media folder {media_folder} does not exist. Check its path.")
+        if path.is_dir():
+            return read_folder(path)
+        if not path.is_file():
+            raise InputError(f"There is no file or folder at {path}. Check the path.")
+        if path.stat().st_size == 0:
+            raise InputError(f"{path} is empty. Give a file with at least one record.")
+        suffix = path.suffix.lower()
+        if suffix in IMAGE_SUFFIXES:
+            return read_image(path)
+        if suffix not in _READERS:
+            raise InputError(f"{path} is of a type that cannot be read. Save it as one of: {', '.join(_READERS)}.")
+        source = _READERS[suffix](path, expected)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror or error}). Check it and its permissions.") from None
+    if len(source.table) == 0:
+        raise InputError(f"{path} has no records. Give a file with a header and at least one record.")
+    source = from_caption_columns(path, source, expected)
+    return source if media_folder is None else replace(source, folder=media_folder.absolute())
+
+
+def _read_lines(path: Path, expected: Collection[str]) -> Source:
+    text = read_text(path)
+    return read_flickr(path, text) or read_delimited(path, text, expected)
+
+
+def _read_json(path: Path, expected: Collection[str]) -> Source:
+    text = read_text(path)
+    first, _, rest = text.strip().partition("\n")
+    # Many tools give JSON Lines the suffix .json, and the reverse happens too.
+    if first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
+        return read_json_lines(path, text)
+    if path.suffix.lower() != ".json" and not first.startswith("["):
+        return read_json_lines(path, text)
+    document = parse_json(path, text)
+    if isinstance(document, list):
+        return from_objects(path, document, Numbered.counting("record", len(document)))
+    if isinstance(document, dict) and (source := read_caption_json(path, document, expected)):
+        return source
+    raise InputError(
+        f"{path} is not a list of records, nor COCO, TextCaps or Karpathy captions. "
+        'Write it as [{"column": value}, ...], or as JSON Lines in a .jsonl file.'
+    )
+
+
+_READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".token"), _read_lines),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), _read_json),
+    **dict.fromkeys((".parquet", ".pq"), lambda path, _: read_parquet(path)),
+    ".xlsx": read_excel,
+}

@@ -7,6 +7,18 @@ from typing import overload
 
 import pyarrow as pa
 
+# What data sets call their splits, and the part that each plays here.
+SPLIT_NAMES = {
+    "train": "train",
+    "restval": "train",
+    "val": "public",
+    "valid": "public",
+    "validation": "public",
+    "public": "public",
+    "test": "test",
+    "holdout": "holdout",
+}
+
 
 @dataclass(frozen=True)
 class Source:

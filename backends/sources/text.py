@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from ...domain.errors import InputError
+from .limits import MAX_TEXT_BYTES, check_size
 
 
 def read_text(path: Path) -> str:
     """The file's text, with every kind of line ending as a line feed."""
+    check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

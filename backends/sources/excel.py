@@ -1,0 +1,96 @@
+"""Excel workbooks. Cells come back as text, as they would from the same sheet saved as CSV."""
+
+import re
+import warnings
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+from ...domain.errors import InputError
+from .columns import value_text
+from .decimals import with_decimal_points
+from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_header
+from .limits import MAX_TEXT_BYTES, check_size
+from .source import Source
+
+_EXACT_BELOW = 10**15  # Excel keeps 15 digits of a number and makes the rest zeros
+
+
+def read_excel(path: Path, expected: Collection[str]) -> Source:
+    from openpyxl import load_workbook
+
+    try:
+        with ZipFile(path) as archive:
+            check_size(f"{path}, unpacked,", sum(part.file_size for part in archive.infolist()), MAX_TEXT_BYTES)
+        with ExitStack() as stack, warnings.catch_warnings(action="ignore", category=UserWarning):
+            formulas = stack.enter_context(closing(load_workbook(path, read_only=True)))
+            book = stack.enter_context(closing(load_workbook(path, read_only=True, data_only=True)))
+            sheet, head = _choose_sheet(path, book, formulas, expected)
+            rows = islice(filled(_rows(path, sheet, formulas)), find_header(head, expected), None)
+            header = next(rows)
+            # A sheet does not store the empty cells at a row's end.
+            padded = ((number, cells + [""] * (len(header[1]) - len(cells))) for number, cells in rows)
+            table, places = build_table(header, padded, file=str(path), unit="row")
+    except (BadZipFile, zlib.error, KeyError, IndexError, ValueError, SyntaxError):
+        raise InputError(
+            f"{path} is damaged, has a password or is not an Excel workbook. Save it again as .xlsx or as CSV."
+        ) from None
+    return Source(with_decimal_points(table, places, str(path)), places, path.absolute().parent)
+
+
+def _choose_sheet(path: Path, book: Any, formulas: Any, expected: Collection[str]) -> tuple[Any, list[Row]]:
+    """The visible sheet with the most expected names, and its first rows."""
+    found = []
+    for sheet in book.worksheets:
+        if sheet.sheet_state == "visible" and (head := list(islice(filled(_rows(path, sheet, formulas)), HEAD_ROWS))):
+            names = head[find_header(head, expected)][1]
+            is_table = len(head) > 1 and sum(map(bool, names)) > 1
+            found.append(((count_expected(names, expected), is_table), sheet, head))
+    if not found:
+        raise InputError(f"{path} is empty. Give a workbook with a header and at least one record.")
+    top = max(fit for fit, _, _ in found)
+    best = [(sheet, head) for fit, sheet, head in found if fit == top]
+    if len(best) > 1:
+        titles = ", ".join(repr(sheet.title) for sheet, _ in best)
+        raise InputError(f"{path}: the sheets {titles} could each be the data. Keep one, and hide or delete the rest.")
+    return best[0]
+
+
+def _rows(path: Path, sheet: Any, formulas: Any) -> Iterator[Row]:
+    @cache
+    def formula_cells() -> set[str]:
+        rows = _stored_rows(formulas[sheet.title])
+        return {cell.coordinate for cells in rows for cell in cells if cell.data_type == "f"}
+
+    for number, cells in enumerate(_stored_rows(sheet), 1):
+        for cell in cells:
+            stored_without_value = cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate")
+            if stored_without_value and cell.coordinate in formula_cells():
+                raise InputError(
+                    f"{path}, cell {cell.coordinate} holds a formula that was never calculated. "
+                    "Open the workbook in a spreadsheet program and save it."
+                )
+        yield number, [_cell_text(path, cell) for cell in cells]
+
+
+def _stored_rows(sheet: Any) -> Iterator[Any]:
+    sheet.reset_dimensions()  # some programs state too small a size, and rows past it would be lost
+    return sheet.iter_rows()
+
+
+def _cell_text(path: Path, cell: Any) -> str:
+    text = value_text(cell.value) or ""
+    if type(cell.value) in (int, float):
+        if abs(cell.value) >= _EXACT_BELOW:
+            raise InputError(
+                f"{path}, cell {cell.coordinate} holds a number of over 15 digits, which Excel rounds. "
+                "Format the column as Text and enter its values again."
+            )
+        if text.isdigit() and re.fullmatch("0+", cell.number_format):  # 7 shown as 007 is the id 007
+            return text.zfill(len(cell.number_format))
+    return text

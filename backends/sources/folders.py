@@ -1,0 +1,70 @@
+"""Images in folders that name their class and their split."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from ...domain.errors import InputError
+from .source import SPLIT_NAMES, Source
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif")
+
+Parts = tuple[str, ...]
+
+
+def read_image(path: Path) -> Source:
+    return _source(path.parent, [(path.name,)], {})
+
+
+def read_folder(root: Path) -> Source:
+    images = sorted(_images(root, (), frozenset()))
+    if not images:
+        raise InputError(
+            f"{root} holds no images ({', '.join(IMAGE_SUFFIXES)}). Give a table's own path, or a folder of images."
+        )
+    folders = [image[:-1] for image in images]
+    # An unpacked archive often wraps everything in one more folder.
+    while len({parts[:1] for parts in folders}) == 1 and all(len(parts) > 1 for parts in folders):
+        folders = [parts[1:] for parts in folders]
+    columns: dict[str, list[str | None]] = {}
+    if _has_splits(root, folders):
+        columns["split"] = [SPLIT_NAMES[parts[0].casefold()] for parts in folders]
+        folders = [parts[1:] for parts in folders]
+    if any(folders):
+        columns = {"label": [parts[0] if parts else None for parts in folders], **columns}
+    return _source(root, images, columns)
+
+
+def _images(folder: Path, parts: Parts, ancestors: frozenset[Path]) -> Iterator[Parts]:
+    real = folder.resolve()
+    if real in ancestors:  # a link back up the tree
+        return
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+    for entry in entries:
+        if entry.is_dir():
+            yield from _images(folder / entry.name, (*parts, entry.name), ancestors | {real})
+        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            yield (*parts, entry.name)
+
+
+def _has_splits(root: Path, folders: list[Parts]) -> bool:
+    """Whether the top level names splits. A lone `train` beside `car` and `bus` is a class."""
+    top = {parts[0].casefold() if parts else "" for parts in folders}
+    if "train" not in top or len(top & SPLIT_NAMES.keys()) < 2:
+        return False
+    if others := top - SPLIT_NAMES.keys():
+        what = "loose images" if "" in others else "other folders of images"
+        raise InputError(f"{root} has {what} beside its splits. Move them into one of: {', '.join(SPLIT_NAMES)}.")
+    return True
+
+
+def _source(root: Path, images: list[Parts], columns: dict[str, list[str | None]]) -> Source:
+    names = ["/".join(image) for image in images]
+    try:
+        table = pa.table({"id": names, **columns, "image": names})
+    except UnicodeError:
+        raise InputError(f"{root} holds a file or folder whose name is not UTF-8. Rename it.") from None
+    return Source(table, names, root.absolute())
