@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from ...domain.errors import InputError
 from .columns import as_text, find_column, fold, value_text
 from .json_records import from_objects

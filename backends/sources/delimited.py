@@ -25,7 +25,7 @@ def read_delimited(path: Path, text: str, expected: Collection[str]) -> Source:
     rows = _rows(path, text, separator)
     position = find_header(heads[separator], expected) if heads[separator] else 0
     header = next(islice(rows, position, None), None)
-    if header is None or not any(cell.strip() for cell in header[1]):
+    if header is None or not re.search(r'[^\s,;|"]', text):
         raise InputError(f"{path} has only empty cells. Give a file with a header and at least one record.")
     table, places = build_table(header, rows, file=str(path), unit="line")
     return Source(with_decimal_points(table, places, str(path)), places, path.absolute().parent)

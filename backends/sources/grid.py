@@ -38,8 +38,11 @@ def find_header(head: Sequence[Row], expected: Collection[str]) -> int:
         return best
     for position, (number, cells) in enumerate(head[:-1]):
         usual, width = median_high(widths[position + 1 :]), widths[position]
-        set_apart = head[position + 1][0] > number + 1 or cells[0].rstrip().endswith(":") or cells[0].startswith("#")
-        if not (2 * width <= usual or (width < usual and set_apart)):
+        next_number, next_cells = head[position + 1]
+        set_apart = next_number > number + 1 or cells[0].rstrip().endswith(":") or cells[0].startswith("#")
+        # Several cells right above a row with numbers are a header that lacks names, not a title.
+        above_record = width > 1 and any(cell.strip().replace(".", "", 1).isdigit() for cell in next_cells)
+        if not ((width < usual and set_apart) or (2 * width <= usual and not above_record)):
             return position
     return len(head) - 1
 
