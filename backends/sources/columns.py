@@ -1,9 +1,10 @@
 """Find a column, and read it as the kind of thing that it holds."""
 
+import unicodedata
 from collections.abc import Sequence
 from datetime import datetime, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute
@@ -11,7 +12,7 @@ import pyarrow.compute
 from ...domain.errors import InputError
 
 pc: Any = pyarrow.compute  # its functions are generated on import, out of a type checker's sight
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = "pa.Array | pa.ChunkedArray"
 
 # From these sizes on, neighbouring whole numbers share one float.
 _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}
@@ -22,7 +23,7 @@ def clean_name(name: str) -> str:
 
 
 def fold(name: str) -> str:
-    return "".join(clean_name(name).split()).casefold()
+    return unicodedata.normalize("NFC", "".join(clean_name(name).split())).casefold()
 
 
 def check_distinct(names: Sequence[str], where: str) -> None:

@@ -24,6 +24,8 @@ def with_decimal_points(table: pa.Table, places: Sequence[str], file: str) -> pa
             readings[name] = (_all_match(table[name], _DECIMAL_COMMA), _all_match(table[name], _DECIMAL_POINT))
     # A file has one convention, so a column that shows it settles those that could be read both ways.
     shown = {reading for reading in readings.values() if reading[0] != reading[1]}
+    if (True, False) in shown:
+        _check_points(table.drop_columns(list(readings)), places, file)
     for name, reading in readings.items():
         comma, point = next(iter(shown)) if all(reading) and len(shown) == 1 else reading
         column = table[name]
@@ -40,6 +42,17 @@ def with_decimal_points(table: pa.Table, places: Sequence[str], file: str) -> pa
             column = pc.replace_substring(column, ",", "")
         table = table.set_column(table.column_names.index(name), name, column)
     return table
+
+
+def _check_points(table: pa.Table, places: Sequence[str], file: str) -> None:
+    """Beside decimal commas, 12.500 may well be twelve and a half thousand."""
+    for name in table.column_names:
+        row = pc.index(pc.match_substring_regex(table[name], r"^[-+]?[1-9]\d{0,2}\.\d{3}$"), True).as_py()
+        if row >= 0 and _all_match(table[name], _DECIMAL_COMMA):
+            raise InputError(
+                f"{file}, {places[row]}: the point in column {name!r} may mark thousands, as other columns have "
+                "decimal commas. Write all numbers with one decimal mark and no thousands separator."
+            )
 
 
 def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:

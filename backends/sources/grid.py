@@ -1,9 +1,11 @@
 """Turn rows of cells, from delimited text or a worksheet, into a table of text."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from statistics import median_high
 
+import numpy as np
 import pyarrow as pa
 
 from ...domain.errors import InputError
@@ -14,6 +16,7 @@ Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 HEAD_ROWS = 40  # the header is looked for among this many rows
 _BATCH_ROWS = 2048
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def filled(rows: Iterable[Row]) -> Iterator[Row]:
@@ -67,8 +70,9 @@ def build_table(header: Row, rows: Iterator[Row], *, file: str, unit: str) -> tu
                 cells = cells[:width]
             numbers.append(number)
             flat += cells
+        block, starts = pa.array(flat, pa.string()), np.arange(0, len(flat), width)
         for position, column in enumerate(chunks):
-            column.append(pa.array(flat[position::width], pa.string()))
+            column.append(block.take(starts + position))
     columns = {}
     for position, name in enumerate(names):
         column = trimmed(pa.chunked_array(chunks[position], pa.string()))
@@ -78,6 +82,9 @@ def build_table(header: Row, rows: Iterator[Row], *, file: str, unit: str) -> tu
             raise InputError(
                 f"{file}, {unit} {header[0]}: column {position + 1} has values but no name. Name it or delete it."
             )
+    last = [column[-1].as_py() for column in columns.values()] if numbers else []
+    if None in last and _TOTAL.fullmatch(next(filter(None, last), "")):
+        raise InputError(f"{file}, {unit} {numbers[-1]} looks like a row of totals, not a record. Delete it.")
     return pa.table(columns), Numbered(unit, numbers)
 
 

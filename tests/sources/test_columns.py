@@ -11,6 +11,7 @@ from rescind.domain.errors import InputError
 def test_find_column():
     table = pa.table({"Patient ID": [1], "label": [1], "Label": [1]})
     assert [find_column(table, name) for name in ("patientid", "Label", "x")] == ["Patient ID", "Label", None]
+    assert find_column(pa.table({"e\u0301tat": [1]}), "État") == "e\u0301tat"
     with pytest.raises(InputError, match="'label' and 'Label'"):
         find_column(table, "LABEL")
 

@@ -80,6 +80,8 @@ def test_one_column_shows_the_comma_convention_for_another(save):
     [
         ("id;x\nsecret;7\nb;1,234\n", "line 3: the comma in column 'x' may mark decimals or thousands"),
         ("id;x\nsecret;1.5\nb;1,5\n", "line 3: the comma in column 'x' clashes"),
+        ("id;x;y\nsecret;1,5;12.500\n", "line 2: the point in column 'y' may mark thousands"),
+        ("id,x,label\nsecret,2,a\nTotal,2,\n", "line 3 looks like a row of totals"),
         ("id,x, id\n1,2,3\n", "line 1: columns 1 and 3 are both named 'id'"),
         ("id,x,y\n1,2,3\nsecret,2\n", "line 3 has 2 cells"),
         ("id,x\n1,2\nsecret,2,3\n4,5\n", "line 3 has 3 cells"),
