@@ -1,0 +1,1 @@
+"""Image-text retrieval with LoRA on both towers."""

@@ -1,0 +1,70 @@
+"""The training loss, and each record's standing against a fixed gallery."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from ..task import Assessment
+
+RANKS = (1, 5, 10)
+TIE = 1e-6
+"""Cosines this close are tied: equal vectors differ by about 1e-7 between two float32 products."""
+_SCORES_PER_CHUNK = 2**22
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """Unit embeddings: one image for each record, and its captions one after another."""
+
+    images: Tensor
+    texts: Tensor
+    counts: Tensor
+    image_keys: Tensor
+
+
+def in_batch_losses(images: Tensor, texts: Tensor, image_keys: Tensor, scale: float) -> Tensor:
+    """CLIP's loss for each pair: the mean of its row's and its column's cross-entropy."""
+    same_image = (image_keys[:, None] == image_keys).fill_diagonal_(False)
+    logits = (images @ texts.T * scale).masked_fill(same_image, -torch.inf)
+    return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal() / 2
+
+
+def against_gallery(queries: Embedded, gallery: Embedded, scale: float) -> Assessment:
+    """Rank each record's own partner among the gallery's other images, and among their captions."""
+    owner = torch.repeat_interleave(queries.counts)
+    own = (queries.images[owner] * queries.texts).sum(1)
+
+    def over_captions(values: Tensor, reduction: str) -> Tensor:
+        return torch.zeros(len(queries.counts)).scatter_reduce(0, owner, values, reduction, include_self=False)
+
+    # An image that the gallery lists twice is one rival.
+    image_keys, slot = gallery.image_keys.unique(return_inverse=True)
+    distinct = gallery.images[slot.argsort(stable=True)[slot.bincount().cumsum(0) - 1]]
+    caption_keys = gallery.image_keys.repeat_interleave(gallery.counts)
+
+    images_ahead, image_mass = _rivals(queries.texts, queries.image_keys[owner], own, distinct, image_keys, scale)
+    captions_ahead, caption_mass = _rivals(
+        queries.images, queries.image_keys, over_captions(own, "amax"), gallery.texts, caption_keys, scale
+    )
+    losses = (softplus(image_mass - scale * own) + softplus(caption_mass[owner] - scale * own)) / 2
+    metrics = {f"text_to_image_r{k}": over_captions((images_ahead < k).float(), "mean") for k in RANKS}
+    metrics |= {f"image_to_text_r{k}": (captions_ahead < k).float() for k in RANKS}
+    return Assessment(over_captions(losses, "mean"), metrics)
+
+
+def _rivals(
+    queries: Tensor, query_keys: Tensor, own: Tensor, bank: Tensor, bank_keys: Tensor, scale: float
+) -> tuple[Tensor, Tensor]:
+    """For each query, how many items of other images reach its best match, and their logits' log-sum-exp."""
+    ahead, mass = [], []
+    size = max(1, _SCORES_PER_CHUNK // len(bank))
+    for vectors, keys, best in zip(queries.split(size), query_keys.split(size), own.split(size), strict=True):
+        scores = vectors @ bank.T
+        matches = keys[:, None] == bank_keys
+        best = torch.maximum(best, scores.masked_fill(~matches, -torch.inf).amax(1))
+        # Written so that a NaN on either side counts against the query.
+        ahead.append((~(matches | (scores < best[:, None] - TIE))).sum(1))
+        mass.append(scores.masked_fill_(matches, -torch.inf).mul_(scale).logsumexp(1))
+    return torch.cat(ahead), torch.cat(mass)

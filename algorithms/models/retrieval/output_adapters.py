@@ -1,0 +1,29 @@
+"""Depth `output`: a residual adapter on each tower's unit embedding."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from .columns import TOWERS
+from .lora import A, B
+
+
+def output_layers(width: int) -> nn.ModuleDict:
+    """The base model that PEFT loads a saved output adapter onto: one identity layer for each tower."""
+    layers = nn.ModuleDict()
+    for tower in TOWERS:
+        layer = layers[f"{tower}_output"] = nn.Linear(width, width, bias=False, device="meta")
+        layer.weight = nn.Parameter(torch.eye(width), requires_grad=False)
+    return layers
+
+
+def output_shapes(width: int, rank: int) -> dict[str, tuple[int, ...]]:
+    factors = {A: (rank, width), B: (width, rank)}
+    return {f"{tower}.{tower}_output{factor}": shape for tower in TOWERS for factor, shape in factors.items()}
+
+
+def adapt_output(tower: str, factors: Mapping[str, Tensor], embeddings: Tensor) -> Tensor:
+    """x + B·A·x, as PEFT computes it on `output_layers`, without the product with the identity."""
+    layer = f"{tower}.{tower}_output"
+    return torch.addmm(embeddings, embeddings @ factors[layer + A].T, factors[layer + B].T)
