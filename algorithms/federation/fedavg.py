@@ -9,11 +9,12 @@ from torch import Tensor
 
 from ...domain.errors import RunFailed
 from ...domain.keyed import keyed_int
+from ...domain.progress import progress
 from ..models.forget_lock import ForgetLock
 from ..models.model import Model
 from ..models.task import LearningTask
 from .federation import Federation
-from .local_training import Schedule, train_locally
+from .local_training import Schedule, full_gradient, train_locally
 from .scope import Part
 from .site import Site
 
@@ -41,7 +42,9 @@ def fedavg(
     federation: Federation, model: Model, schedule: Schedule, rounds: int, observers: Sequence[Observer] = ()
 ) -> Model:
     """Train for `rounds` more rounds on the retained records, under the model's forget lock if it has one."""
-    for index in range(model.rounds, model.rounds + rounds):
+    last = model.rounds + rounds
+    for index in range(model.rounds, last):
+        progress.debug("Round %d of %d", index + 1, last)
         updates = collect_updates(federation, model, schedule, sample_clients(federation, schedule, index))
         weights = model.weights + average(updates.values())
         if model.lock is not None:
@@ -84,6 +87,13 @@ def collect_updates(
     return updates
 
 
+def collect_gradients(
+    federation: Federation, model: Model, clients: Iterable[str] | None = None, part: Part = Part.RETAINED
+) -> dict[str, Update]:
+    """Each client's gradient of the objective, over all its records."""
+    return federation.run(_local_gradient, clients, task=model.task, weights=model.weights, part=part)
+
+
 def average(updates: Iterable[Update]) -> Tensor:
     """Weighted by records, and summed in the order given."""
     updates = list(updates)
@@ -108,3 +118,8 @@ def _local_update(
     records = site.records(task, part)
     trained = train_locally(task.objective, weights, records, schedule, round_index, lock)
     return Update(trained - weights, len(records))
+
+
+def _local_gradient(site: Site, task: LearningTask, weights: Tensor, part: Part) -> Update:
+    records = site.records(task, part)
+    return Update(full_gradient(task, weights, records), len(records))

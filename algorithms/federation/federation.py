@@ -41,6 +41,10 @@ class Federation:
         """Those that hold any such record. A client emptied by an erasure is not among the retained."""
         return [name for name, counts in self.counts.items() if counts[part]]
 
+    def holders(self) -> list[str]:
+        """Those that trained on records that are to be forgotten."""
+        return self.clients(Part.FORGET)
+
     def count(self, part: Part = Part.RETAINED) -> int:
         return sum(counts[part] for counts in self.counts.values())
 
@@ -56,7 +60,7 @@ class Federation:
         """Call `work(site, **shared, **each[client])` on the clients, by default all that retain records."""
         names = self.clients() if clients is None else clients
         assignments = {name: each[name] if each else {} for name in names}
-        replies = self.pool.run(Job(work, self.scope, shared), assignments)
+        replies = self.pool.run(Job(work, self.scope, shared), assignments) if assignments else {}
         self._meter(shared, assignments, replies)
         return replies
 

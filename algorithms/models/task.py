@@ -64,6 +64,8 @@ class LearningTask(ABC):
     utility_metric: ClassVar[str]
     needs_gallery: ClassVar[bool] = False
     """Whether `assess` ranks records against the server's test records."""
+    starts_pretrained: ClassVar[bool] = False
+    """Whether the initial weights already make a useful model, which an attack can use as its reference."""
 
     layout: Layout
     ridge: float

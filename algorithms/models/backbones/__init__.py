@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 class ImageBackbone(Protocol):
     fingerprint: str
     """Hex digest of the weights, the preprocessing and the precision: the feature cache's namespace."""
+    weights_digest: str
     width: int
 
     def embed(self, images: Sequence[bytes]) -> "torch.Tensor":

@@ -15,6 +15,7 @@ from .sources import loading, locate
 class ImageEncoder:
     def __init__(self, pretrained: Pretrained, hardware: Hardware, width: int) -> None:
         self.fingerprint = hardware.fingerprint(pretrained.digest)
+        self.weights_digest = pretrained.weights_digest
         self.width = width
         self._pretrained = pretrained
         self._hardware = hardware

@@ -1,0 +1,67 @@
+"""How well a score tells forgotten records from held-out ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import sqrt
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...domain.audits import Attack
+
+_Z_95 = 1.959964
+
+
+@dataclass(frozen=True)
+class Scores:
+    values: Tensor
+    """Higher looks more like a member."""
+    members: Tensor
+    strata: Tensor
+    """Records are compared only within a stratum, since clients and classes differ with no leak at all."""
+    subjects: Tensor
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        empty = cls(*(torch.empty(0, dtype=kind) for kind in (torch.float64, torch.bool, torch.int64, torch.int64)))
+        return cls(*(torch.cat([vars(part)[name] for part in (empty, *parts)]) for name in vars(empty)))
+
+    def take(self, which: Tensor) -> "Scores":
+        return Scores(*(column[which] for column in vars(self).values()))
+
+    def minus(self, reference: "Scores") -> "Scores":
+        return replace(self, values=self.values - reference.values)
+
+
+def attack(scores: Scores) -> Attack | None:
+    """The strata's AUCs, weighted by members, with a 95% interval. None if no member has a non-member to match.
+
+    The variance is DeLong's, summed by subject. Small samples make it too small, so it is never taken below the
+    variance that chance alone gives with one record a subject.
+    """
+    values, members, strata, subjects = (column.numpy() for column in vars(scores).values())
+    influence, weighted_auc, chance_variance, compared = np.zeros(len(values)), 0.0, 0.0, np.zeros(len(values), bool)
+    for stratum in np.intersect1d(strata[members], strata[~members]):
+        inside, outside = (strata == stratum) & members, (strata == stratum) & ~members
+        wins, losses = _share_below(values[inside], values[outside]), 1 - _share_below(values[outside], values[inside])
+        weight, auc = inside.sum(), wins.mean()
+        influence[inside] = wins - auc
+        influence[outside] = (losses - auc) * weight / outside.sum()
+        m, n = len(np.unique(subjects[inside])), len(np.unique(subjects[outside]))
+        weighted_auc += weight * auc
+        chance_variance += weight**2 * (m + n + 1) / (12 * m * n)
+        compared |= inside | outside
+    total = int((compared & members).sum())
+    if total == 0:
+        return None
+    by_subject = np.bincount(np.unique(subjects, return_inverse=True)[1], weights=influence)
+    auc, reach = float(weighted_auc / total), _Z_95 * sqrt(max(np.square(by_subject).sum(), chance_variance)) / total
+    unmatched = int(members.sum()) - total
+    return Attack(auc, max(auc - reach, 0.0), min(auc + reach, 1.0), total, int(compared.sum()) - total, unmatched)
+
+
+def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each value, the share of the others that are lower, with ties as half."""
+    ordered = np.sort(others)
+    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(others))

@@ -1,0 +1,27 @@
+"""A keeper maintains one part of the archive, for the methods that declare it."""
+
+from typing import ClassVar
+
+from .archive import Archive
+from .federation.fedavg import Round
+from .federation.federation import Federation
+from .models.model import Model
+
+
+class Keeper:
+    name: ClassVar[str]
+    """The first part of its entries' names. Methods that need the same thing share one keeper."""
+    holds: ClassVar[str]
+    """What it stores, in a few plain words."""
+    keeps_influence: ClassVar[bool] = True
+    """Whether erased records still shape what it stores, until the next rebuild."""
+
+    def on_round(self, archive: Archive, finished: Round) -> None:
+        """Called after each round of training from scratch."""
+
+    def after_training(self, archive: Archive, federation: Federation, model: Model) -> None:
+        """Called once training from scratch has ended."""
+
+    def after_erasure(self, archive: Archive, federation: Federation, model: Model) -> None:
+        """Delete or recompute what was stored about `federation.holders()`. Called unless the model was rebuilt."""
+        raise NotImplementedError

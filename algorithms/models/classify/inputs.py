@@ -1,0 +1,140 @@
+"""Which columns a classifier reads, and their values as numbers and categories."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+import torch
+
+from ....domain import schema
+from ....domain.errors import InputError
+from ....domain.params import Params
+from ...devices import compute_device
+from ...federation.scope import Part
+from ...federation.site import Site
+from ..backbones import ImageBackbone, load_image_backbone
+from ..backbones.sources import locate
+from ..feature_cache import FeatureCache
+from ..retrieval.columns import read_items
+
+pc: Any = pyarrow.compute  # its functions are generated on import, out of a type checker's sight
+
+GAP = ""
+# A leading zero marks a code, such as 007. Two digits of exponent keep every square finite.
+_NUMBER = r"^[+-]?((0|[1-9]\d{0,39})(\.\d*)?|\.\d+)([eE][+-]?0?\d{1,2})?$"
+# Among numbers these are gaps. Among categories they are categories: "None" may be a lab result.
+_GAP_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])
+
+
+@dataclass(frozen=True)
+class Inputs:
+    numbers: np.ndarray
+    """(records, columns) in float64, with NaN for gaps."""
+    categories: list[pa.Array]
+    """Text, with GAP for gaps."""
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    numeric: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    vector: str | None = None
+    """The image or embedding column, which is read in place of all others."""
+    backbone: str | None = None
+    image_size: int | None = None
+
+    @classmethod
+    def of(cls, params: Params, columns: Collection[str], surveys: Iterable[Collection[str]]) -> "InputSpec":
+        """`surveys` are the sites' answers to `survey`."""
+        if schema.IMAGE in columns and params.model.backbone:
+            name = locate(params.model.backbone).full_name
+            return cls(vector=schema.IMAGE, backbone=name, image_size=params.model.image_size)
+        if schema.IMAGE_EMBEDDING in columns:
+            return cls(vector=schema.IMAGE_EMBEDDING)
+        if schema.IMAGE in columns:
+            raise InputError("The data holds images. Set model.backbone, for example to timm/resnet18.a1_in1k.")
+        text = {name for found in surveys for name in found}
+        text |= {schema.FEATURE_PREFIX + name for name in params.data.categorical}
+        features = sorted(name for name in columns if name.startswith(schema.FEATURE_PREFIX))
+        return cls(tuple(name for name in features if name not in text), tuple(filter(text.__contains__, features)))
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "InputSpec":
+        return cls(**with_tuples(values))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.vector,) if self.vector else (*self.numeric, *self.categorical)
+
+    def load_backbone(self) -> ImageBackbone:
+        assert self.backbone is not None
+        return load_image_backbone(self.backbone, image_size=self.image_size, device=compute_device())
+
+    def read(self, rows: pa.Table, cache: FeatureCache, width: int | None = None) -> Inputs:
+        """`width` is the length that embeddings must have."""
+        if self.vector:
+            return Inputs(torch.nn.functional.normalize(self._vectors(rows, cache, width).double()).numpy(), [])
+        numbers = np.empty((len(rows), len(self.numeric)))
+        for position, name in enumerate(self.numeric):
+            numbers[:, position] = _numbers(rows[name], name)
+        return Inputs(numbers, [as_categories(rows[name]) for name in self.categorical])
+
+    def _vectors(self, rows: pa.Table, cache: FeatureCache, width: int | None) -> torch.Tensor:
+        assert self.vector is not None
+        values = read_items(rows, self.vector, width).values
+        if self.backbone is None:
+            return values
+        backbone = self.load_backbone()
+        features = cache.features(backbone.fingerprint, values, backbone.embed)
+        return torch.stack(features) if features else torch.empty(0, backbone.width)
+
+
+def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON has lists where the frozen records have tuples."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+
+
+def survey(site: Site, part: Part = Part.RETAINED) -> tuple[str, ...]:
+    """The feature columns in which the site holds text that is neither a number nor a gap."""
+    features = [name for name in site.columns if name.startswith(schema.FEATURE_PREFIX)]
+
+    def with_text(rows: pa.Table) -> tuple[str, ...]:
+        stored_as_text = [name for name in features if pa.types.is_string(rows[name].type)]
+        return tuple(name for name in stored_as_text if is_word(rows[name].unique()).any())
+
+    return site.derived(part, "survey", with_text) if features else ()
+
+
+def is_word(text: pa.Array) -> np.ndarray:
+    text = as_categories(text)
+    readable = pc.or_(pc.match_substring_regex(text, _NUMBER), pc.is_in(pc.utf8_lower(text), _GAP_WORDS))
+    return ~readable.to_numpy(zero_copy_only=False)
+
+
+def as_categories(column: "pa.Array | pa.ChunkedArray") -> pa.Array:
+    text = column.cast(pa.string()).fill_null(GAP)
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def _numbers(column: pa.ChunkedArray, name: str) -> np.ndarray:
+    if pa.types.is_string(column.type):
+        text = as_categories(column)
+        unusable = is_word(text)
+        column = pc.utf8_ltrim(pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None), "+")
+        values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    else:
+        values = column.cast(pa.float64()).to_numpy()
+        unusable = np.isinf(values)
+    if unusable.any():
+        raise InputError(
+            f"Column {name.removeprefix(schema.FEATURE_PREFIX)!r} holds numbers, but its value in row "
+            f"{unusable.argmax() + 1} is not one. Correct it or leave it blank. A column of codes belongs in "
+            "data.categorical."
+        )
+    return values

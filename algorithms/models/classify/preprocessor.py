@@ -1,0 +1,111 @@
+"""From raw columns to a feature vector. Everything here is fitted on data, and so is part of the model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from math import sqrt
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ....domain.params.model import ModelParams
+from .census import Census
+from .inputs import Inputs, InputSpec, pc
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """Features are the centred and scaled numbers, flags for their gaps, one-hot categories, and a constant 1.
+
+    Without that constant a vector has about unit length, so one ridge and one step size suit every table.
+    """
+
+    spec: InputSpec
+    means: Sequence[float]
+    gains: Sequence[float]
+    flagged: Sequence[int]
+    """The positions of the numbers that had gaps."""
+    vocabularies: Sequence[Sequence[str | None]]
+    """None stands where an erased value was."""
+    classes: Sequence[str | None]
+
+    @classmethod
+    def fit(cls, spec: InputSpec, census: Census, settings: ModelParams) -> "Preprocessor":
+        spreads = np.sqrt(census.squares / np.maximum(census.present, 1))
+        if spec.vector:
+            spreads = np.full_like(spreads, np.linalg.norm(spreads))
+        varies = spreads > _ROUNDING * np.abs(census.means)
+        gains = np.divide(1 / sqrt(len(spec.columns)), spreads, out=np.zeros_like(spreads), where=varies)
+        return cls(
+            spec,
+            census.means.tolist(),
+            gains.tolist(),
+            np.flatnonzero(census.present < census.records).tolist(),
+            [_vocabulary(tally, settings) for tally in census.categories],
+            sorted(census.labels, key=_natural_order),
+        )
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Preprocessor":
+        return cls(**{**values, "spec": InputSpec.from_json(values["spec"])})
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def width(self) -> int:
+        return len(self.means) + len(self.flagged) + sum(map(len, self.vocabularies)) + 1
+
+    @property
+    def indicator(self) -> float:
+        """The value of a set flag or category."""
+        return 1 / sqrt(len(self.spec.columns))
+
+    def features(self, inputs: Inputs) -> np.ndarray:
+        """A gap counts as the mean. A category outside the vocabulary sets nothing."""
+        features = np.zeros((len(inputs.numbers), self.width))
+        start, gaps = len(self.means), np.isnan(inputs.numbers)
+        features[:, :start] = np.where(gaps, 0, (inputs.numbers - np.array(self.means)) * np.array(self.gains))
+        features[:, start : start + len(self.flagged)] = gaps[:, list(self.flagged)] * self.indicator
+        start += len(self.flagged)
+        for text, vocabulary in zip(inputs.categories, self.vocabularies, strict=True):
+            found = positions(text, vocabulary)
+            features[found >= 0, start + found[found >= 0]] = self.indicator
+            start += len(vocabulary)
+        features[:, -1] = 1
+        return features
+
+    def close_to(self, other: "Preprocessor") -> bool:
+        """Equal, up to the rounding that another machine may bring."""
+        if replace(self, means=(), gains=()) != replace(other, means=(), gains=()):
+            return False
+        shifts = (np.array(self.means) - other.means) * self.gains
+        return np.allclose(shifts, 0, atol=1e-9) and np.allclose(self.gains, other.gains, rtol=1e-9, atol=0)
+
+    def limited_to(self, census: Census) -> "Preprocessor":
+        """The same layout, without the categories, classes and means that none of the counted records has."""
+        pairs = zip(self.vocabularies, census.categories, strict=True)
+        return replace(
+            self,
+            means=np.where(census.present > 0, self.means, 0.0).tolist(),
+            gains=np.where(census.present > 0, self.gains, 0.0).tolist(),
+            vocabularies=[[value if value in tally else None for value in vocabulary] for vocabulary, tally in pairs],
+            classes=[name if name in census.labels else None for name in self.classes],
+        )
+
+
+def positions(text: pa.Array, vocabulary: Sequence[str | None]) -> np.ndarray:
+    """Each value's place in the vocabulary, or -1."""
+    found = pc.index_in(text, value_set=pa.array(vocabulary, pa.string())).fill_null(-1)
+    return found.to_numpy(zero_copy_only=False).astype(np.int64)
+
+
+def _vocabulary(tally: Mapping[str, int], settings: ModelParams) -> list[str]:
+    common = [value for value, count in tally.items() if count >= settings.min_category_records]
+    return sorted(sorted(common, key=lambda value: (-tally[value], value))[: settings.max_categories])
+
+
+def _natural_order(label: str) -> tuple[int, int, str]:
+    return (0, len(label), label) if label.isdecimal() else (1, 0, label)

@@ -1,0 +1,135 @@
+"""The `classify` task."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, Self
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from ....domain import schema
+from ....domain.errors import InputError
+from ....domain.params import Params
+from ....domain.params.model import ModelParams
+from ...federation.federation import Federation
+from ...federation.scope import Part
+from ..feature_cache import FeatureCache
+from ..layout import Layout
+from ..task import Assessment, LearningTask, Records
+from .census import Census, take_census
+from .heads import make_head
+from .inputs import InputSpec, as_categories, survey, with_tuples
+from .preprocessor import Preprocessor, positions
+
+MAX_FEATURES = 20_000
+
+
+class Classify(LearningTask):
+    """Records hold `features` and `label`, a place in the class list or -1."""
+
+    name = "classify"
+    utility_metric = "accuracy"
+
+    def __init__(self, settings: ModelParams, preprocessor: Preprocessor, backbone_digest: str | None = None) -> None:
+        self.settings = settings
+        self.preprocessor = preprocessor
+        self.backbone_digest = backbone_digest
+        self.head = make_head(settings, preprocessor.width, len(preprocessor.classes))
+        self.layout = Layout(self.head.shapes)
+        self.ridge = settings.ridge
+        self.default_learning_rate = self.head.learning_rate
+
+    @classmethod
+    def fit(cls, params: Params, federation: Federation) -> Self:
+        on_public = params.model.fit_on == "public"
+        surveys = [public_survey(federation)] if on_public else federation.run(survey).values()
+        spec = InputSpec.of(params, federation.server.columns, surveys)
+        return cls.of(params, spec, _census(federation, spec, params.model))
+
+    @classmethod
+    def of(cls, params: Params, spec: InputSpec, census: Census) -> Self:
+        preprocessor = Preprocessor.fit(spec, census, params.model)
+        if preprocessor.width > MAX_FEATURES:
+            raise InputError(
+                f"The columns make {preprocessor.width:,} features, and the limit is {MAX_FEATURES:,}. "
+                "Lower model.max_categories, or leave columns out with data.ignore."
+            )
+        return cls(params.model, preprocessor, spec.load_backbone().weights_digest if spec.backbone else None)
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        settings = ModelParams(**with_tuples(values["model"]))
+        return cls(settings, Preprocessor.from_json(values["preprocessor"]), values["backbone_digest"])
+
+    def to_json(self) -> dict[str, Any]:
+        settings = {item.name: getattr(self.settings, item.name) for item in fields(ModelParams) if item.name != "lora"}
+        return {"model": settings, "preprocessor": self.preprocessor.to_json(), "backbone_digest": self.backbone_digest}
+
+    def initial_weights(self, seed: int) -> Tensor:
+        return self.layout.flatten(self.head.initial(seed))
+
+    def encode(self, rows: pa.Table, cache: FeatureCache) -> dict[str, Tensor]:
+        labels = positions(as_categories(rows[schema.LABEL]), self.preprocessor.classes)
+        return {"features": self._features(rows, cache), "label": torch.from_numpy(labels)}
+
+    def outputs(self, weights: Tensor, features: Tensor) -> Tensor:
+        return self.head.outputs(self.layout.unflatten(weights), features)
+
+    def losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
+        return self.head.losses(self.outputs(weights, batch["features"]), batch["label"])
+
+    @torch.no_grad()
+    def assess(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
+        outputs = self.outputs(weights, records["features"])
+        correct = self._live(outputs).argmax(dim=1) == records["label"]
+        return Assessment(self.head.losses(outputs, records["label"]), {self.utility_metric: correct.double()})
+
+    @torch.no_grad()
+    def predict(self, weights: Tensor, rows: pa.Table) -> dict[str, Any]:
+        outputs = self._live(self.outputs(weights, self._features(rows, FeatureCache())))
+        scores, classes = self.head.scores(outputs).double().numpy(), self.preprocessor.classes
+        named = {f"score_{name}": scores[:, place] for place, name in enumerate(classes) if name is not None}
+        return {"prediction": [classes[place] for place in outputs.argmax(dim=1).tolist()], **named}
+
+    @property
+    def input_columns(self) -> tuple[str, ...]:
+        return self.preprocessor.spec.columns
+
+    def without_erased_values(self, federation: Federation) -> Self:
+        census = _census(federation, self.preprocessor.spec, self.settings)
+        return type(self)(self.settings, self.preprocessor.limited_to(census), self.backbone_digest)
+
+    def _live(self, outputs: Tensor) -> Tensor:
+        """An erased class keeps its place in the weights, but is never predicted."""
+        return outputs.masked_fill(torch.tensor([name is None for name in self.preprocessor.classes]), -torch.inf)
+
+    def _features(self, rows: pa.Table, cache: FeatureCache) -> Tensor:
+        spec = self.preprocessor.spec
+        if missing := [
+            name.removeprefix(schema.FEATURE_PREFIX) for name in spec.columns if name not in rows.schema.names
+        ]:
+            raise InputError(f"The input lacks columns that the model reads: {', '.join(map(repr, missing))}.")
+        if spec.backbone and spec.load_backbone().weights_digest != self.backbone_digest:
+            raise InputError(
+                f"The backbone {spec.backbone!r} no longer has the weights that this model was trained on. "
+                "Put those back, or train again."
+            )
+        inputs = spec.read(rows, cache, len(self.preprocessor.means))
+        return torch.from_numpy(self.preprocessor.features(inputs)).to(self.head.dtype)
+
+
+def public_survey(federation: Federation) -> tuple[str, ...]:
+    if not federation.server.count(Part.PUBLIC):
+        raise InputError("model.fit_on is public, but the server has no public records. Use model.fit_on=clients.")
+    return survey(federation.server, Part.PUBLIC)
+
+
+def public_census(federation: Federation, spec: InputSpec) -> Census:
+    return take_census(federation.server, spec, Part.PUBLIC)
+
+
+def _census(federation: Federation, spec: InputSpec, settings: ModelParams) -> Census:
+    if settings.fit_on == "public":
+        return public_census(federation, spec)
+    return Census.merged(list(federation.run(take_census, spec=spec).values()))

@@ -1,0 +1,41 @@
+"""Training from scratch. Retraining is this same function on fewer records, which is what makes it exact."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ..domain.errors import InputError
+from ..domain.params import Params
+from .archive import Archive
+from .closed_form import Statistics, is_closed_form, solve_from_statistics
+from .federation.fedavg import Observer, fedavg
+from .federation.federation import Federation
+from .federation.local_training import Schedule
+from .keeper import Keeper
+from .models.model import Model
+from .models.registry import task_type
+
+
+def train(
+    federation: Federation,
+    params: Params,
+    archive: Archive,
+    keepers: Sequence[Keeper] = (),
+    observers: Sequence[Observer] = (),
+) -> Model:
+    """Fit preprocessing and weights on the retained records. Empties the archive, then lets the keepers fill it."""
+    if not federation.clients():
+        raise InputError("No client has a record left to train on, so no model can be made.")
+    archive.remove()
+    if is_closed_form(params):
+        model = solve_from_statistics(federation, params, archive)
+        if not any(isinstance(keeper, Statistics) for keeper in keepers):
+            archive.remove(Statistics.name)
+    else:
+        task = task_type(params.task).fit(params, federation)
+        start = Model(task, task.initial_weights(params.seed))
+        watchers = [*(partial(keeper.on_round, archive) for keeper in keepers), *observers]
+        model = fedavg(federation, start, Schedule.of(params, task), params.federation.rounds, watchers)
+    for keeper in keepers:
+        # Preparing for later erasures is no part of what training costs.
+        keeper.after_training(archive, federation.metered(), model)
+    return model

@@ -1,0 +1,62 @@
+"""Apply a method: check that it may run, measure what it costs, and settle what can be claimed."""
+
+import time
+from dataclasses import dataclass, replace
+
+import torch
+
+from ...domain.errors import Refusal, RunFailed
+from ...domain.params import Params
+from .method import Erasure, Method, Outcome
+
+
+@dataclass(frozen=True)
+class Applied:
+    outcome: Outcome
+    seconds: float
+    bytes: int
+    contacted: frozenset[str]
+
+
+def model_faults(method: Method, params: Params) -> list[str]:
+    if params.task not in method.tasks:
+        return [f"it serves {' and '.join(method.tasks)}, and the task is {params.task}."]
+    return method.faults(params)
+
+
+def erasure_faults(method: Method, erasure: Erasure) -> list[str]:
+    faults = model_faults(method, erasure.params)
+    if not faults:
+        faults = [
+            f"it needs {keeper.holds}, which this model's training did not store. "
+            f"Add {method.name} to erase.methods before the next training."
+            for keeper in method.keepers(erasure.params)
+            if not erasure.archive.has(keeper.name)
+        ]
+    if unsupported := erasure.kinds - set(method.kinds):
+        faults.append(
+            f"it serves {' and '.join(method.kinds)} requests, and the batch has "
+            f"{' and '.join(sorted(unsupported))} requests. Choose another method."
+        )
+    return faults
+
+
+def apply(method: Method, erasure: Erasure) -> Applied:
+    """Afterwards the archive belongs to the new model. Costs are the method's alone, without checks and upkeep."""
+    if faults := erasure_faults(method, erasure):
+        raise Refusal(f"The method {method.name} cannot be used here:", faults)
+    metered = erasure.federation.metered()
+    started = time.perf_counter()
+    outcome = method.run(replace(erasure, federation=metered))
+    seconds = time.perf_counter() - started
+    if not torch.isfinite(outcome.model.weights).all():
+        raise RunFailed(f"{method.name} diverged, so no model was made. Lower its step size, or use another method.")
+
+    guarantee = replace(outcome.guarantee, evidence={**outcome.guarantee.evidence, **method.verify(erasure, outcome)})
+    if not outcome.rebuilt:
+        guarantee = guarantee.after(erasure.guarantee) if erasure.guarantee else guarantee
+        for keeper in erasure.keepers:
+            if erasure.archive.has(keeper.name):
+                keeper.after_erasure(erasure.archive, erasure.federation, outcome.model)
+    traffic = metered.traffic
+    return Applied(replace(outcome, guarantee=guarantee), seconds, traffic.bytes, frozenset(traffic.contacted))

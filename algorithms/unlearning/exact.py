@@ -1,0 +1,50 @@
+"""Exact removal from a ridge head: solve again from the statistics of the retained records."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...domain.errors import CheckFailed
+from ...domain.guarantees import Guarantee, GuaranteeKind
+from ...domain.params import Params
+from ...domain.params.setting import Section
+from ..closed_form import Statistics, is_closed_form, solve_from_statistics
+from ..federation.fedavg import average, collect_gradients
+from ..keeper import Keeper
+from ..models.classify.task import Classify
+from .method import Erasure, Method, Outcome
+
+TOLERANCE = 1e-6
+
+
+class Exact(Method[Section]):
+    name = "exact"
+    summary = "Solve a ridge head again from per-client statistics, preprocessing included."
+    guarantee = GuaranteeKind.EXACT
+    tasks = ("classify",)
+    contacts = "no client for a client request; otherwise the holders"
+
+    def faults(self, params: Params) -> list[str]:
+        return [] if is_closed_form(params) else ["it needs model.head=ridge with model.solver=auto."]
+
+    def keepers(self, params: Params) -> list[Keeper]:
+        return [Statistics()]
+
+    def run(self, erasure: Erasure) -> Outcome:
+        model = solve_from_statistics(erasure.federation, erasure.params, erasure.archive)
+        statement = "Preprocessing and weights were solved from statistics of the retained records alone."
+        return Outcome(model, Guarantee(self.guarantee, statement, {"records": erasure.federation.count()}), True)
+
+    def verify(self, erasure: Erasure, outcome: Outcome) -> Mapping[str, Any]:
+        """Uses the rows and no stored statistic. The loss is μ-strongly convex, so ‖w − w*‖ ≤ ‖∇L(w)‖/μ."""
+        federation, solved = erasure.federation, outcome.model
+        fresh = Classify.fit(erasure.params, federation)
+        assert isinstance(solved.task, Classify)
+        distance = float("inf")
+        if fresh.preprocessor.close_to(solved.task.preprocessor):
+            distance = average(collect_gradients(federation, solved).values()).norm().item() / fresh.ridge
+        if not distance <= TOLERANCE:
+            raise CheckFailed(
+                f"The exact solution failed its check against the clients' rows (distance up to {distance:.1e}, "
+                f"allowed {TOLERANCE:.0e}): the stored statistics do not fit them. Use `--method retrain`."
+            )
+        return {"distance_to_fresh_weights_at_most": distance, "tolerance": TOLERANCE}

@@ -1,0 +1,58 @@
+"""The unlearning methods, by name. Other packages add theirs under the entry-point group `rescind.methods`."""
+
+from functools import cache
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+
+from ...domain.errors import InputError, Refusal, suggest
+from ...domain.params import Params
+from ...domain.params.parsing import parse
+from ..keeper import Keeper
+from .applying import model_faults
+from .method import Method
+
+AUTO = "auto"
+
+_BUILT_IN = (
+    "retrain:Retrain",
+    "exact:Exact",
+    "fedremoval:FedRemoval",
+    "finetune:Finetune",
+)
+
+
+@cache
+def method_types() -> dict[str, type[Method]]:
+    built_in = [resolve_name(f"{__package__}.{target}") for target in _BUILT_IN]
+    found: dict[str, type[Method]] = {}
+    for kind in [*built_in, *(entry.load() for entry in entry_points(group="rescind.methods"))]:
+        if kind.name == AUTO or found.setdefault(kind.name, kind) is not kind:
+            raise InputError(f"{kind.__module__} registers the method {kind.name!r}, a name that is taken. Rename it.")
+    return found
+
+
+def configured(name: str, params: Params) -> Method:
+    """The method, with its entry in `params.methods`."""
+    if name not in method_types():
+        raise InputError(f"There is no method {name!r}. {suggest(name, [AUTO, *method_types()])}")
+    kind = method_types()[name]
+    return kind(parse(kind.config_type, params.methods.get(name, {}), prefix=f"methods.{name}."))
+
+
+def prepared_methods(params: Params) -> list[Method]:
+    """The methods that training stores state for. Checks every method name and config in the params."""
+    for name in {*params.methods, params.erase.method} - {AUTO}:
+        configured(name, params)
+    if params.erase.methods is None:
+        methods = [configured(name, params) for name in method_types()]
+        return [method for method in methods if not model_faults(method, params)]
+    methods = [configured(name, params) for name in params.erase.methods if name != AUTO]
+    if faults := [f"{method.name}: {fault}" for method in methods for fault in model_faults(method, params)]:
+        raise Refusal("erase.methods lists methods that cannot serve this model:", faults)
+    return methods
+
+
+def keepers_for(params: Params) -> list[Keeper]:
+    return list(
+        {keeper.name: keeper for method in prepared_methods(params) for keeper in method.keepers(params)}.values()
+    )

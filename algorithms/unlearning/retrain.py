@@ -1,0 +1,17 @@
+"""Retraining from scratch: the reference that every other method is measured against."""
+
+from ...domain.guarantees import Guarantee, GuaranteeKind
+from ...domain.params.setting import Section
+from ..training import train
+from .method import Erasure, Method, Outcome
+
+
+class Retrain(Method[Section]):
+    name = "retrain"
+    summary = "Train again from scratch on the retained records. The reference."
+    guarantee = GuaranteeKind.EXACT
+
+    def run(self, erasure: Erasure) -> Outcome:
+        model = train(erasure.federation, erasure.params, erasure.archive, erasure.keepers)
+        statement = "Preprocessing and weights were fitted from scratch on the retained records alone."
+        return Outcome(model, Guarantee(self.guarantee, statement, {"records": erasure.federation.count()}), True)
