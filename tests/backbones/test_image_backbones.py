@@ -4,7 +4,6 @@ import shutil
 import pytest
 import torch
 from backbones import tiny_models as tiny
-from safetensors.torch import load_file, save_file
 
 from rescind.algorithms.models.backbones import load_image_backbone
 from rescind.algorithms.models.backbones.images import decode_image
@@ -34,11 +33,8 @@ def copy_of(tmp_path, tmp_path_factory):
     return lambda build, name="copy": shutil.copytree(tiny.saved(build, tmp_path_factory), tmp_path / name)
 
 
-def edit_weights(folder, edit):
-    [path] = folder.glob("*.safetensors")
-    weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
-    edit(weights, max(weights, key=lambda name: weights[name].numel()))
-    save_file(weights, path, {"format": "pt"})
+def largest(weights):
+    return max(weights, key=lambda name: weights[name].numel())
 
 
 def assert_independent_of_the_batch(backbone):
@@ -59,7 +55,7 @@ def test_features_do_not_depend_on_the_batch(build, tmp_path_factory):
 
 def test_the_fingerprint_follows_content_and_size_but_not_the_path(build, copy_of):
     first, moved, edited = (copy_of(build, name) for name in "abc")
-    edit_weights(edited, lambda weights, name: weights[name].mul_(2))
+    tiny.edit_weights(edited, lambda weights: weights[largest(weights)].mul_(2))
     original, same, changed = (load_image_backbone(str(folder)) for folder in (first, moved, edited))
     resized = load_image_backbone(str(first), image_size=48)
     assert original.fingerprint == same.fingerprint
@@ -72,7 +68,7 @@ def test_the_fingerprint_follows_content_and_size_but_not_the_path(build, copy_o
 def test_missing_weights_are_never_left_random(build, copy_of, lost):
     folder = copy_of(build)
     if lost == "tensor":
-        edit_weights(folder, lambda weights, name: weights.pop(name))
+        tiny.edit_weights(folder, lambda weights: weights.pop(largest(weights)))
     else:
         next(folder.glob("*.safetensors")).unlink()
     with pytest.raises(InputError, match="weights"):

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 WORDS = ["red", "green", "blue", "dog", "cat", "bird", "runs", "sits", "flies", "a", "the", "on", "grass", "snow"]
 _BLOCKS = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3, "num_attention_heads": 2}
@@ -23,6 +23,12 @@ def encoded(image, format="PNG", **options):
 def pictures(count, seed=0):
     blobs = np.random.default_rng(seed).integers(0, 256, (count, 4, 4, 3), dtype=np.uint8)
     return [encoded(Image.fromarray(blob).resize((40, 36))) for blob in blobs]
+
+
+def captions(count):
+    """One or two for each image."""
+    random = np.random.default_rng(0)
+    return [[" ".join(random.choice(WORDS, random.integers(2, 7))) for _ in range(1 + row % 2)] for row in range(count)]
 
 
 def save_tokenizer(folder):
@@ -65,6 +71,18 @@ def open_clip_clip(folder):
 
 def open_clip_resnet(folder):
     save_open_clip(folder, open_clip_config({"layers": [1, 1, 1, 1], "width": 8, "image_size": 64, "patch_size": None}))
+
+
+def open_clip_convnext(folder):
+    vision = {"timm_model_name": "test_convnext", "timm_pool": "", "timm_proj": "linear", "image_size": 64}
+    save_open_clip(folder, open_clip_config(vision))
+
+
+def open_clip_coca(folder):
+    decoder = {"context_length": 12, "vocab_size": 32, "width": 16, "heads": 2, "layers": 1}
+    vision = {"attentional_pool": True, "attn_pooler_heads": 2, "output_tokens": True}
+    text = {"embed_cls": True, "output_tokens": True, "width": 16}
+    save_open_clip(folder, open_clip_config(vision, text, multimodal_cfg=decoder, custom_text=True))
 
 
 def open_clip_siglip(folder):
@@ -117,6 +135,20 @@ def timm_vit(folder):
     timm_model(folder, "test_vit", depth=1)
 
 
+def edit_weights(folder, edit):
+    [path] = folder.glob("*.safetensors")
+    weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    edit(weights)
+    save_file(weights, path, {"format": "pt"})
+
+
+def _shift_vectors(weights):
+    """Biases and some scales start at zero, which would hide whole terms from the tests."""
+    for name in sorted(weights):
+        if weights[name].ndim == 1:
+            weights[name] += 0.1 * torch.randn_like(weights[name])
+
+
 def saved(build, tmp_path_factory):
     """The folder of one of the models above, built once per test run."""
     folder = tmp_path_factory.getbasetemp() / build.__name__
@@ -125,4 +157,5 @@ def saved(build, tmp_path_factory):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             build(folder)
+            edit_weights(folder, _shift_vectors)
     return folder

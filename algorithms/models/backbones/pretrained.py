@@ -24,13 +24,18 @@ class Pretrained:
     """What shapes the features besides the weights."""
 
     @cached_property
-    def digest(self) -> str:
+    def weights_digest(self) -> str:
         """Follows the content, so a moved folder keeps it and an edited one does not."""
-        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True, default=str).encode())
+        digest = hashlib.sha256()
         for name, tensor in sorted(self.model.state_dict().items()):
             digest.update(f"{name}{tuple(tensor.shape)}".encode())
             digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()
+
+    @property
+    def digest(self) -> str:
+        described = json.dumps([self.weights_digest, self.settings], sort_keys=True, default=str)
+        return hashlib.sha256(described.encode()).hexdigest()
 
 
 def load_pretrained(source: Source, image_size: int | None = None) -> Pretrained:
@@ -124,7 +129,7 @@ def _load_transformers(source: Source, image_size: int | None) -> Pretrained:
             f"The backbone {source.name!r} has no weights for {len(absent)} tensors, such as {absent[0]}, "
             "so they would be random. Save or download the whole model again."
         )
-    processor = AutoImageProcessor.from_pretrained(source.location, trust_remote_code=False)
+    processor: Any = AutoImageProcessor.from_pretrained(source.location, trust_remote_code=False)
 
     def preprocess(image: Image.Image) -> torch.Tensor:
         return processor(images=image, return_tensors="pt")["pixel_values"][0]

@@ -22,6 +22,11 @@ class Source:
     tag: str | None = None
 
     @property
+    def full_name(self) -> str:
+        """Means the same from any working directory."""
+        return ":".join(filter(None, (self.library, self.location, self.tag)))
+
+    @property
     def uri(self) -> str:
         """The spelling that timm and open_clip share."""
         if self.tag:

@@ -1,7 +1,8 @@
 """The `retrieve` task: match images with their captions, by LoRA on two frozen towers."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from math import prod
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,19 +14,29 @@ from torch.nn.functional import normalize
 from ....domain.errors import InputError
 from ....domain.params import Params
 from ....domain.params.retrieval import LoraParams
+from ...devices import compute_device
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ...streams import keyed_draws
+from ..backbones.sources import locate
 from ..feature_cache import FeatureCache
 from ..layout import Layout
 from ..task import Assessment, LearningTask, Records
-from .columns import EMBEDDING_COLUMNS, TOWERS, Items, first_present, read_items
+from .adapted_backbone import AdaptedBackbone, load_adapted
+from .columns import EMBEDDING_COLUMNS, RAW_COLUMNS, TOWERS, Items, first_present, read_items
 from .contrastive import Embedded, against_gallery, in_batch_losses
 from .lora import A, save_adapter, seeded_a
 from .output_adapters import adapt_output, output_shapes
 
 ADAPTER_FOLDER = "adapter"
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    image_size: int | None
+    weights_digest: str
 
 
 class Retrieve(LearningTask):
@@ -36,19 +47,35 @@ class Retrieve(LearningTask):
     name = "retrieve"
     utility_metric = "text_to_image_r1"
     needs_gallery = True
+    starts_pretrained = True
 
-    def __init__(self, lora: LoraParams, seed: int, width: int, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    def __init__(
+        self,
+        lora: LoraParams,
+        seed: int,
+        width: int,
+        shapes: Mapping[str, tuple[int, ...]],
+        backbone: Backbone | None = None,
+    ) -> None:
+        self.backbone = backbone
         self.lora = lora
         self.seed = seed
         self.width = width
         self.shapes = shapes
         self.layout = Layout({name: shape for name, shape in shapes.items() if lora.train_a or not name.endswith(A)})
         self.ridge = 0.0
+        self._in_blocks = lora.depth != "output"
         self.default_learning_rate = 0.03
 
     @classmethod
     def fit(cls, params: Params, federation: Federation) -> Self:
         lora = params.model.lora
+        if name := params.model.backbone:
+            image_size = params.model.image_size
+            full_name = locate(name).full_name
+            loaded = load_adapted(full_name, image_size, lora, compute_device())
+            shapes = loaded.shapes or output_shapes(loaded.width, lora.rank)
+            return cls(lora, params.seed, loaded.width, shapes, Backbone(full_name, image_size, loaded.weights_digest))
         if lora.depth != "output":
             raise InputError(
                 f"model.lora.depth={lora.depth} puts adapters inside a backbone, and model.backbone is not set. "
@@ -60,11 +87,19 @@ class Retrieve(LearningTask):
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         shapes = {name: tuple(shape) for name, shape in values["shapes"]}
-        return cls(LoraParams(**values["lora"]), values["seed"], values["width"], shapes)
+        backbone = Backbone(**values["backbone"]) if values.get("backbone") else None
+        return cls(LoraParams(**values["lora"]), values["seed"], values["width"], shapes, backbone)
 
     def to_json(self) -> dict[str, Any]:
         shapes = [[name, list(shape)] for name, shape in self.shapes.items()]
-        return {"lora": asdict(self.lora), "seed": self.seed, "width": self.width, "shapes": shapes}
+        backbone = asdict(self.backbone) if self.backbone else None
+        return {
+            "lora": asdict(self.lora),
+            "seed": self.seed,
+            "width": self.width,
+            "shapes": shapes,
+            "backbone": backbone,
+        }
 
     def initial_weights(self, seed: int) -> Tensor:
         """B is zero, so this is the frozen model."""
@@ -90,13 +125,13 @@ class Retrieve(LearningTask):
 
     def embed(self, weights: Tensor, tower: str, frozen: Tensor) -> Tensor:
         """Differentiable unit embeddings of a batch's `image`, or of one caption each from its `text`."""
-        return self._embed(self.factors(weights), tower, frozen)
+        return normalize(self._embed(self.factors(weights), tower, frozen))
 
     def drawn_captions(self, batch: Records, seed: int) -> Tensor:
         """One caption of each record, chosen by the record and the seed alone."""
         texts = batch["text"]
         if texts.shape[1] == 1:
-            return texts[:, 0]
+            return texts.squeeze(1)
         return texts[torch.arange(len(batch)), keyed_draws(batch.streams, seed) % batch["captions"]]
 
     def losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
@@ -139,23 +174,46 @@ class Retrieve(LearningTask):
         return tuple(name for tower in TOWERS for name in self._readable(tower))
 
     def export(self, weights: Tensor, folder: Path) -> None:
-        save_adapter(self.factors(weights), self.lora.rank, None, folder / ADAPTER_FOLDER)
+        base_model = self.backbone.name if self.backbone else None
+        save_adapter(self.factors(weights), self.lora.rank, base_model, folder / ADAPTER_FOLDER)
 
     def _seeded(self, seed: int) -> dict[str, Tensor]:
-        shapes = self.shapes.items()
-        return {name: seeded_a(seed, name, shape, 1 / shape[0]) for name, shape in shapes if name.endswith(A)}
+        """A·x has about unit length: x is a unit embedding, or inside a block has entries of about 1."""
+        return {
+            name: seeded_a(seed, name, shape, 1 / (prod(shape) if self._in_blocks else shape[0]))
+            for name, shape in self.shapes.items()
+            if name.endswith(A)
+        }
+
+    def _loaded(self) -> AdaptedBackbone:
+        assert self.backbone is not None
+        loaded = load_adapted(self.backbone.name, self.backbone.image_size, self.lora, compute_device())
+        if loaded.weights_digest != self.backbone.weights_digest:
+            raise InputError(
+                f"The backbone {self.backbone.name!r} no longer has the weights that this model was trained on. "
+                "Put those back, or train again."
+            )
+        return loaded
 
     def _readable(self, tower: str) -> tuple[str, ...]:
-        return (EMBEDDING_COLUMNS[tower],)
+        raw = RAW_COLUMNS[tower] if self.backbone else ()
+        return raw if self._in_blocks else (*raw, EMBEDDING_COLUMNS[tower])
 
     def _items(self, tower: str, rows: pa.Table) -> Items:
         return read_items(rows, _column(self._readable(tower), rows.column_names), self.width)
 
     def _frozen(self, tower: str, items: Items, cache: FeatureCache) -> Tensor:
-        return normalize(items.values)
+        if isinstance(items.values, Tensor):
+            return normalize(items.values)
+        if not items.values:
+            return torch.empty(0, self.width)
+        states = self._loaded().states(tower, items.values, self._seeded(self.seed), cache)
+        return states if self._in_blocks else normalize(states)
 
     def _embed(self, factors: Mapping[str, Tensor], tower: str, frozen: Tensor) -> Tensor:
-        return normalize(adapt_output(tower, factors, frozen))
+        if not self._in_blocks:
+            return adapt_output(tower, factors, frozen)
+        return self._loaded().embed(tower, factors, frozen) if len(frozen) else torch.empty(0, self.width)
 
     def _embedded(self, weights: Tensor, records: Records) -> Embedded:
         counts = records["captions"]

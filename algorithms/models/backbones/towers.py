@@ -1,0 +1,143 @@
+"""The image and text towers of a CLIP-style model, described alike for open_clip and transformers."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from ....domain.errors import InputError
+from ....domain.keyed import digest_of
+from .images import decode_image
+from .pretrained import Pretrained
+from .sources import Source, loading
+
+PickToken = Callable[[Tensor, Tensor], Tensor]
+"""(hidden states, the tower's inputs) to each item's one token that the pooling reads."""
+
+_BLOCK_PATH = re.compile(r".*\.(resblocks|blocks?|layers?|layer\d)\.\d+")
+_SAMPLE_CAPTION = "A dog's  Café, on the grass."
+
+
+@dataclass(frozen=True)
+class Tower:
+    prepare: Callable[[Any], Tensor]
+    """An image's bytes to pixels, or a caption to tokens."""
+    encode: Callable[[Tensor], Tensor]
+    sample: Tensor
+    """A batch of one prepared input."""
+    blocks: tuple[str, ...]
+    """The paths of its residual blocks, first to last."""
+    pick_token: PickToken | None
+    """None where the pooling reads several tokens."""
+    digest: str
+    """Of everything that shapes its output."""
+
+
+def towers_of(source: Source, pretrained: Pretrained) -> dict[str, Tower]:
+    model = pretrained.model
+    with loading(source.name):
+        if source.library == "open_clip":
+            tokenize, vocabulary = _open_clip_tokenizer(source)
+            encode_text = model.encode_text
+            image_root, text_root = "visual", "text" if hasattr(model, "text") else "transformer"
+            pick_image, pick_text = _open_clip_pooling(model)
+        elif source.library == "transformers" and model.config.model_type in ("clip", "siglip"):
+            tokenize, vocabulary = _transformers_tokenizer(source, model)
+            encode_text = lambda tokens: model.get_text_features(input_ids=tokens).pooler_output  # noqa: E731
+            image_root, text_root = "vision_model", "text_model"
+            pick_image, pick_text = _transformers_pooling(model)
+        else:
+            raise InputError(
+                f"The backbone {source.name!r} has no text tower that `retrieve` can use. "
+                "Choose an open_clip model, or a CLIP or SigLIP from transformers."
+            )
+        # Without its files, transformers makes up a tokenizer for which every word is unknown.
+        if torch.equal(tokenize("a dog"), tokenize("a cat")):
+            raise InputError(f"The backbone {source.name!r} has no vocabulary. Save its tokenizer beside its weights.")
+        pixels = pretrained.preprocess(Image.radial_gradient("L").convert("RGB"))
+        tokens = tokenize(_SAMPLE_CAPTION)
+
+    return {
+        "image": Tower(
+            lambda data: pretrained.preprocess(decode_image(data)),
+            pretrained.encode_image,
+            pixels[None],
+            _blocks(model, image_root),
+            pick_image,
+            pretrained.digest,
+        ),
+        "text": Tower(
+            tokenize,
+            encode_text,
+            tokens[None],
+            _blocks(model, text_root),
+            pick_text,
+            digest_of([pretrained.digest, vocabulary, tokens.tolist()]),
+        ),
+    }
+
+
+def _blocks(model: nn.Module, root: str) -> tuple[str, ...]:
+    paths = [path for path, _ in model.get_submodule(root).named_modules(prefix=root) if _BLOCK_PATH.fullmatch(path)]
+    # A stage of a hierarchical model is named like the blocks inside it.
+    return tuple(path for path in paths if not any(other.startswith(path + ".") for other in paths))
+
+
+def _first_token(hidden: Tensor, _: Tensor) -> Tensor:
+    return hidden[:, 0]
+
+
+def _open_clip_tokenizer(source: Source) -> tuple[Callable[[str], Tensor], dict[str, int]]:
+    import open_clip
+
+    tokenizer: Any = open_clip.get_tokenizer(source.uri)
+    vocabulary = tokenizer.tokenizer.get_vocab() if hasattr(tokenizer, "tokenizer") else {}
+    return lambda caption: tokenizer([caption])[0], vocabulary
+
+
+def _open_clip_pooling(model: Any) -> tuple[PickToken | None, PickToken | None]:
+    from open_clip.transformer import TextTransformer, text_global_pool
+
+    image = getattr(model.visual, "trunk", model.visual)
+    image_pool = getattr(image, "pool_type", None) or getattr(image, "global_pool", None)
+    pick_image = _first_token if image_pool in ("tok", "token") and getattr(image, "attn_pool", None) is None else None
+
+    if not hasattr(model, "text"):
+        pool, end = model.text_pool_type, getattr(model, "text_eos_id", None)
+    elif isinstance(model.text, TextTransformer) and model.text.cls_emb is None:
+        pool, end = model.text.pool_type, getattr(model.text, "eos_id", None)
+    else:
+        return pick_image, None
+    if pool not in ("first", "last", "argmax", "eos"):
+        return pick_image, None
+    return pick_image, lambda hidden, tokens: text_global_pool(hidden, tokens, pool, eos_token_id=end)
+
+
+def _transformers_tokenizer(source: Source, model: Any) -> tuple[Callable[[str], Tensor], dict[str, int]]:
+    from transformers import AutoTokenizer
+
+    tokenizer: Any = AutoTokenizer.from_pretrained(source.location, padding_side="right", trust_remote_code=False)
+    length = model.config.text_config.max_position_embeddings
+
+    # No attention mask: SigLIP was trained on unmasked padding, and CLIP pools before its padding starts.
+    def tokenize(caption: str) -> Tensor:
+        return torch.tensor(tokenizer(caption, padding="max_length", truncation=True, max_length=length)["input_ids"])
+
+    return tokenize, tokenizer.get_vocab()
+
+
+def _transformers_pooling(model: Any) -> tuple[PickToken | None, PickToken | None]:
+    if model.config.model_type == "siglip":
+        return None, lambda hidden, _: hidden[:, -1]
+    end = model.config.text_config.eos_token_id
+
+    def end_token(hidden: Tensor, tokens: Tensor) -> Tensor:
+        # OpenAI's configs wrongly give 2; transformers then takes the highest id, as the original did.
+        positions = (tokens if end == 2 else (tokens == end).int()).argmax(1)
+        return hidden[torch.arange(len(hidden)), positions]
+
+    return _first_token, end_token

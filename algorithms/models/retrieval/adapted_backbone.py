@@ -1,0 +1,155 @@
+"""A frozen CLIP-style model with PEFT's LoRA layers in it, run with factors that the caller holds."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from threading import Lock
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ....domain.errors import InputError
+from ....domain.params.retrieval import LoraParams
+from ..backbones.pretrained import load_pretrained
+from ..backbones.running import Hardware
+from ..backbones.sources import loading, locate
+from ..backbones.towers import Tower, towers_of
+from ..feature_cache import FeatureCache
+from .lora import A, B, peft_settings
+from .split_tower import SplitTower, overriding
+
+
+class AdaptedBackbone:
+    """At depth `output` the model gets no adapter, and a state is the tower's embedding."""
+
+    def __init__(self, name: str, image_size: int | None, lora: LoraParams, device: str) -> None:
+        source = locate(name)
+        pretrained = load_pretrained(source, image_size)
+        self._name = name
+        self.weights_digest = pretrained.weights_digest
+        self._towers = towers_of(source, pretrained)
+        self._hardware = Hardware.named(device)
+        self.model: nn.Module = pretrained.model.to(self._hardware.device)
+        # The halves of a tower switch parts of the shared model off while they run.
+        self._in_use = Lock()
+        self._splits: dict[str, SplitTower] = {}
+        self._factor_layers: dict[str, Any] = {}
+        with loading(name), torch.no_grad():
+            self.width: int = self._towers["text"].encode(self._sample("text")).shape[1]
+            if lora.depth != "output":
+                self._add_adapters(lora)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(layer.weight.shape) for name, layer in self._factor_layers.items()}
+
+    def states(self, tower: str, contents: Sequence[Any], factors: Mapping[str, Tensor], cache: FeatureCache) -> Tensor:
+        """What the tower's first trained tensor receives from each image or caption. Only frozen factors are read."""
+        described, split = self._towers[tower], self._splits.get(tower)
+        fingerprint = self._hardware.fingerprint(tower, described.digest, split.name if split else "output")
+        front = partial(self._each, split.front if split else described.encode, described.prepare)
+        states = partial(cache.features, fingerprint, compute=front)
+        if split is None or split.last_layer is None:
+            return torch.stack(states(contents))
+
+        # Cached in two steps, so that another seed or rank does not run the whole front again.
+        a = factors[f"{tower}.{split.last_layer}{A}"]
+        with_a = self._hardware.fingerprint(fingerprint, hashlib.sha256(a.numpy().data).hexdigest())
+        step = partial(self._each, partial(split.through_a, a.to(self._hardware.device)), torch.as_tensor)
+        return torch.stack(cache.features(with_a, contents, lambda missing: step(states(missing))))
+
+    def embed(self, tower: str, factors: Mapping[str, Tensor], states: Tensor) -> Tensor:
+        """Embeddings on the CPU, not normalised: as one batch if gradients are on, and otherwise in small ones."""
+        device = self._hardware.device
+        weights = {self._factor_layers[name]: factor.to(device) for name, factor in factors.items()}
+
+        def rest(batch: Tensor) -> Tensor:
+            with overriding("weight", weights):
+                return self._splits[tower].rest(batch)
+
+        if not torch.is_grad_enabled():
+            return torch.stack(list(self._each(rest, torch.as_tensor, states.unbind())))
+        with self._in_use, self._hardware.autocast():
+            return rest(states.to(device)).float().cpu()
+
+    def _each(
+        self, forward: Callable[[Tensor], Tensor], prepare: Callable[[Any], Tensor], items: Sequence[Any]
+    ) -> Iterator[Tensor]:
+        def alone(batch: Tensor) -> Tensor:
+            with self._in_use:
+                return forward(batch)
+
+        for batch in self._hardware.run(alone, prepare, items):
+            yield from batch
+
+    def _sample(self, tower: str) -> Tensor:
+        return self._towers[tower].sample.to(self._hardware.device)
+
+    def _add_adapters(self, lora: LoraParams) -> None:
+        from peft import LoraConfig, inject_adapter_in_model
+
+        layers, expected = {}, {}
+        for name, tower in self._towers.items():
+            expected[name], used = _traced(self.model, tower, self._sample(name))
+            layers[name] = _chosen_layers(name, tower, used, lora)
+        settings = peft_settings([path for paths in layers.values() for path in paths], lora.rank)
+        with torch.random.fork_rng(devices=[]):
+            inject_adapter_in_model(LoraConfig(**settings), self.model)
+        self.model.eval().requires_grad_(False)
+
+        for name, paths in layers.items():
+            for path in paths:
+                adapter: Any = self.model.get_submodule(path)
+                self._factor_layers[f"{name}.{path}{A}"] = adapter.lora_A["default"]
+                self._factor_layers[f"{name}.{path}{B}"] = adapter.lora_B["default"]
+            self._splits[name] = SplitTower(self.model, self._towers[name], paths, not lora.train_a, self._sample(name))
+            self._check_split(name, expected[name])
+
+    def _check_split(self, tower: str, expected: Tensor) -> None:
+        """Architectures are many, so each proves on a sample that its two halves make the whole."""
+        split = self._splits[tower]
+        state = split.front(self._sample(tower))
+        if split.last_layer:
+            state = split.through_a(self._factor_layers[f"{tower}.{split.last_layer}{A}"].weight, state)
+        if not (split.rest(state) - expected).norm() <= 1e-3 * expected.norm():
+            raise InputError(
+                f"The {tower} tower of {self._name!r} cannot be split at {split.name}. Use model.lora.depth=output."
+            )
+
+
+@lru_cache(maxsize=4)
+def load_adapted(name: str, image_size: int | None, lora: LoraParams, device: str) -> AdaptedBackbone:
+    return AdaptedBackbone(name, image_size, lora, device)
+
+
+def _traced(model: nn.Module, tower: Tower, sample: Tensor) -> tuple[Tensor, list[str]]:
+    """The tower's output, and the layers that it called, in order.
+
+    Some blocks read a layer's weight without calling the layer. An adapter there would never train.
+    """
+    used: list[str] = []
+    hooks = [
+        layer.register_forward_hook(lambda *_, path=path: used.append(path))
+        for path, layer in model.named_modules()
+        if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
+    ]
+    output = tower.encode(sample)
+    for hook in hooks:
+        hook.remove()
+    return output, list(dict.fromkeys(used))
+
+
+def _chosen_layers(name: str, tower: Tower, used: list[str], lora: LoraParams) -> list[str]:
+    depth = lora.depth if isinstance(lora.depth, int) else len(tower.blocks)
+    if not 0 < depth <= len(tower.blocks):
+        raise InputError(
+            f"model.lora.depth is {lora.depth}, and the backbone's {name} tower has {len(tower.blocks)} blocks that "
+            "can take adapters. Lower it, or use output."
+        )
+    chosen = []
+    for block in tower.blocks[-depth:]:
+        own = [path for path in used if path.startswith(block + ".")]
+        mlp = [path for path in own if path.startswith(block + ".mlp.")] or own[-2:]
+        chosen += {"all": own, "mlp": mlp, "mlp_output": mlp[-1:]}[lora.layers]
+    return chosen
