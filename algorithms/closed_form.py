@@ -18,7 +18,9 @@ from .models.model import Model
 
 
 def is_closed_form(params: Params) -> bool:
-    return params.task == "classify" and params.model.head == "ridge" and params.model.solver == "auto"
+    """Clipped features are no linear map of a client's own basis, so its statistics would not give them."""
+    model = params.model
+    return params.task == "classify" and model.head == "ridge" and model.solver == "auto" and model.clip_norm is None
 
 
 class Statistics(Keeper):

@@ -24,7 +24,9 @@ class Exact(Method[Section]):
     contacts = "no client for a client request; otherwise the holders"
 
     def faults(self, params: Params) -> list[str]:
-        return [] if is_closed_form(params) else ["it needs model.head=ridge with model.solver=auto."]
+        return (
+            [] if is_closed_form(params) else ["it needs model.head=ridge, model.solver=auto and no model.clip_norm."]
+        )
 
     def keepers(self, params: Params) -> list[Keeper]:
         return [Statistics()]

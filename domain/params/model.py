@@ -10,13 +10,23 @@ from .setting import Section, setting
 @dataclass(frozen=True)
 class ModelParams(Section):
     backbone: str | None = setting(None, "A frozen timm, open_clip or transformers model, by name or folder.")
-    image_size: int | None = setting(None, "Side of the backbone's input, in pixels. null: its own.", ge=8, le=2048)
-    head: Literal["ridge", "softmax", "mlp"] = setting("ridge", "classify: ridge, softmax or mlp.")
+    image_size: int | None = setting(
+        None, "Side of an image. null: the backbone's own. With no backbone, the head reads the pixels.", ge=8, le=2048
+    )
+    greyscale: bool = setting(False, "classify: read raw pixels as one channel, not three.")
+    head: Literal["ridge", "softmax", "mlp", "cnn"] = setting(
+        "ridge", "classify: ridge, softmax, mlp, or cnn (on raw pixels)."
+    )
     solver: Literal["auto", "fedavg"] = setting(
         "auto", "auto solves a ridge head in closed form; fedavg trains it in rounds, like the other heads."
     )
     ridge: float = setting(1e-3, "classify: μ in the penalty (μ/2)‖w‖², on every parameter.", ge=0)
-    hidden: tuple[int, ...] = setting((64,), "Widths of the mlp's hidden layers.")
+    hidden: tuple[int, ...] = setting((64,), "Widths of the hidden layers of an mlp, or of a cnn's dense ones.")
+    filters: tuple[int, ...] = setting((8, 16), "Channels of the cnn's convolutions. Each halves the image's side.")
+    activation: Literal["relu", "smelu"] = setting("relu", "Of an mlp or cnn: relu, or smelu, which is smooth.")
+    clip_norm: float | None = setting(
+        None, "classify: longest feature vector, its constant 1 included (typically 1.4). null: no clipping.", gt=0
+    )
     fit_on: Literal["clients", "public"] = setting(
         "clients", "Whose records the scaler, vocabulary and class list are fitted on."
     )
@@ -29,3 +39,7 @@ class ModelParams(Section):
             raise ValueError("a ridge head needs ridge above 0")
         if any(width < 1 for width in self.hidden):
             raise ValueError(f"hidden widths must be positive, not {list(self.hidden)}")
+        if not self.filters or min(self.filters) < 1:
+            raise ValueError(f"filters must be one or more positive numbers, not {list(self.filters)}")
+        if self.head == "cnn" and (self.backbone or not self.image_size):
+            raise ValueError("a cnn reads raw pixels, so it needs an image_size, such as 32, and no backbone")

@@ -1,16 +1,19 @@
 """The trainable part of a classifier. Its input ends in a constant 1, so a first layer needs no bias of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from math import sqrt
+from math import ceil, prod, sqrt
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import conv2d, linear
 
 from ....domain.keyed import keyed_int
 from ....domain.params.model import ModelParams
+from .pixels import channels_of
+
+Activation = Callable[[Tensor], Tensor]
 
 
 class Head(ABC):
@@ -60,7 +63,8 @@ class Ridge(Softmax):
 class Mlp(Head):
     learning_rate = 0.1
 
-    def __init__(self, features: int, classes: int, hidden: Sequence[int]) -> None:
+    def __init__(self, features: int, classes: int, hidden: Sequence[int], activation: Activation) -> None:
+        self.activation = activation
         self.layers = len(hidden) + 1
         shapes: dict[str, tuple[int, ...]] = {}
         for layer, (inputs, outputs) in enumerate(pairwise([features, *hidden, classes])):
@@ -81,11 +85,54 @@ class Mlp(Head):
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor:
         hidden = linear(features, tensors["0.weight"])
         for layer in range(1, self.layers):
-            hidden = linear(hidden.relu(), tensors[f"{layer}.weight"], tensors[f"{layer}.bias"])
+            hidden = linear(self.activation(hidden), tensors[f"{layer}.weight"], tensors[f"{layer}.bias"])
         return hidden
 
 
+class Cnn(Head):
+    """Strided 3×3 convolutions, then dense layers. Without pooling or batch norm it is as smooth as its activation."""
+
+    learning_rate = 0.05
+
+    def __init__(self, settings: ModelParams, classes: int, activation: Activation) -> None:
+        assert settings.image_size is not None
+        self.activation = activation
+        self.image = (channels_of(settings), settings.image_size, settings.image_size)
+        flat = settings.filters[-1] * ceil(settings.image_size / 2 ** len(settings.filters)) ** 2
+        kernels = [(outputs, inputs, 3, 3) for inputs, outputs in pairwise([self.image[0], *settings.filters])]
+        self.layers = kernels + [(outputs, inputs) for inputs, outputs in pairwise([flat, *settings.hidden, classes])]
+        shapes: dict[str, tuple[int, ...]] = {}
+        for layer, shape in enumerate(self.layers):
+            shapes |= {f"{layer}.weight": shape, f"{layer}.bias": shape[:1]}
+        self.shapes = shapes
+
+    def initial(self, seed: int) -> dict[str, Tensor]:
+        tensors = super().initial(seed)
+        for layer, shape in enumerate(self.layers):
+            generator = torch.Generator().manual_seed(keyed_int(seed, "cnn", layer))
+            tensors[f"{layer}.weight"].normal_(0, sqrt(2 / prod(shape[1:])), generator=generator)
+        return tensors
+
+    def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor:
+        # From about unit length to about unit entries.
+        hidden = features[:, :-1].unflatten(1, self.image) * sqrt(prod(self.image))
+        for layer, shape in enumerate(self.layers):
+            hidden = self.activation(hidden) if layer else hidden
+            weight, bias = tensors[f"{layer}.weight"], tensors[f"{layer}.bias"]
+            is_dense = len(shape) == 2
+            hidden = linear(hidden.flatten(1), weight, bias) if is_dense else conv2d(hidden, weight, bias, 2, 1)
+        return hidden
+
+
+def smelu(values: Tensor) -> Tensor:
+    """ReLU with a parabola from −1 to 1 (Shamir et al. 2020). Its slope is from 0 to 1, and ½-Lipschitz."""
+    return torch.where(values < 1, (values + 1).relu().square() / 4, values)
+
+
 def make_head(settings: ModelParams, features: int, classes: int) -> Head:
+    activation = {"relu": torch.relu, "smelu": smelu}[settings.activation]
     if settings.head == "mlp":
-        return Mlp(features, classes, settings.hidden)
+        return Mlp(features, classes, settings.hidden, activation)
+    if settings.head == "cnn":
+        return Cnn(settings, classes, activation)
     return {"ridge": Ridge, "softmax": Softmax}[settings.head](features, classes)

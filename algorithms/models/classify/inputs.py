@@ -19,9 +19,11 @@ from ..backbones import ImageBackbone, load_image_backbone
 from ..backbones.sources import locate
 from ..feature_cache import FeatureCache
 from ..retrieval.columns import read_items
+from .pixels import channels_of, read_pixels
 
 pc: Any = pyarrow.compute  # its functions are generated on import, out of a type checker's sight
 
+MAX_FEATURES = 20_000
 GAP = ""
 # A leading zero marks a code, such as 007. Two digits of exponent keep every square finite.
 _NUMBER = r"^[+-]?((0|[1-9]\d{0,39})(\.\d*)?|\.\d+)([eE][+-]?0?\d{1,2})?$"
@@ -45,17 +47,31 @@ class InputSpec:
     """The image or embedding column, which is read in place of all others."""
     backbone: str | None = None
     image_size: int | None = None
+    channels: int | None = None
+    """Set when images are read as raw pixels."""
 
     @classmethod
     def of(cls, params: Params, columns: Collection[str], surveys: Iterable[Collection[str]]) -> "InputSpec":
         """`surveys` are the sites' answers to `survey`."""
-        if schema.IMAGE in columns and params.model.backbone:
-            name = locate(params.model.backbone).full_name
-            return cls(vector=schema.IMAGE, backbone=name, image_size=params.model.image_size)
-        if schema.IMAGE_EMBEDDING in columns:
+        model = params.model
+        if model.head == "cnn" and schema.IMAGE not in columns:
+            raise InputError("model.head is cnn, and the data has no images. Name data.columns.image, or use mlp.")
+        if schema.IMAGE in columns and model.backbone:
+            return cls(vector=schema.IMAGE, backbone=locate(model.backbone).full_name, image_size=model.image_size)
+        if schema.IMAGE_EMBEDDING in columns and model.head != "cnn":
             return cls(vector=schema.IMAGE_EMBEDDING)
+        if schema.IMAGE in columns and model.image_size:
+            if (values := channels_of(model) * model.image_size**2) >= MAX_FEATURES:
+                raise InputError(
+                    f"At model.image_size={model.image_size} an image has {values:,} values, and the limit is "
+                    f"{MAX_FEATURES - 1:,}. Lower it, or set model.backbone."
+                )
+            return cls(vector=schema.IMAGE, image_size=model.image_size, channels=channels_of(model))
         if schema.IMAGE in columns:
-            raise InputError("The data holds images. Set model.backbone, for example to timm/resnet18.a1_in1k.")
+            raise InputError(
+                "The data holds images. Set model.backbone, for example to timm/resnet18.a1_in1k, "
+                "or set model.image_size alone to train on raw pixels."
+            )
         text = {name for found in surveys for name in found}
         text |= {schema.FEATURE_PREFIX + name for name in params.data.categorical}
         features = sorted(name for name in columns if name.startswith(schema.FEATURE_PREFIX))
@@ -78,6 +94,8 @@ class InputSpec:
 
     def read(self, rows: pa.Table, cache: FeatureCache, width: int | None = None) -> Inputs:
         """`width` is the length that embeddings must have."""
+        if self.channels and self.image_size:
+            return Inputs(read_pixels(read_items(rows, schema.IMAGE).values, self.image_size, self.channels), [])
         if self.vector:
             return Inputs(torch.nn.functional.normalize(self._vectors(rows, cache, width).double()).numpy(), [])
         numbers = np.empty((len(rows), len(self.numeric)))

@@ -19,10 +19,11 @@ from ..layout import Layout
 from ..task import Assessment, LearningTask, Records
 from .census import Census, take_census
 from .heads import make_head
-from .inputs import InputSpec, as_categories, survey, with_tuples
+from .inputs import MAX_FEATURES, InputSpec, as_categories, survey, with_tuples
 from .preprocessor import Preprocessor, positions
 
-MAX_FEATURES = 20_000
+# Certificates rely on the clipped norm, so rounding to single precision must not carry it over the limit.
+_CLIP_MARGIN = 1 - 1e-6
 
 
 class Classify(LearningTask):
@@ -116,7 +117,10 @@ class Classify(LearningTask):
                 "Put those back, or train again."
             )
         inputs = spec.read(rows, cache, len(self.preprocessor.means))
-        return torch.from_numpy(self.preprocessor.features(inputs)).to(self.head.dtype)
+        features = torch.from_numpy(self.preprocessor.features(inputs))
+        if self.settings.clip_norm is not None:
+            features *= (self.settings.clip_norm * _CLIP_MARGIN / features.norm(dim=1, keepdim=True)).clamp(max=1)
+        return features.to(self.head.dtype)
 
 
 def public_survey(federation: Federation) -> tuple[str, ...]:
