@@ -35,12 +35,15 @@ class Scores:
 
 
 def attack(scores: Scores) -> Attack | None:
-    """The strata's AUCs, weighted by members, with a 95% interval. None if no member has a non-member to match.
+    """The strata's AUCs, weighted by members, with a 95% interval. None if no member has a non-member to match,
+    or if a score is NaN: those would all tie, and pass for chance.
 
     The variance is DeLong's, summed by subject. Small samples make it too small, so it is never taken below the
     variance that chance alone gives with one record a subject.
     """
     values, members, strata, subjects = (column.numpy() for column in vars(scores).values())
+    if np.isnan(values).any():
+        return None
     influence, weighted_auc, chance_variance, compared = np.zeros(len(values)), 0.0, 0.0, np.zeros(len(values), bool)
     for stratum in np.intersect1d(strata[members], strata[~members]):
         inside, outside = (strata == stratum) & members, (strata == stratum) & ~members

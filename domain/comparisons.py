@@ -1,0 +1,65 @@
+"""The rows of a comparison between unlearning methods. None always means not measured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from .gate import Verdict
+from .guarantees import GuaranteeKind
+
+ORIGINAL = "original"
+RETRAIN = "retrain"
+
+FIGURES = ("forget", "retain", "test", "attack_auc", "seconds", "bytes", "storage")
+
+
+@dataclass(frozen=True)
+class Row:
+    method: str
+    guarantee: GuaranteeKind | None = None
+    verdict: Verdict | None = None
+    """What the gate of an erasure would say. Its attack has no retrained reference, so it is not `attack_auc`."""
+    forget: float | None = None
+    retain: float | None = None
+    test: float | None = None
+    attack_auc: float | None = None
+    seconds: float | None = None
+    bytes: int | None = None
+    """Sent either way after the request; for `original`, in training."""
+    storage: int | None = None
+    """Bytes that training stored for this method."""
+    note: str | None = None
+    """Why there are no figures, or the method's warnings."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What the method chose in this run. Empty in a mean of several."""
+
+
+def mean_rows(runs: Sequence[Sequence[Row]]) -> list[Row]:
+    """One row for each method, over runs of the same methods: mean figures, weakest guarantee, worst verdict.
+
+    What any run lacks, the mean lacks: a mean over the runs that survived would flatter the method.
+    """
+    return [_mean(rows) for rows in zip(*runs, strict=True)]
+
+
+def _mean(rows: Sequence[Row]) -> Row:
+    if len(rows) == 1:
+        return rows[0]
+    figures: dict[str, Any] = {}
+    for name in FIGURES:
+        values = [getattr(row, name) for row in rows]
+        if None not in values:
+            figures[name] = round(fmean(values)) if name in ("bytes", "storage") else fmean(values)
+    noted = sorted((row for row in rows if row.note), key=lambda row: row.seconds is not None)
+    return Row(
+        rows[0].method,
+        _first_of([None, *GuaranteeKind], [row.guarantee for row in rows]),
+        _first_of([Verdict.FAIL, None, Verdict.INCONCLUSIVE, Verdict.PASS], [row.verdict for row in rows]),
+        note=f"{len(noted)} of {len(rows)} seeds have a note, such as: {noted[0].note}" if noted else None,
+        **figures,
+    )
+
+
+def _first_of(worst_first: Sequence[Any], values: Sequence[Any]) -> Any:
+    return min(values, key=worst_first.index)
