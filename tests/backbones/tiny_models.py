@@ -69,6 +69,13 @@ def open_clip_clip(folder):
     save_open_clip(folder, open_clip_config())
 
 
+def open_clip_own_tokenizer(folder):
+    """Set up like OpenAI's releases: QuickGELU, and the byte-pair tokenizer that ships inside open_clip."""
+    config = open_clip_config(text={"vocab_size": 49408}, quick_gelu=True)
+    del config["text_cfg"]["hf_tokenizer_name"]
+    save_open_clip(folder, config)
+
+
 def open_clip_resnet(folder):
     save_open_clip(folder, open_clip_config({"layers": [1, 1, 1, 1], "width": 8, "image_size": 64, "patch_size": None}))
 

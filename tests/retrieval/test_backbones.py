@@ -25,7 +25,7 @@ from rescind.domain.params.retrieval import LoraParams
 ROWS = pa.table({"image": tiny.pictures(12), "captions": tiny.captions(12)})
 TEXTS = [texts[0] for texts in ROWS["captions"].to_pylist()]
 FAMILIES = [tiny.open_clip_clip, tiny.open_clip_siglip, tiny.transformers_clip, tiny.transformers_siglip]
-OTHER_FAMILIES = [tiny.open_clip_resnet, tiny.open_clip_convnext, tiny.open_clip_coca]
+OTHER_FAMILIES = [tiny.open_clip_own_tokenizer, tiny.open_clip_resnet, tiny.open_clip_convnext, tiny.open_clip_coca]
 PLACEMENTS = [
     {"depth": "output"},
     {"depth": 1, "layers": "mlp"},
@@ -95,7 +95,7 @@ def test_the_cached_path_equals_the_whole_peft_model(federation, folder, lora, t
     peft = PeftModel.from_pretrained(output_layers(task.width) if on_output else base, tmp_path / "adapter")
     peft.requires_grad_()
     sides = (peft.image_output(frozen[0]), peft.text_output(frozen[1])) if on_output else embed()
-    assert sum("lora_" in name for name, _ in peft.named_parameters()) == len(task.shapes)
+    assert sum("lora_" in name for name, _ in peft.named_parameters()) == len(task.encoder.shapes)
 
     saved = Model.load(tmp_path)
     predicted = saved.task.predict(saved.weights, rows.rename_columns(["image", "text"]))
@@ -122,7 +122,7 @@ def test_training_moves_every_adapter_and_no_base_weight(federation, folder, lor
     assert [name for name, move in moves.items() if not move.any()] == []
     assert list(dict.fromkeys(name.split(".")[0] for name in moves)) == ["image", "text"]
 
-    used = load_adapted(task.backbone.name, None, task.lora, "cpu").model.state_dict()
+    used = load_adapted(task.encoder.backbone.name, None, task.lora, "cpu").model.state_dict()
     base = {name.replace(".base_layer", ""): tensor for name, tensor in used.items() if "lora_" not in name}
     published = load_file(next(folder.glob("*.safetensors")))
     assert base.keys() == published.keys()
@@ -179,7 +179,7 @@ class TestOneBackbone:
         task = fitted(federation, str(folder), depth=2, layers="mlp_output")
         weights = moved_weights(task)
         exact = gradient(task.objective, weights, records_of(task, ROWS))
-        halved = load_adapted(task.backbone.name, None, task.lora, "cpu")
+        halved = load_adapted(task.encoder.backbone.name, None, task.lora, "cpu")
         monkeypatch.setattr(halved, "_hardware", Hardware(torch.device("cpu"), True))
         rounded = gradient(task.objective, weights, records_of(task, ROWS))
         assert 1e-4 < (rounded - exact).norm() / exact.norm() < 0.3

@@ -19,7 +19,7 @@ PickToken = Callable[[Tensor, Tensor], Tensor]
 """(hidden states, the tower's inputs) to each item's one token that the pooling reads."""
 
 _BLOCK_PATH = re.compile(r".*\.(resblocks|blocks?|layers?|layer\d)\.\d+")
-_SAMPLE_CAPTION = "A dog's  Café, on the grass."
+_SAMPLE_CAPTIONS = ("A dog's  Café, on the grass.", "snow")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Tower:
     """An image's bytes to pixels, or a caption to tokens."""
     encode: Callable[[Tensor], Tensor]
     sample: Tensor
-    """A batch of one prepared input."""
+    """A batch of two different prepared inputs."""
     blocks: tuple[str, ...]
     """The paths of its residual blocks, first to last."""
     pick_token: PickToken | None
@@ -58,14 +58,15 @@ def towers_of(source: Source, pretrained: Pretrained) -> dict[str, Tower]:
         # Without its files, transformers makes up a tokenizer for which every word is unknown.
         if torch.equal(tokenize("a dog"), tokenize("a cat")):
             raise InputError(f"The backbone {source.name!r} has no vocabulary. Save its tokenizer beside its weights.")
-        pixels = pretrained.preprocess(Image.radial_gradient("L").convert("RGB"))
-        tokens = tokenize(_SAMPLE_CAPTION)
+        gradients = (Image.radial_gradient("L"), Image.linear_gradient("L"))
+        pixels = torch.stack([pretrained.preprocess(image.convert("RGB")) for image in gradients])
+        tokens = torch.stack([tokenize(caption) for caption in _SAMPLE_CAPTIONS])
 
     return {
         "image": Tower(
             lambda data: pretrained.preprocess(decode_image(data)),
             pretrained.encode_image,
-            pixels[None],
+            pixels,
             _blocks(model, image_root),
             pick_image,
             pretrained.digest,
@@ -73,10 +74,10 @@ def towers_of(source: Source, pretrained: Pretrained) -> dict[str, Tower]:
         "text": Tower(
             tokenize,
             encode_text,
-            tokens[None],
+            tokens,
             _blocks(model, text_root),
             pick_text,
-            digest_of([pretrained.digest, vocabulary, tokens.tolist()]),
+            digest_of([pretrained.digest, vocabulary, tokens[0].tolist()]),
         ),
     }
 

@@ -39,6 +39,15 @@ def first_present(names: Iterable[str], columns: Collection[str]) -> str | None:
     return next((name for name in names if name in columns), None)
 
 
+def required_column(names: tuple[str, ...], columns: Collection[str]) -> str:
+    if name := first_present(names, columns):
+        return name
+    raise InputError(
+        f"The data has no column {' or '.join(map(repr, names))}. "
+        "Raw images and captions need model.backbone; embeddings need model.lora.depth=output."
+    )
+
+
 def read_items(rows: pa.Table, name: str, width: int | None = None) -> Items:
     """`width` is what an embedding must have; by default that of the first."""
     column = rows[name].combine_chunks()

@@ -54,7 +54,7 @@ class SplitTower:
 
         self._token_count = 0 if self._pick_token or sample.is_floating_point() else sample.shape[1]
         # The stem runs on one blank input, and its result is dropped. Blank tokens make any pooling read position 0.
-        self._blank = torch.zeros_like(sample)
+        self._blank = torch.zeros_like(sample[:1])
         self._hidden_shape: tuple[int, ...] = ()
 
     def front(self, inputs: Tensor) -> Tensor:

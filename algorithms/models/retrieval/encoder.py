@@ -1,0 +1,106 @@
+"""The two towers as a frozen part and an adapted part, wherever the adapters sit."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from math import prod
+from typing import Any, Self
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ....domain.errors import InputError
+from ....domain.params.retrieval import LoraParams
+from ...devices import compute_device
+from ..backbones.sources import locate
+from ..feature_cache import FeatureCache
+from .adapted_backbone import AdaptedBackbone, load_adapted
+from .columns import EMBEDDING_COLUMNS, RAW_COLUMNS, Items, read_items, required_column
+from .lora import A, seeded_a
+from .output_adapters import adapt_output, output_shapes
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    image_size: int | None
+    weights_digest: str
+
+
+@dataclass(frozen=True)
+class DualEncoder:
+    """Small enough to send: the backbone is named here, and loaded once by each process that needs it."""
+
+    lora: LoraParams
+    seed: int
+    width: int
+    shapes: Mapping[str, tuple[int, ...]]
+    """Of every A and B, trained or not."""
+    backbone: Backbone | None = None
+
+    @classmethod
+    def on_backbone(cls, name: str, image_size: int | None, lora: LoraParams, seed: int) -> Self:
+        full_name = locate(name).full_name
+        loaded = load_adapted(full_name, image_size, lora, compute_device())
+        shapes = loaded.shapes or output_shapes(loaded.width, lora.rank)
+        return cls(lora, seed, loaded.width, shapes, Backbone(full_name, image_size, loaded.weights_digest))
+
+    @classmethod
+    def on_embeddings(cls, width: int, lora: LoraParams, seed: int) -> Self:
+        return cls(lora, seed, width, output_shapes(width, lora.rank))
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        shapes = {name: tuple(shape) for name, shape in values["shapes"]}
+        backbone = Backbone(**values["backbone"]) if values["backbone"] else None
+        return cls(LoraParams(**values["lora"]), values["seed"], values["width"], shapes, backbone)
+
+    def to_json(self) -> dict[str, Any]:
+        # A list keeps the order, which is that of the flat weights.
+        return {**asdict(self), "shapes": [[name, list(shape)] for name, shape in self.shapes.items()]}
+
+    @property
+    def in_blocks(self) -> bool:
+        return self.lora.depth != "output"
+
+    def seeded(self, seed: int) -> dict[str, Tensor]:
+        """Every A. A·x has about unit length: x is a unit embedding, or inside a block has entries of about 1."""
+        return {
+            name: seeded_a(seed, name, shape, 1 / (prod(shape) if self.in_blocks else shape[0]))
+            for name, shape in self.shapes.items()
+            if name.endswith(A)
+        }
+
+    def readable(self, tower: str) -> tuple[str, ...]:
+        """The columns that can feed the tower, in order of preference."""
+        raw = RAW_COLUMNS[tower] if self.backbone else ()
+        return raw if self.in_blocks else (*raw, EMBEDDING_COLUMNS[tower])
+
+    def read(self, tower: str, rows: pa.Table) -> Items:
+        return read_items(rows, required_column(self.readable(tower), rows.column_names), self.width)
+
+    def frozen(self, tower: str, items: Items, cache: FeatureCache) -> Tensor:
+        """What the tower's first trained tensor receives from each item."""
+        if isinstance(items.values, Tensor):
+            return normalize(items.values)
+        if not items.values:
+            return torch.empty(0, self.width)
+        states = self._loaded().states(tower, items.values, self.seeded(self.seed), cache)
+        return states if self.in_blocks else normalize(states)
+
+    def adapted(self, tower: str, factors: Mapping[str, Tensor], frozen: Tensor) -> Tensor:
+        """Embeddings, not normalised."""
+        if not self.in_blocks:
+            return adapt_output(tower, factors, frozen)
+        return self._loaded().embed(tower, factors, frozen) if len(frozen) else torch.empty(0, self.width)
+
+    def _loaded(self) -> AdaptedBackbone:
+        assert self.backbone is not None
+        loaded = load_adapted(self.backbone.name, self.backbone.image_size, self.lora, compute_device())
+        if loaded.weights_digest != self.backbone.weights_digest:
+            raise InputError(
+                f"The backbone {self.backbone.name!r} no longer has the weights that this model was trained on. "
+                "Put those back, or train again."
+            )
+        return loaded
