@@ -1,0 +1,217 @@
+"""Flickr8k's SigLIP embeddings on 10 non-IID clients, with every trained model and measured row cached on disk.
+
+The cache is keyed by the data, the params and the method's own source. Delete it after changing any other code.
+"""
+
+import hashlib
+import inspect
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock
+from pydantic import TypeAdapter
+
+from rescind.algorithms.archive import Archive
+from rescind.algorithms.comparison import Entrant, Scorer, attempt, train_original, train_reference
+from rescind.algorithms.federation.federation import Federation
+from rescind.algorithms.federation.partition import placed
+from rescind.algorithms.federation.pool import LocalPool
+from rescind.algorithms.federation.scope import Part, Scope
+from rescind.algorithms.federation.shards import Shards, hash_file
+from rescind.algorithms.models.model import Model
+from rescind.algorithms.unlearning.history import History
+from rescind.algorithms.unlearning.method import Erasure, Method
+from rescind.algorithms.unlearning.registry import configured
+from rescind.domain.comparisons import ORIGINAL, RETRAIN, Row
+from rescind.domain.keyed import digest_of, keyed_int, keyed_unit
+from rescind.domain.params import Params
+from rescind.domain.params.parsing import overridden, parse
+from rescind.domain.pseudonyms import Pseudonymiser
+from rescind.domain.requests import RequestKind, Selector
+
+TUNING_SEEDS = (100, 101)
+REPORTED_SEEDS = (0, 1, 2, 3, 4)
+KINDS = ("client", "class", "record")
+REGIMES = {"default": 0.03, "memorising": 0.1}
+"""Each one's learning rate."""
+PROTOCOL = {"task": "retrieve", "federation.partition": "dirichlet", "data.splits": {"public": 0.0, "holdout": 0.25}}
+FROZEN = "frozen"
+CLASSES = 10
+
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "benchmarks" / "results"
+CACHE = Path(os.environ.get("RESCIND_BENCHMARK_CACHE", ROOT / "runs" / "flickr"))
+
+_PSEUDONYM = Pseudonymiser(b"public data needs no secret")
+_ROW = TypeAdapter(Row)
+
+
+class Trial:
+    """One request against one trained model. The seed draws the clients, the hold-out, the request and training."""
+
+    def __init__(self, regime: str, kind: str, seed: int) -> None:
+        self.regime, self.kind, self.seed = regime, kind, seed
+        self.params = parse(
+            Params, overridden({"seed": seed, "federation": {"learning_rate": REGIMES[regime]}}, PROTOCOL)
+        )
+        self._training = [_data_digest(), seed, asdict(self.params.model.lora), asdict(self.params.federation)]
+
+    def row(self, name: str, config: Mapping[str, Any] | None = None) -> Row:
+        """Of a method, `original` or `frozen`. Seconds are CPU seconds, which other work disturbs less."""
+        method = None if name in (ORIGINAL, FROZEN) else self.method(name, config)
+        key = [self._training, self.kind, name, method and (asdict(method.config), _source_digest(method))]
+
+        def measure(folder: Path) -> None:
+            _save_row(self.scorer.row(self.entrant(name, config)), folder)
+
+        return _load_row(_cached("rows", key, measure))
+
+    def method(self, name: str, config: Mapping[str, Any] | None = None) -> Method:
+        return configured(name, replace(self.params, methods={name: dict(config or {})}))
+
+    def entrant(self, name: str, config: Mapping[str, Any] | None = None) -> Entrant:
+        if name == FROZEN:
+            task = self.erasure.model.task
+            return Entrant(Row(FROZEN), Model(task, task.initial_weights(self.seed)))
+        if name == ORIGINAL:
+            return Entrant(_load_row(self._original), self.erasure.model)
+        if name == RETRAIN:
+            folder = _cached(RETRAIN, [self._training, self.kind], lambda to: _save(self._attempt(RETRAIN), to))
+            return Entrant(_load_row(folder), Model.load(folder))
+        return self._attempt(name, config)
+
+    @cached_property
+    def federation(self) -> Federation:
+        def write(folder: Path) -> None:
+            Shards.write(folder, placed(_records(), self.params), _PSEUDONYM)
+
+        shards = Shards.open(_cached("shards", [_data_digest(), self.seed, PROTOCOL], write))
+        everyone = Federation.open(LocalPool(shards.sites()), shards.server())
+        kind = RequestKind(self.kind)
+        values = _request(everyone, shards, kind, self.seed)
+        return everyone.within(Scope(forget=frozenset(Selector(kind, _PSEUDONYM(kind, value)) for value in values)))
+
+    @cached_property
+    def erasure(self) -> Erasure:
+        model = Model.load(self._original)
+        if model.task.default_learning_rate != REGIMES["default"]:
+            raise SystemExit(f"The default learning rate is now {model.task.default_learning_rate}. Update REGIMES.")
+        return Erasure(self.federation, model, self.params, Archive(self._original / "archive"))
+
+    @cached_property
+    def reference(self) -> Model:
+        def write(folder: Path) -> None:
+            train_reference(self.federation, self.params, Archive(folder / "archive")).save(folder)
+
+        return Model.load(_cached("reference", [self._training, self.kind], write))
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.erasure, self.reference, audit_half=True)
+
+    @cached_property
+    def _original(self) -> Path:
+        def write(folder: Path) -> None:
+            federation, archive = self.federation, Archive(folder / "archive")
+            _save(_cpu_timed(lambda: train_original(federation, self.params, archive, [History()])), folder)
+
+        return _cached(ORIGINAL, self._training, write)
+
+    def _attempt(self, name: str, config: Mapping[str, Any] | None = None) -> Entrant:
+        method, erasure = self.method(name, config), self.erasure
+        # Reading and encoding the shards is the same for every method, so none is charged for it.
+        _ = self.scorer
+        return _cpu_timed(lambda: attempt(method, erasure, CACHE))
+
+
+def write_result(name: str, result: object) -> None:
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n")
+
+
+def _request(everyone: Federation, shards: Shards, kind: RequestKind, seed: int) -> list[str]:
+    """The client nearest the mean size, one cluster, or a third of the training records of three clients."""
+    sizes = {name: counts[Part.RETAINED] for name, counts in everyone.counts.items()}
+    if kind is RequestKind.CLIENT:
+        return [min(sizes, key=lambda name: abs(sizes[name] - everyone.count() / len(sizes)))]
+    if kind is RequestKind.CLASS:
+        return [str(seed % CLASSES)]
+    sites = sorted(shards.sites(), key=lambda site: keyed_int(seed, "holder", site.name))[:3]
+    ids = [value for site in sites for value in site.rows(Part.RETAINED)["id"].to_pylist()]
+    return [value for value in ids if keyed_unit(seed, "forget", value) < 1 / 3]
+
+
+def _data_file() -> Path:
+    path = Path(os.environ.get("RESCIND_DATA", "")) / "flickr8k-siglip.parquet"
+    if not path.is_file():
+        raise SystemExit(f"Set RESCIND_DATA to a folder that holds {path.name}.")
+    return path
+
+
+@cache
+def _data_digest() -> str:
+    return hash_file(_data_file(), "sha256")
+
+
+@cache
+def _records() -> pa.Table:
+    """Flickr8k has no classes, so the labels are model-labelled: k-means clusters of the unit image embeddings."""
+    from sklearn.cluster import KMeans
+
+    table = pq.read_table(_data_file())
+    images = np.stack(table["image_embedding"].to_numpy()).astype(np.float64)
+    labels = KMeans(CLASSES, n_init=3, random_state=0).fit_predict(images / np.linalg.norm(images, axis=1)[:, None])
+    kept = {name: table[name] for name in ("split", "image_embedding", "text_embedding")}
+    return pa.table({"id": table["image_id"], "subject": table["image_id"], "label": labels.astype(str), **kept})
+
+
+def _source_digest(method: Method) -> str:
+    source = Path(inspect.getfile(type(method)))
+    files = [source] if source.parent.name == "unlearning" else sorted(source.parent.glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _cached(group: str, key: object, write: Callable[[Path], object]) -> Path:
+    """The folder that `write` filled for this key. Processes can share the cache."""
+    folder = CACHE / group / digest_of(key)[:24]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            write(partial)
+            partial.rename(folder)
+    return folder
+
+
+def _cpu_timed(make: Callable[[], Entrant]) -> Entrant:
+    started = time.process_time()
+    entrant = make()
+    seconds = None if entrant.model is None else time.process_time() - started
+    return replace(entrant, row=replace(entrant.row, seconds=seconds))
+
+
+def _save(entrant: Entrant, folder: Path) -> None:
+    if entrant.model is None:
+        raise SystemExit(entrant.row.note)
+    entrant.model.save(folder)
+    _save_row(entrant.row, folder)
+
+
+def _save_row(row: Row, folder: Path) -> None:
+    (folder / "row.json").write_text(json.dumps(asdict(row)))
+
+
+def _load_row(folder: Path) -> Row:
+    return _ROW.validate_json((folder / "row.json").read_text())

@@ -1,0 +1,70 @@
+"""Tune methods with equal effort: `python -m benchmarks.flickr.tune [METHOD]...`.
+
+Each method gets the same number of configs, on the same seeds, and keeps the one nearest to retraining.
+"""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from math import inf
+from statistics import fmean
+from typing import Any
+
+from filelock import FileLock
+
+from rescind.domain.comparisons import RETRAIN, Row
+
+from .harness import CACHE, KINDS, REGIMES, RESULTS, TUNING_SEEDS, Trial, write_result
+
+CONFIGS_EACH = 8
+TOLERANCES = {"forget": 0.015, "retain": 0.01, "test": 0.015, "attack_auc": 0.05}
+RESULT = "flickr-tuning"
+
+Grids = Mapping[str, Sequence[Mapping[str, Any]]]
+
+
+def distance(row: Row, retrained: Row) -> float:
+    """The gaps to retraining, each in units of its tolerance, summed."""
+    gaps = [(getattr(row, name), getattr(retrained, name), unit) for name, unit in TOLERANCES.items()]
+    return sum(inf if value is None else abs(value - target) / unit for value, target, unit in gaps)
+
+
+def tune(grids: Grids, regime: str, kind: str) -> dict[str, dict[str, Any]]:
+    trials = [Trial(regime, kind, seed) for seed in TUNING_SEEDS]
+    results = {}
+    for name, grid in grids.items():
+        if len(grid) != CONFIGS_EACH:
+            raise SystemExit(f"The grid of {name} has {len(grid)} configs. Give every method {CONFIGS_EACH}.")
+        found = [fmean(distance(trial.row(name, config), trial.row(RETRAIN)) for trial in trials) for config in grid]
+        shown = [None if value == inf else round(value, 2) for value in found]
+        results[name] = {"chosen": grid[found.index(min(found))], "distances": shown}
+        print(regime, kind, name, results[name], flush=True)
+    return results
+
+
+def tuned() -> dict[str, dict[str, dict[str, Any]]]:
+    """By method, then by `<regime>/<kind>`."""
+    path = RESULTS / f"{RESULT}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def _grids(regime: str, names: Sequence[str]) -> Grids:
+    from . import baseline_grids
+
+    every = baseline_grids.grids(REGIMES[regime])
+    return {name: every[name] for name in names or every}
+
+
+def main(names: Sequence[str]) -> None:
+    for regime in REGIMES:
+        for kind in KINDS:
+            results = tune(_grids(regime, names), regime, kind)
+            with FileLock(CACHE / "tuning.lock"):
+                stored = tuned()
+                for name, result in results.items():
+                    stored.setdefault(name, {})[f"{regime}/{kind}"] = result
+                write_result(RESULT, stored)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
