@@ -15,6 +15,12 @@ class Keeper:
     """What it stores, in a few plain words."""
     keeps_influence: ClassVar[bool] = True
     """Whether erased records still shape what it stores, until the next rebuild."""
+    sees_unnoised: ClassVar[bool] = False
+    """Whether certified training shows it the rounds, which carry no noise. Only if its methods add that noise."""
+
+    @property
+    def watches_rounds(self) -> bool:
+        return type(self).on_round is not Keeper.on_round
 
     def on_round(self, archive: Archive, finished: Round) -> None:
         """Called after each round of training from scratch."""

@@ -6,6 +6,8 @@ from functools import partial
 from ..domain.errors import InputError
 from ..domain.params import Params
 from .archive import Archive
+from .certification.preconditions import refuse_uncertifiable_training
+from .certification.training import train_certified
 from .closed_form import Statistics, is_closed_form, solve_from_statistics
 from .federation.fedavg import Observer, fedavg
 from .federation.federation import Federation
@@ -22,11 +24,17 @@ def train(
     keepers: Sequence[Keeper] = (),
     observers: Sequence[Observer] = (),
 ) -> Model:
-    """Fit preprocessing and weights on the retained records. Empties the archive, then lets the keepers fill it."""
+    """Fit preprocessing and weights on the retained records. Empties the archive, then lets the keepers fill it.
+
+    With certification on, the model returned has its noise added. The observers see the rounds before that.
+    """
     if not federation.clients():
         raise InputError("No client has a record left to train on, so no model can be made.")
+    refuse_uncertifiable_training(params)
     archive.remove()
-    if is_closed_form(params):
+    if params.certification.enabled:
+        model = train_certified(federation, params, archive, keepers, observers)
+    elif is_closed_form(params):
         model = solve_from_statistics(federation, params, archive)
         if not any(isinstance(keeper, Statistics) for keeper in keepers):
             archive.remove(Statistics.name)

@@ -32,6 +32,10 @@ class CheckFailed(RescindError):
     """A validation, a numerical check or the gate did not pass."""
 
 
+class RetrainNeeded(CheckFailed):
+    """No proof covers this erasure, as when the budget is spent, so only retraining can serve it. Nothing changed."""
+
+
 class RunFailed(RescindError):
     """Work that was asked for correctly could not be finished."""
 

@@ -42,13 +42,28 @@ def fedavg(
     federation: Federation, model: Model, schedule: Schedule, rounds: int, observers: Sequence[Observer] = ()
 ) -> Model:
     """Train for `rounds` more rounds on the retained records, under the model's forget lock if it has one."""
+
+    def collect(current: Model) -> dict[str, Update]:
+        return collect_updates(federation, current, schedule, sample_clients(federation, schedule, current.rounds))
+
+    return run_rounds(model, rounds, collect, model.lock.project if model.lock is not None else None, observers)
+
+
+def run_rounds(
+    model: Model,
+    rounds: int,
+    collect: Callable[[Model], Mapping[str, Update]],
+    project: Callable[[Tensor], Tensor] | None = None,
+    observers: Sequence[Observer] = (),
+) -> Model:
+    """Each round adds the mean of the clients' updates to the weights, and projects the result."""
     last = model.rounds + rounds
     for index in range(model.rounds, last):
         progress.debug("Round %d of %d", index + 1, last)
-        updates = collect_updates(federation, model, schedule, sample_clients(federation, schedule, index))
+        updates = collect(model)
         weights = model.weights + average(updates.values())
-        if model.lock is not None:
-            weights = model.lock.project(weights)
+        if project is not None:
+            weights = project(weights)
         for observe in observers:
             observe(Round(index, model.weights, updates, weights))
         model = replace(model, weights=weights, rounds=index + 1)
@@ -78,11 +93,15 @@ def collect_updates(
         round_index=model.rounds,
         part=part,
     )
+    return finite_updates(updates, model.rounds, schedule.learning_rate)
+
+
+def finite_updates(updates: dict[str, Update], round_index: int, learning_rate: float) -> dict[str, Update]:
     for name, update in updates.items():
         if not torch.isfinite(update.vector).all():
             raise RunFailed(
-                f"Training diverged on client {name!r} in round {model.rounds + 1}, so no model was made. "
-                f"Lower the learning rate (now {schedule.learning_rate:g})."
+                f"Training diverged on client {name!r} in round {round_index + 1}, so no model was made. "
+                f"Lower the learning rate (now {learning_rate:g})."
             )
     return updates
 

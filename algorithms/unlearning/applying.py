@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ...domain.errors import Refusal, RunFailed
+from ...domain.errors import CheckFailed, Refusal, RunFailed
+from ...domain.guarantees import GuaranteeKind
 from ...domain.params import Params
+from ..certification.account import Account
+from ..certification.claims import Claim, claim_faults
 from .method import Erasure, Method, Outcome
 
 
@@ -20,8 +23,17 @@ class Applied:
 
 def model_faults(method: Method, params: Params) -> list[str]:
     if params.task not in method.tasks:
-        return [f"it serves {' and '.join(method.tasks)}, and the task is {params.task}."]
-    return method.faults(params)
+        wrong_task = f"it serves {' and '.join(method.tasks)}, and the task is {params.task}."
+        return [wrong_task, *(method.faults(params) if method.guarantee is GuaranteeKind.CERTIFIED else [])]
+    faults = method.faults(params)
+    if params.certification.enabled and not faults:
+        return [
+            f"it works from {keeper.holds}, and certified training keeps that from methods that add no noise. "
+            "Set certification.mode=none to use it."
+            for keeper in method.keepers(params)
+            if keeper.watches_rounds and not keeper.sees_unnoised
+        ]
+    return faults
 
 
 def erasure_faults(method: Method, erasure: Erasure) -> list[str]:
@@ -32,7 +44,7 @@ def erasure_faults(method: Method, erasure: Erasure) -> list[str]:
             f"Add {method.name} to erase.methods before the next training."
             for keeper in method.keepers(erasure.params)
             if not erasure.archive.has(keeper.name)
-        ]
+        ] + method.request_faults(erasure)
     if unsupported := erasure.kinds - set(method.kinds):
         faults.append(
             f"it serves {' and '.join(method.kinds)} requests, and the batch has "
@@ -46,6 +58,7 @@ def apply(method: Method, erasure: Erasure) -> Applied:
     if faults := erasure_faults(method, erasure):
         raise Refusal(f"The method {method.name} cannot be used here:", faults)
     metered = erasure.federation.metered()
+    parent = Account.load(erasure.archive)
     started = time.perf_counter()
     outcome = method.run(replace(erasure, federation=metered))
     seconds = time.perf_counter() - started
@@ -53,6 +66,10 @@ def apply(method: Method, erasure: Erasure) -> Applied:
         raise RunFailed(f"{method.name} diverged, so no model was made. Lower its step size, or use another method.")
 
     guarantee = replace(outcome.guarantee, evidence={**outcome.guarantee.evidence, **method.verify(erasure, outcome)})
+    if guarantee.kind is GuaranteeKind.CERTIFIED:
+        claim = Claim(outcome.model, guarantee.evidence, Account.load(erasure.archive), metered.traffic)
+        if faults := claim_faults(claim, parent, erasure.model, erasure.federation, erasure.params):
+            raise CheckFailed(f"{method.name} claims a certificate that does not hold: {' '.join(faults)}")
     if not outcome.rebuilt:
         guarantee = guarantee.after(erasure.guarantee) if erasure.guarantee else guarantee
         for keeper in erasure.keepers:

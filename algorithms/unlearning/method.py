@@ -26,7 +26,7 @@ class Erasure:
     """Its scope says which records are to be forgotten. They are still stored while the method runs."""
     model: Model
     params: Params
-    """`seed`, `task`, `model` and `federation` are those that the model was trained with."""
+    """`seed`, `task`, `model`, `federation` and `certification` are those that the model was trained with."""
     archive: Archive
     """A copy of the model's, which becomes the new model's. The method may change it."""
     keepers: Sequence[Keeper] = ()
@@ -73,6 +73,10 @@ class Method(ABC, Generic[Config]):
 
     def faults(self, params: Params) -> list[str]:
         """Why it cannot serve a model trained with these params, each reason with its fix."""
+        return []
+
+    def request_faults(self, erasure: Erasure) -> list[str]:
+        """Why it cannot serve this batch of requests, on a model that it suits."""
         return []
 
     def keepers(self, params: Params) -> list[Keeper]:

@@ -17,7 +17,17 @@ _BUILT_IN = (
     "retrain:Retrain",
     "exact:Exact",
     "fedremoval:FedRemoval",
+    "r2d:R2D",
+    "d2d:D2D",
     "finetune:Finetune",
+    "baselines.shortretrain:ShortRetrain",
+    "baselines.federaser:FedEraser",
+    "baselines.fedosd:FedOsd",
+    "baselines.ferrari:Ferrari",
+    "baselines.pga:Pga",
+    "baselines.gradascent:GradAscent",
+    "baselines.ewsga:Ewsga",
+    "baselines.flipping:Flipping",
 )
 
 

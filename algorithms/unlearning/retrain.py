@@ -14,4 +14,6 @@ class Retrain(Method[Section]):
     def run(self, erasure: Erasure) -> Outcome:
         model = train(erasure.federation, erasure.params, erasure.archive, erasure.keepers)
         statement = "Preprocessing and weights were fitted from scratch on the retained records alone."
+        if erasure.params.certification.enabled:
+            statement += " As in all certified training the noise is fresh, so another run would give other numbers."
         return Outcome(model, Guarantee(self.guarantee, statement, {"records": erasure.federation.count()}), True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from .certification import CertificationParams
 from .data import DataParams
 from .federation import FederationParams
 from .model import ModelParams
@@ -17,6 +18,7 @@ class Params(Section):
     data: DataParams = setting(DataParams(), "Fixed once the workspace has a model or a request.")
     model: ModelParams = setting(ModelParams(), "Takes effect at the next `rescind train`.")
     federation: FederationParams = setting(FederationParams(), "The clients and their training.")
+    certification: CertificationParams = setting(CertificationParams(), "Takes effect at the next `rescind train`.")
     pool: PoolParams = setting(PoolParams(), "Where the clients run.")
     erase: EraseParams = setting(EraseParams(), "What `rescind erase` does.")
     gate: GateParams = setting(GateParams(), "What a result must show to pass.")

@@ -1,0 +1,1 @@
+"""Training and releasing models so that an erasure can be certified."""

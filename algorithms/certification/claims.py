@@ -1,0 +1,109 @@
+"""Hold a method's certificate against what really happened. Sums that add up are not enough."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from math import sqrt
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from ...domain.certificates import Budget, Certificate, Descent, Residual, recompute
+from ...domain.params import Params
+from ..federation.federation import Federation
+from ..federation.site import Site
+from ..federation.traffic import Traffic
+from ..models.model import Model
+from ..models.task import LearningTask
+from .account import Account
+from .describing import describe_descent
+from .preconditions import DESCENT_MODES, mode_faults, proof_gaps
+from .training import gradient_length
+
+# Honest noise fails its check less than once in e^30 releases (Laurent and Massart 2000, Lemma 1).
+_LOG_ODDS = 30.0
+
+
+@dataclass(frozen=True)
+class Claim:
+    model: Model
+    evidence: Mapping[str, Any]
+    account: Account | None
+    """As the method left it."""
+    traffic: Traffic
+
+
+def claim_faults(claim: Claim, parent: Account | None, old: Model, federation: Federation, params: Params) -> list[str]:
+    """`parent` is the account of the `old` model, from before the method ran."""
+    if faults := recompute(claim.evidence).faults:
+        return list(faults)
+    if parent is None:
+        return ["the model did not come from certified training."]
+    if obstacles := parent.obstacles(old, federation, params):
+        return obstacles
+    certificate, account, settings = Certificate.from_json(claim.evidence), claim.account, params.certification
+    if (certificate.epsilon, certificate.delta, certificate.sigma) != (
+        settings.epsilon,
+        settings.delta,
+        settings.sigma,
+    ):
+        return ["its ε, δ and σ are not those that the model was trained for."]
+    if certificate.releases[:-1] != parent.releases:
+        return ["it does not list the earlier erasures."]
+    if account is None or account.unnoised is None or account.releases != certificate.releases:
+        return ["no release was entered in the archive."]
+    if account.model_digest != claim.model.digest or claim.model.task.digest != old.task.digest:
+        return ["the model is not the one that was released."]
+    if not _is_noise(claim.model.weights.double() - account.unnoised.double(), settings.sigma):
+        return [f"the weights do not carry noise of σ = {settings.sigma:g}."]
+    unnoised, route = claim.model.with_weights(account.unnoised), certificate.releases[-1]
+    if isinstance(route, Residual):
+        return _residual_faults(route, unnoised, federation, params)
+    return _descent_faults(route, unnoised, parent, claim.traffic, federation, params)
+
+
+def partial_clients(federation: Federation) -> int:
+    """How many clients lose some of their records and keep others."""
+    return len(set(federation.holders()) & set(federation.clients()))
+
+
+def _is_noise(difference: Tensor, sigma: float) -> bool:
+    size, squares = len(difference), difference.square().sum().item() / sigma**2
+    return squares > 0 and -2 * sqrt(size * _LOG_ODDS) <= squares - size <= 2 * sqrt(size * _LOG_ODDS) + 2 * _LOG_ODDS
+
+
+def _residual_faults(route: Residual, unnoised: Model, federation: Federation, params: Params) -> list[str]:
+    if faults := mode_faults(params, ["residual"]):
+        return faults
+    ridge = unnoised.task.ridge
+    if route != Residual(tolerance=Budget(params.certification).tolerance(ridge), strong_convexity=ridge):
+        return ["its tolerance and ridge are not those of training."]
+    if not gradient_length(federation, unnoised) <= route.tolerance:
+        return ["the gradient on the retained records is above the tolerance."]
+    return []
+
+
+def _descent_faults(
+    route: Descent, unnoised: Model, parent: Account, traffic: Traffic, federation: Federation, params: Params
+) -> list[str]:
+    if faults := mode_faults(params, DESCENT_MODES) or proof_gaps(params, route.route):
+        return faults
+    records, task = parent.trained_records, unnoised.task
+    due = describe_descent(
+        route.route, params, task, records=records, removed=records - federation.count(), first=not parent.releases
+    )
+    if route != replace(due, replayed=route.replayed):
+        return ["its inputs are not those of this training and these requests."]
+    if route.sampling == "fedavg" and partial_clients(federation):
+        return ["the bound for fedavg covers whole clients only."]
+    unmoved = route.replayed and federation.holders() and torch.equal(unnoised.weights, cast(Tensor, parent.unnoised))
+    if unmoved or traffic.bytes_up < route.replayed * len(federation.clients()) * unnoised.weights.nbytes:
+        return [f"the clients did not run {route.replayed} rounds."]
+    assert route.loss is not None
+    if max(federation.metered().run(_longest_features, task=task).values()) > route.loss.clip_norm:
+        return ["a record's features are longer than model.clip_norm."]
+    return []
+
+
+def _longest_features(site: Site, task: LearningTask) -> float:
+    return site.records(task)["features"].double().norm(dim=1).max().item()

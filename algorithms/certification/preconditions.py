@@ -1,0 +1,104 @@
+"""What a certificate needs of the params. A fault rules the method out; a gap only makes its result empirical."""
+
+from collections.abc import Sequence
+
+from ...domain.certificates import LinearLoss
+from ...domain.errors import Refusal
+from ...domain.params import Params
+from ..closed_form import is_closed_form
+
+DESCENT_MODES = ("fedavg", "sgd", "full_batch")
+LINEAR_HEADS = ("softmax", "ridge")
+_SHARE_OF_STEP_LIMIT = 0.9
+
+
+def refuse_uncertifiable_training(params: Params) -> None:
+    if params.certification.enabled and (faults := mode_faults(params, [params.certification.mode])):
+        raise Refusal(f"certification.mode={params.certification.mode} cannot train this model:", faults)
+
+
+def mode_faults(params: Params, modes: Sequence[str]) -> list[str]:
+    """For a method that needs one of these modes. Training has no Adam, momentum or batch norm to rule out."""
+    model, settings, faults = params.model, params.certification, []
+    if settings.mode not in modes:
+        faults.append(f"certification.mode is {settings.mode}. Train with certification.mode={' or '.join(modes)}.")
+    if params.task != "classify":
+        return [
+            *faults,
+            "the contrastive loss ties the records of a batch together, and the proofs need each record's loss to "
+            "stand alone. Use certification.mode=none, and retrain or an empirical method.",
+        ]
+    if model.fit_on != "public":
+        faults.append(
+            "the scaler, vocabulary and class list are fitted on the clients' records, and no noise covers them. "
+            "Set model.fit_on=public."
+        )
+    if is_closed_form(params):
+        faults.append(
+            "a ridge head is solved in closed form, where `exact` needs no noise. To train it in rounds, "
+            "set model.solver=fedavg."
+        )
+    return faults + (_residual_faults(params) if "residual" in modes else _descent_faults(params))
+
+
+def proof_gaps(params: Params, route: str = "r2d") -> list[str]:
+    """Why the constants of r2d or d2d cannot be proved, each with its fix."""
+    model, gaps = params.model, []
+    if model.head not in LINEAR_HEADS:
+        return [f"No constants are proved for model.head={model.head}. Use softmax or ridge."]
+    if route == "d2d" and not model.ridge:
+        gaps.append("d2d is proved for strongly convex losses only. Set model.ridge above 0, or use r2d.")
+    if model.clip_norm is None:
+        gaps.append("The features' length has no bound. Set model.clip_norm, for example to 1.")
+    elif (step := params.federation.learning_rate) and step > (limit := _step_limit(params)):
+        gaps.append(f"federation.learning_rate is {step:g}, and the proof holds up to {limit:.4g}. Lower it.")
+    return gaps
+
+
+def linear_loss(params: Params, classes: int) -> LinearLoss:
+    model = params.model
+    assert model.head in LINEAR_HEADS and model.clip_norm is not None
+    return LinearLoss(
+        kind="softmax" if model.head == "softmax" else "squared",
+        clip_norm=model.clip_norm,
+        ridge=model.ridge,
+        classes=classes,
+        radius=params.certification.radius,
+    )
+
+
+def learning_rate(params: Params, default: float) -> float:
+    """Where the limit is known the default is near it, because a longer step forgets faster."""
+    if params.federation.learning_rate:
+        return params.federation.learning_rate
+    return default if proof_gaps(params) else _SHARE_OF_STEP_LIMIT * _step_limit(params)
+
+
+def _step_limit(params: Params) -> float:
+    return linear_loss(params, classes=2).constants().step_limit
+
+
+def _is_linearised(params: Params) -> bool:
+    return getattr(params.model, "linearise", False)
+
+
+def _descent_faults(params: Params) -> list[str]:
+    model, faults = params.model, []
+    if model.head not in LINEAR_HEADS and model.activation == "relu" and not _is_linearised(params):
+        faults.append("ReLU has no smoothness constant. Set model.activation=smelu.")
+    if params.federation.client_fraction != 1:
+        faults.append("every client must take part in every round. Set federation.client_fraction=1.")
+    if not params.federation.rounds:
+        faults.append("federation.rounds is 0, so there is nothing to rewind. Raise it.")
+    return faults
+
+
+def _residual_faults(params: Params) -> list[str]:
+    faults = []
+    if params.model.head not in LINEAR_HEADS and not _is_linearised(params):
+        faults.append(f"the loss of model.head={params.model.head} is not convex. Set model.linearise=true.")
+    if not params.model.ridge:
+        faults.append("the loss is not strongly convex. Set model.ridge above 0.")
+    if params.certification.radius is not None:
+        faults.append("a projected optimum can have a large gradient. Set certification.radius=null.")
+    return faults

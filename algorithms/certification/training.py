@@ -1,0 +1,51 @@
+"""Certified training. Every model that it returns has its noise, so retraining is the reference that the proofs use."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ...domain.certificates import Budget
+from ...domain.errors import CheckFailed
+from ...domain.params import Params
+from ...domain.progress import progress
+from ..archive import Archive
+from ..federation.fedavg import Observer, average, collect_gradients, fedavg
+from ..federation.federation import Federation
+from ..federation.local_training import Schedule
+from ..keeper import Keeper
+from ..models.model import Model
+from ..models.registry import task_type
+from .account import Account, AccountKeeper
+from .converging import converge
+from .preconditions import proof_gaps
+from .rounds import descend
+from .secret import noised
+
+
+def train_certified(
+    federation: Federation, params: Params, archive: Archive, keepers: Sequence[Keeper], observers: Sequence[Observer]
+) -> Model:
+    if params.certification.mode != "residual" and (gaps := proof_gaps(params)):
+        progress.warning("Erasures from this model will be empirical, not certified. %s", " ".join(gaps))
+    watchers = [*(partial(keeper.on_round, archive) for keeper in keepers if keeper.sees_unnoised), *observers]
+    unnoised = train_unnoised(federation, params, watchers)
+    released = unnoised.with_weights(noised(unnoised.weights, params.certification.sigma))
+    if any(isinstance(keeper, AccountKeeper) for keeper in keepers):
+        Account.opened(unnoised, released, federation, params).store(archive)
+    return released
+
+
+def train_unnoised(federation: Federation, params: Params, observers: Sequence[Observer] = ()) -> Model:
+    task = task_type(params.task).fit(params, federation)
+    start, rounds = Model(task, task.initial_weights(params.seed)), params.federation.rounds
+    if params.certification.mode != "residual":
+        return descend(federation, start, params, rounds, observers)
+    tolerance = Budget(params.certification).tolerance(task.ridge)
+    model = converge(federation, fedavg(federation, start, Schedule.of(params, task), rounds, observers), tolerance)
+    if not (residual := gradient_length(federation, model)) <= tolerance:
+        raise CheckFailed(f"Training ended with a gradient of {residual:.3g}, above its tolerance, {tolerance:.3g}.")
+    return model
+
+
+def gradient_length(federation: Federation, model: Model) -> float:
+    """Over all the retained records. A check, which is no part of the traffic."""
+    return average(collect_gradients(federation.metered(), model).values()).norm().item()

@@ -1,0 +1,147 @@
+"""What r2d and d2d share: choose how many rounds to run on the retained records, run them, and add the noise."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from math import ceil, hypot, inf
+from typing import Literal, cast
+
+from torch import Tensor
+
+from ...domain.certificates import Budget, Descent, gaussian_epsilon
+from ...domain.errors import InputError
+from ...domain.guarantees import Guarantee, GuaranteeKind
+from ...domain.params import Params
+from ...domain.progress import progress
+from ..certification.account import Account, AccountKeeper, certified, covering_account, release, retrain_needed
+from ..certification.claims import partial_clients
+from ..certification.describing import describe_descent
+from ..certification.estimates import estimate_constants
+from ..certification.preconditions import DESCENT_MODES, mode_faults, proof_gaps
+from ..certification.rounds import descend
+from ..keeper import Keeper
+from .method import Config, Erasure, Method, Outcome, empirical
+
+Rounds = Literal["auto"] | int
+
+UNPROVED_SHARE_OF_ROUNDS = 0.5
+"""What `auto` runs where no proof can choose."""
+
+
+class Replaying(Method[Config]):
+    guarantee = GuaranteeKind.CERTIFIED
+    tasks = ("classify",)
+
+    @property
+    @abstractmethod
+    def wanted(self) -> tuple[str, Rounds]:
+        """The param that sets the number of rounds, and its value."""
+
+    @abstractmethod
+    def choices(self, erasure: Erasure) -> list[int]:
+        """The numbers of rounds that can be run, in rising order, up to those of training."""
+
+    @abstractmethod
+    def starting_weights(self, erasure: Erasure, account: Account, rounds: int) -> Tensor: ...
+
+    @abstractmethod
+    def describe(self, rounds: int, trained: int) -> str: ...
+
+    def faults(self, params: Params) -> list[str]:
+        (key, wanted), trained = self.wanted, params.federation.rounds
+        faults = mode_faults(params, DESCENT_MODES)
+        if wanted != "auto" and not 0 <= wanted <= trained:
+            faults.append(f"{key} is {wanted}. Set it to auto, or from 0 to federation.rounds, {trained}.")
+        return faults
+
+    def request_faults(self, erasure: Erasure) -> list[str]:
+        if erasure.params.certification.mode == "fedavg" and partial_clients(erasure.federation):
+            return [
+                "with certification.mode=fedavg it removes whole clients only, and the batch takes part of a client's "
+                "records. Use retrain now, and train with certification.mode=sgd or full_batch for such requests."
+            ]
+        return []
+
+    def keepers(self, params: Params) -> list[Keeper]:
+        return [AccountKeeper()]
+
+    def run(self, erasure: Erasure) -> Outcome:
+        federation, params, old = erasure.federation, erasure.params, erasure.model
+        if not federation.clients():
+            raise InputError("No client has a record left to train on, so no model can be made.")
+        account = covering_account(erasure.archive, old, federation, params)
+        route = cast(Literal["r2d", "d2d"], self.name)
+        gaps = proof_gaps(params, route)
+        latest = old.with_weights(cast(Tensor, account.unnoised))
+        unplayed = describe_descent(
+            route,
+            params,
+            old.task,
+            records=account.trained_records,
+            removed=account.trained_records - federation.count(),
+            first=not account.releases,
+            estimates=estimate_constants(federation, latest, params) if gaps else None,
+        )
+        descent = self._unproved(erasure, unplayed) if gaps else self._proved(erasure, unplayed, account)
+        rounds, done = descent.replayed, self.describe(descent.replayed, descent.rounds)
+        guarantee = _estimated(account, descent, params, done) if gaps else certified(account, descent, params, done)
+
+        progress.info("Running %d of %d rounds on the retained records", rounds, descent.rounds)
+        start = replace(old, weights=self.starting_weights(erasure, account, rounds), rounds=descent.rounds - rounds)
+        model = release(
+            account, descend(federation, start, params, rounds), descent, erasure.archive, federation, params
+        )
+        return Outcome(
+            model,
+            guarantee,
+            details={"rounds": rounds, "share_of_retraining": rounds / descent.rounds},
+            warnings=tuple(f"Not certified. {gap}" for gap in gaps),
+        )
+
+    def _proved(self, erasure: Erasure, unplayed: Descent, account: Account) -> Descent:
+        if any(route.faults() for route in account.releases):
+            raise retrain_needed("An earlier erasure from this model had no certificate.")
+        (key, wanted), budget = self.wanted, Budget(erasure.params.certification)
+        if wanted != "auto":
+            descent = self._at_least(erasure, unplayed, wanted)
+            if descent.sensitivity > budget.left(account.releases):
+                raise retrain_needed(
+                    f"With {key}={wanted} the distance to retraining may be {descent.sensitivity:.3g}, and the noise "
+                    f"covers {budget.left(account.releases):.3g} more. With auto it may be covered."
+                )
+            return descent
+        # To run as many rounds as training did is to retrain, which also clears the archive and the budget.
+        shorter = (replace(unplayed, replayed=rounds) for rounds in self.choices(erasure) if rounds < unplayed.rounds)
+        allowance = budget.allowance(account.releases)
+        if descent := next((one for one in shorter if one.sensitivity <= allowance), None):
+            return descent
+        raise retrain_needed(
+            f"With {unplayed.removed / unplayed.records:.2%} of the records removed, certification.sigma "
+            f"({erasure.params.certification.sigma:g}) covers no {self.name} run that is shorter than training."
+        )
+
+    def _unproved(self, erasure: Erasure, unplayed: Descent) -> Descent:
+        _, wanted = self.wanted
+        return self._at_least(
+            erasure, unplayed, ceil(UNPROVED_SHARE_OF_ROUNDS * unplayed.rounds) if wanted == "auto" else wanted
+        )
+
+    def _at_least(self, erasure: Erasure, unplayed: Descent, rounds: int) -> Descent:
+        return replace(unplayed, replayed=min(choice for choice in self.choices(erasure) if choice >= rounds))
+
+
+def _estimated(account: Account, descent: Descent, params: Params, what_was_done: str) -> Guarantee:
+    """Under keys of its own, so that no reader takes the estimate for a certificate."""
+    settings, releases = params.certification, (*account.releases, descent)
+    distance = hypot(*(route.sensitivity for route in releases))
+    delta = settings.delta - sum(route.tail for route in releases)
+    epsilon = gaussian_epsilon(multiplier=settings.sigma / distance if distance else inf, delta=delta)
+    estimate = {
+        "epsilon": epsilon if epsilon < inf else None,
+        "delta": settings.delta,
+        "sigma": settings.sigma,
+        "gradient": descent.constants.gradient,
+        "smoothness": descent.constants.smoothness,
+    }
+    found = f"ε is estimated at {epsilon:.3g}" if epsilon < inf else "no finite ε can even be estimated"
+    guarantee = empirical(f"{what_was_done} Noise was added; from measured constants, {found}.")
+    return replace(guarantee, evidence={"estimate": estimate})

@@ -1,0 +1,56 @@
+"""What the proofs assume of each record's loss, and the models for which it is provable."""
+
+from dataclasses import dataclass
+from math import inf, log, sqrt
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constants:
+    gradient: float
+    """G: the longest gradient of one record's loss. The ridge, which all records share, is left out."""
+    smoothness: float
+    """L: the Lipschitz constant of that gradient, with the ridge."""
+    strong_convexity: float = 0.0
+    """μ."""
+    convex: bool = False
+    reach: float | None = None
+    """R: no iterate is further than this from the initial weights."""
+    initial_loss: float | None = None
+    """F₀: the highest loss at the initial weights, for unprojected runs on a loss that is never negative."""
+
+    @property
+    def step_limit(self) -> float:
+        """The largest step size for which `contraction` holds."""
+        return 2 / (self.smoothness + self.strong_convexity) if self.convex else inf
+
+    def contraction(self, step: float) -> float:
+        """ρ: one gradient step multiplies the distance between two runs by at most this."""
+        return 1 - step * self.strong_convexity if self.convex else 1 + step * self.smoothness
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearLoss:
+    """A linear head that starts at zero, on features no longer than `clip_norm`, with the ridge on every weight."""
+
+    kind: Literal["softmax", "squared"]
+    clip_norm: float
+    ridge: float
+    classes: int
+    radius: float | None = None
+    """Of the ball that the weights are projected on."""
+
+    def constants(self) -> Constants:
+        softmax, norm = self.kind == "softmax", self.clip_norm
+        gradient_at_zero = sqrt(2) * norm if softmax else norm
+        initial_loss = log(self.classes) if softmax else 0.5
+        # A step moves ‖w‖ to at most (1 − ημ)‖w‖ + η‖∇ℓ(0)‖, so the ridge alone keeps it within ‖∇ℓ(0)‖/μ.
+        reach = min(self.radius or inf, gradient_at_zero / self.ridge if self.ridge else inf)
+        return Constants(
+            gradient=gradient_at_zero if softmax else norm * (reach * norm + 1),
+            smoothness=norm**2 / (2 if softmax else 1) + self.ridge,
+            strong_convexity=self.ridge,
+            convex=True,
+            reach=reach if reach < inf else None,
+            initial_loss=None if self.radius else initial_loss,
+        )
