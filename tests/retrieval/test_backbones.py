@@ -1,5 +1,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -7,7 +8,7 @@ import torch
 from backbones import tiny_models as tiny
 from retrieval.pairs import federation_of, fitted, moved_weights, records_of
 from safetensors.torch import load_file
-from torch.nn.functional import normalize
+from torch.nn.functional import conv2d, linear, normalize
 
 from rescind.algorithms.federation.fedavg import fedavg
 from rescind.algorithms.federation.local_training import Schedule, gradient
@@ -132,6 +133,24 @@ def test_training_moves_every_adapter_and_no_base_weight(federation, folder, lor
     everyone, some = (task.assess(end.weights, records_of(task, rows), records) for rows in (ROWS, ROWS[3:5]))
     torch.testing.assert_close(some.losses, everyone.losses[3:5])
     assert task.assess(end.weights, records_of(task, ROWS[:0]), records).losses.shape == (0,)
+
+
+@pytest.mark.parametrize("build", [*FAMILIES, tiny.open_clip_resnet])
+def test_a_towers_adapters_are_as_large_as_its_layers_outputs(federation, folder):
+    """Otherwise the learning rate that suits one backbone leaves another unmoved."""
+    task = fitted(federation, str(folder), depth=2, rank=64)
+    model, embed = as_its_library_loads_it(folder)
+    shares = {"image": 0.0, "text": 0.0}
+
+    def measure(tower, a, layer, inputs, output):
+        reduced = linear(inputs[0], a) if a.ndim == 2 else conv2d(inputs[0], a, None, layer.stride, layer.padding)
+        shares[tower] += (reduced.square().sum() / output.square().sum()).item()
+
+    for name, a in task.encoder.seeded(0).items():
+        tower, _, path = name.removesuffix(".lora_A.weight").partition(".")
+        model.get_submodule(path).register_forward_hook(partial(measure, tower, a))
+    embed()
+    assert all(0.5 < share < 2 for share in shares.values()), shares
 
 
 @pytest.mark.parametrize("build", [tiny.open_clip_clip])

@@ -14,9 +14,10 @@ from ....domain.params.retrieval import LoraParams
 from ..backbones.pretrained import load_pretrained
 from ..backbones.running import Hardware
 from ..backbones.sources import loading, locate
-from ..backbones.towers import Tower, towers_of
+from ..backbones.towers import towers_of
 from ..feature_cache import FeatureCache
 from .lora import A, B, peft_settings
+from .placement import place_adapters, trace_layers
 from .split_tower import SplitTower, overriding
 
 
@@ -35,6 +36,7 @@ class AdaptedBackbone:
         self._in_use = Lock()
         self._splits: dict[str, SplitTower] = {}
         self._factor_layers: dict[str, Any] = {}
+        self.variances: dict[str, float] = {}
         with loading(name), torch.no_grad():
             self.width: int = self._towers["text"].encode(self._sample("text")).shape[1]
             if lora.depth != "output":
@@ -91,8 +93,10 @@ class AdaptedBackbone:
 
         layers, expected = {}, {}
         for name, tower in self._towers.items():
-            expected[name], used = _traced(self.model, tower, self._sample(name))
-            layers[name] = _chosen_layers(name, tower, used, lora)
+            expected[name], gains = trace_layers(self.model, tower, self._sample(name))
+            variances = place_adapters(name, tower, gains, lora)
+            layers[name] = list(variances)
+            self.variances |= {f"{name}.{path}{A}": variance for path, variance in variances.items()}
         settings = peft_settings([path for paths in layers.values() for path in paths], lora.rank)
         with torch.random.fork_rng(devices=[]):
             inject_adapter_in_model(LoraConfig(**settings), self.model)
@@ -121,35 +125,3 @@ class AdaptedBackbone:
 @lru_cache(maxsize=4)
 def load_adapted(name: str, image_size: int | None, lora: LoraParams, device: str) -> AdaptedBackbone:
     return AdaptedBackbone(name, image_size, lora, device)
-
-
-def _traced(model: nn.Module, tower: Tower, sample: Tensor) -> tuple[Tensor, list[str]]:
-    """The tower's output, and the layers that it called, in order.
-
-    Some blocks read a layer's weight without calling the layer. An adapter there would never train.
-    """
-    used: list[str] = []
-    hooks = [
-        layer.register_forward_hook(lambda *_, path=path: used.append(path))
-        for path, layer in model.named_modules()
-        if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
-    ]
-    output = tower.encode(sample)
-    for hook in hooks:
-        hook.remove()
-    return output, list(dict.fromkeys(used))
-
-
-def _chosen_layers(name: str, tower: Tower, used: list[str], lora: LoraParams) -> list[str]:
-    depth = lora.depth if isinstance(lora.depth, int) else len(tower.blocks)
-    if not 0 < depth <= len(tower.blocks):
-        raise InputError(
-            f"model.lora.depth is {lora.depth}, and the backbone's {name} tower has {len(tower.blocks)} blocks that "
-            "can take adapters. Lower it, or use output."
-        )
-    chosen = []
-    for block in tower.blocks[-depth:]:
-        own = [path for path in used if path.startswith(block + ".")]
-        mlp = [path for path in own if path.startswith(block + ".mlp.")] or own[-2:]
-        chosen += {"all": own, "mlp": mlp, "mlp_output": mlp[-1:]}[lora.layers]
-    return chosen

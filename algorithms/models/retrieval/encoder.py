@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from math import prod
 from typing import Any, Self
 
 import pyarrow as pa
@@ -26,6 +25,8 @@ class Backbone:
     name: str
     image_size: int | None
     weights_digest: str
+    variances: Mapping[str, float]
+    """Of each A inside its blocks."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class DualEncoder:
         full_name = locate(name).full_name
         loaded = load_adapted(full_name, image_size, lora, compute_device())
         shapes = loaded.shapes or output_shapes(loaded.width, lora.rank)
-        return cls(lora, seed, loaded.width, shapes, Backbone(full_name, image_size, loaded.weights_digest))
+        backbone = Backbone(full_name, image_size, loaded.weights_digest, loaded.variances)
+        return cls(lora, seed, loaded.width, shapes, backbone)
 
     @classmethod
     def on_embeddings(cls, width: int, lora: LoraParams, seed: int) -> Self:
@@ -65,9 +67,10 @@ class DualEncoder:
         return self.lora.depth != "output"
 
     def seeded(self, seed: int) -> dict[str, Tensor]:
-        """Every A. A·x has about unit length: x is a unit embedding, or inside a block has entries of about 1."""
+        """Every A. On a tower's output, A·x is about as long as x."""
+        variances = self.backbone.variances if self.backbone else {}
         return {
-            name: seeded_a(seed, name, shape, 1 / (prod(shape) if self.in_blocks else shape[0]))
+            name: seeded_a(seed, name, shape, variances.get(name, 1 / self.lora.rank))
             for name, shape in self.shapes.items()
             if name.endswith(A)
         }
