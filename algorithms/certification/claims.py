@@ -10,9 +10,10 @@ from torch import Tensor
 
 from ...domain.certificates import Budget, Certificate, Descent, Residual, recompute
 from ...domain.params import Params
+from ..federation.fedavg import Update
 from ..federation.federation import Federation
 from ..federation.site import Site
-from ..federation.traffic import Traffic
+from ..federation.traffic import Traffic, payload_bytes
 from ..models.model import Model
 from ..models.task import LearningTask
 from .account import Account
@@ -97,7 +98,8 @@ def _descent_faults(
     if route.sampling == "fedavg" and partial_clients(federation):
         return ["the bound for fedavg covers whole clients only."]
     unmoved = route.replayed and federation.holders() and torch.equal(unnoised.weights, cast(Tensor, parent.unnoised))
-    if unmoved or traffic.bytes_up < route.replayed * len(federation.clients()) * unnoised.weights.nbytes:
+    one_round = len(federation.clients()) * payload_bytes(Update(unnoised.weights, 0))
+    if unmoved or traffic.bytes_up < route.replayed * one_round:
         return [f"the clients did not run {route.replayed} rounds."]
     assert route.loss is not None
     if max(federation.metered().run(_longest_features, task=task).values()) > route.loss.clip_norm:

@@ -91,7 +91,7 @@ def recompute(evidence: Mapping[str, Any]) -> Recomputed:
     try:
         certificate = Certificate.from_json(evidence)
         faults = certificate.faults()
-        if any(route.faults() for route in certificate.releases):
+        if certificate.gaussian_delta <= 0 or any(route.faults() for route in certificate.releases):
             return Recomputed(None, None, tuple(faults))
         sensitivity = certificate.sensitivity
         if not _agrees(evidence.get("sensitivity"), sensitivity):
