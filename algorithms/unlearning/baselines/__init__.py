@@ -1,0 +1,1 @@
+"""Federated unlearning methods from the literature, to compare against."""

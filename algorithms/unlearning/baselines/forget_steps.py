@@ -1,0 +1,149 @@
+"""SGD on the records to forget, run by the clients that hold them. A method supplies the loss."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ....domain.errors import RunFailed
+from ...audit.measuring import calibration_half
+from ...federation.local_training import Schedule, batches, gradient
+from ...federation.scope import Part
+from ...federation.site import Site
+from ...models.forget_lock import ForgetLock
+from ...models.model import Model
+from ...models.task import LearningTask, Records
+from ...streams import keyed_draws
+from ..method import Erasure, Outcome, empirical
+
+Losses = Callable[[LearningTask, Tensor, Records, int], Tensor]
+"""(task, weights, batch, the step's seed) to a loss for each record."""
+
+
+def forgotten(site: Site, task: LearningTask, seed: int) -> Records:
+    return site.records(task, Part.FORGET)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What a holder does. It is sent to the clients, so its functions are module-level ones or dataclasses."""
+
+    schedule: Schedule
+    losses: Losses
+    """To be minimised."""
+    records: Callable[[Site, LearningTask, int], Records] = forgotten
+    needs_rivals: bool = True
+    """Whether the loss is contrastive where the task's is. A batch of one then has no gradient, and is topped up."""
+    clip: float | None = None
+    momentum: float = 0.0
+    restrain: Callable[[Tensor], Tensor] | None = None
+    """Applied to the weights after each step."""
+    early_stop: bool = False
+
+
+@dataclass(frozen=True)
+class Stepped:
+    weights: Tensor
+    steps: int
+    unguided: bool = False
+    """It was to stop early, and had no records to tell it when."""
+
+
+def scaled(schedule: Schedule, step_scale: float, epochs: int) -> Schedule:
+    return replace(schedule, learning_rate=schedule.learning_rate * step_scale, local_epochs=epochs)
+
+
+def unlearn_on_holders(erasure: Erasure, start: Model, steps: Steps, what_was_done: str) -> Outcome:
+    """Each holder's upload replaces the model, and the next holder starts from it: SGD over all the records."""
+    weights, taken, unguided = start.weights, 0, 0
+    shared = {"task": start.task, "lock": start.lock, "steps": steps, "round_index": start.rounds}
+    for holder in erasure.federation.holders():
+        reply = erasure.federation.run(take_steps, [holder], weights=weights, **shared)[holder]
+        weights, taken, unguided = reply.weights, taken + reply.steps, unguided + reply.unguided
+    warnings = []
+    if torch.equal(weights, start.weights):
+        warnings.append("The steps on the forgotten records did not move the weights.")
+    if unguided:
+        warnings.append(f"{unguided} of the holders had too few records to tell when to stop, and ran every epoch.")
+    return Outcome(
+        replace(start, weights=weights, rounds=start.rounds + 1),
+        empirical(what_was_done),
+        calibrated=steps.early_stop,
+        details={"steps": taken},
+        warnings=tuple(warnings),
+    )
+
+
+def take_steps(
+    site: Site, task: LearningTask, weights: Tensor, lock: ForgetLock | None, steps: Steps, round_index: int
+) -> Stepped:
+    schedule = steps.schedule
+    gap = _held_out_gap(site, task, schedule.seed) if steps.early_stop else None
+    velocity, taken = torch.zeros_like(weights), 0
+    for batch, count, seed in _batches(site, task, steps, round_index):
+        if gap is not None and gap(weights) <= 0:
+            break
+
+        # Not the mean, or a holder of three records would move the model as far as one with a full batch.
+        def objective(leaf: Tensor, batch: Records, seed: int, count: int = count) -> Tensor:
+            return steps.losses(task, leaf, batch, seed)[:count].sum() / schedule.batch_size
+
+        slope = gradient(objective, weights, batch, seed)
+        if steps.clip is not None:
+            slope *= (steps.clip / slope.norm()).clamp(max=1)
+        velocity = steps.momentum * velocity + slope
+        weights = weights - schedule.learning_rate * velocity
+        weights = steps.restrain(weights) if steps.restrain else weights
+        weights = lock.project(weights) if lock else weights
+        taken += 1
+    if not torch.isfinite(weights).all():
+        raise RunFailed(f"The steps diverged on client {site.name!r}, so no model was made. Lower step_scale.")
+    return Stepped(weights, taken, steps.early_stop and gap is None)
+
+
+def joined(first: Records, second: Records) -> Records:
+    """Where records hold lists, such as captions, the shorter lists repeat their last item, as `encode` does."""
+
+    def stacked(*parts: Tensor) -> Tensor:
+        if parts[0].dim() > 1 and parts[0].shape != parts[1].shape:
+            slots = torch.arange(max(part.shape[1] for part in parts))
+            parts = tuple(part[:, slots.clamp(max=part.shape[1] - 1)] for part in parts)
+        return torch.cat(parts)
+
+    tensors = {name: stacked(tensor, second[name]) for name, tensor in first.tensors.items()}
+    return Records(tensors, stacked(first.streams, second.streams), stacked(first.subjects, second.subjects))
+
+
+def _batches(site: Site, task: LearningTask, steps: Steps, round_index: int) -> Iterator[tuple[Records, int, int]]:
+    """Each with how many of its first records are to be forgotten. The others are retained ones, there as rivals."""
+    schedule = steps.schedule
+    has_rivals = steps.needs_rivals and task.needs_gallery and site.count(Part.RETAINED)
+    rivals = site.records(task) if has_rivals else None
+    for batch, seed in batches(steps.records(site, task, schedule.seed), schedule, round_index):
+        count = len(batch)
+        if rivals is not None:
+            drawn = keyed_draws(rivals.streams, seed).argsort()[: schedule.batch_size - count]
+            batch = joined(batch, rivals.take(drawn))
+        yield batch, count, seed
+
+
+def _held_out_gap(site: Site, task: LearningTask, seed: int) -> Callable[[Tensor], float] | None:
+    """How much lower the loss is on forgotten records than on held-out ones, on the half that no audit then uses."""
+    if not site.count(Part.NON_MEMBERS):
+        return None
+    parts = (site.records(task, part) for part in (Part.FORGET, Part.NON_MEMBERS))
+    members, others = (records.take(calibration_half(records.subjects, seed)) for records in parts)
+    if not len(members) or not len(others):
+        return None
+    both = joined(members, others)
+    if task.needs_gallery and len(both["image_key"].unique()) < 2:
+        return None
+
+    def gap(weights: Tensor) -> float:
+        losses = task.assess(weights, both, both).losses
+        return (losses[len(members) :].mean() - losses[: len(members)].mean()).item()
+
+    # A pretrained model shows how much of the gap is only that some records are harder than others.
+    untrained = gap(task.initial_weights(seed)) if task.starts_pretrained else 0.0
+    return lambda weights: gap(weights) - untrained

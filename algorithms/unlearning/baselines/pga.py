@@ -1,0 +1,75 @@
+"""Projected gradient ascent (Halimi et al. 2022): ascend within a ball about a reference model, then repair.
+
+The reference is the last round's average without the holders. The radius is a share of how far training moved, since
+the authors' (from random initial weights) means little for adapters. Their code stops at a distance that is specific
+to one network, so the stopping rule here is that of `gradascent`.
+"""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from ....domain.params import Params
+from ....domain.params.setting import setting
+from ...federation.fedavg import average, fedavg
+from ...keeper import Keeper
+from ..history import History
+from ..method import Erasure, Method, Outcome
+from .forget_steps import unlearn_on_holders
+from .gradascent import AscentConfig
+from .requirements import rounds_faults
+
+
+@dataclass(frozen=True)
+class PgaConfig(AscentConfig):
+    momentum: float = setting(0.9, "Of the ascent.", ge=0, lt=1)
+    radius: float = setting(
+        0.3, "Of the ball, as a share of the distance from the initial to the trained weights.", ge=0
+    )
+    rounds: int = setting(6, "FedAvg rounds on the retained records, after the ascent.", ge=0)
+
+
+@dataclass(frozen=True)
+class Ball:
+    centre: Tensor
+    radius: float
+
+    def __call__(self, weights: Tensor) -> Tensor:
+        """The nearest point inside."""
+        distance = (weights - self.centre).norm().item()
+        return weights if distance <= self.radius else self.centre.lerp(weights, self.radius / distance)
+
+
+class Pga(Method[PgaConfig]):
+    name = "pga"
+    summary = "Halimi et al.: gradient ascent within a ball about the other clients' average, then repair rounds."
+    config_type = PgaConfig
+    contacts = "the holders, then the remaining clients"
+
+    def faults(self, params: Params) -> list[str]:
+        return rounds_faults(params)
+
+    def keepers(self, params: Params) -> list[Keeper]:
+        return [History()]
+
+    def run(self, erasure: Erasure) -> Outcome:
+        config, model = self.config, erasure.model
+        travelled = (model.weights - History().initial_weights(erasure.archive)).norm().item()
+        ball = Ball(reference_weights(erasure), config.radius * travelled)
+        steps = replace(config.steps(erasure.schedule), momentum=config.momentum, restrain=ball)
+        done = f"The records' loss was raised within a bounded distance, and {config.rounds} rounds of repair followed."
+        ascended = unlearn_on_holders(erasure, model.with_weights(ball.centre), steps, done)
+        return replace(ascended, model=fedavg(erasure.federation, ascended.model, erasure.schedule, config.rounds))
+
+
+def reference_weights(erasure: Erasure) -> Tensor:
+    """The model with its last round averaged again, without the holders. Itself, if that round is not stored."""
+    history, archive, model = History(), erasure.archive, erasure.model
+    last, holders = model.rounds - 1, erasure.federation.holders()
+    took_part = [name for name in erasure.federation.counts if last in history.rounds(archive, name)]
+    if not set(took_part) & set(holders):
+        return model.weights
+    weights = model.weights - average(history.update(archive, name, last) for name in took_part)
+    if others := [name for name in took_part if name not in holders]:
+        weights += average(history.update(archive, name, last) for name in others)
+    return model.lock.project(weights) if model.lock else weights

@@ -1,0 +1,49 @@
+"""Retraining from scratch, cut short at the rounds that other methods spend on repair.
+
+No erased record goes in. Still it is not `exact`: that names the model which the configured training gives, and lets
+a result through the gate unmeasured. This one may be badly under-trained, so the audit must look at it.
+"""
+
+from dataclasses import dataclass, replace
+
+from ....domain.guarantees import Guarantee
+from ....domain.params import Params
+from ....domain.params.setting import Section, setting
+from ...training import train
+from ..history import History
+from ..method import Erasure, Method, Outcome
+from .requirements import rounds_faults
+
+
+@dataclass(frozen=True)
+class ShortRetrainConfig(Section):
+    rounds: int = setting(6, "FedAvg rounds, at most those of training.", ge=1)
+    step_scale: float = setting(1.0, "Step size, as a multiple of training's.", gt=0)
+
+
+class ShortRetrain(Method[ShortRetrainConfig]):
+    name = "shortretrain"
+    summary = "Train again from scratch on the retained records, for a few rounds only."
+    config_type = ShortRetrainConfig
+
+    def faults(self, params: Params) -> list[str]:
+        return rounds_faults(params)
+
+    def run(self, erasure: Erasure) -> Outcome:
+        trained = erasure.params.federation
+        rounds, rate = min(self.config.rounds, trained.rounds), erasure.schedule.learning_rate * self.config.step_scale
+        short = replace(erasure.params, federation=replace(trained, rounds=rounds, learning_rate=rate))
+        # History describes whatever run it watched. Other keepers, such as a certificate's, assume the full one.
+        kept = [keeper for keeper in erasure.keepers if isinstance(keeper, History)]
+        model = train(erasure.federation, short, erasure.archive, kept)
+        statement = (
+            f"Preprocessing and weights were fitted from scratch on the retained records alone, for {rounds} of "
+            f"training's {trained.rounds} rounds. No erased record went in, but retraining gives another model."
+        )
+        evidence = {"records": erasure.federation.count(), "rounds": rounds, "learning_rate": rate}
+        warnings = [
+            f"The short run did not store {keeper.holds}. Methods that need that are refused until a full training."
+            for keeper in erasure.keepers
+            if keeper not in kept
+        ]
+        return Outcome(model, Guarantee(self.guarantee, statement, evidence), rebuilt=True, warnings=tuple(warnings))
