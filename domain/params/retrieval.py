@@ -14,7 +14,7 @@ class LoraParams(Section):
     layers: Literal["mlp_output", "mlp", "all"] = setting(
         "mlp", "Which layers of a block get one: mlp_output (the cheapest), mlp, or all (attention too)."
     )
-    rank: int = setting(32, "Rank of each adapter.", ge=1, le=1024)
+    rank: int = setting(64, "Rank of each adapter.", ge=1, le=1024)
     train_a: bool = setting(False, "Train A as well as B. FedAvg's mean of the factors is then not the mean of B·A.")
     logit_scale: float = setting(50.0, "Fixed multiplier of the cosines in the contrastive loss.", gt=0, le=1000)
 

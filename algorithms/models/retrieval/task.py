@@ -42,7 +42,7 @@ class Retrieve(LearningTask):
         trained = {name: shape for name, shape in encoder.shapes.items() if self.lora.train_a or not name.endswith(A)}
         self.layout = Layout(trained)
         self.ridge = 0.0
-        self.default_learning_rate = 0.03
+        self.default_learning_rate = 0.04
 
     @classmethod
     def fit(cls, params: Params, federation: Federation) -> Self:
