@@ -78,13 +78,9 @@ def _step_limit(params: Params) -> float:
     return linear_loss(params, classes=2).constants().step_limit
 
 
-def _is_linearised(params: Params) -> bool:
-    return getattr(params.model, "linearise", False)
-
-
 def _descent_faults(params: Params) -> list[str]:
     model, faults = params.model, []
-    if model.head not in LINEAR_HEADS and model.activation == "relu" and not _is_linearised(params):
+    if model.head not in LINEAR_HEADS and model.activation == "relu" and not model.linearise:
         faults.append("ReLU has no smoothness constant. Set model.activation=smelu.")
     if params.federation.client_fraction != 1:
         faults.append("every client must take part in every round. Set federation.client_fraction=1.")
@@ -95,7 +91,7 @@ def _descent_faults(params: Params) -> list[str]:
 
 def _residual_faults(params: Params) -> list[str]:
     faults = []
-    if params.model.head not in LINEAR_HEADS and not _is_linearised(params):
+    if params.model.head not in LINEAR_HEADS and not params.model.linearise:
         faults.append(f"the loss of model.head={params.model.head} is not convex. Set model.linearise=true.")
     if not params.model.ridge:
         faults.append("the loss is not strongly convex. Set model.ridge above 0.")

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ...domain.errors import CheckFailed, Refusal, RunFailed
+from ...domain.errors import CheckFailed, Refusal, RetrainNeeded, RunFailed
 from ...domain.guarantees import GuaranteeKind
 from ...domain.params import Params
 from ..certification.account import Account
 from ..certification.claims import Claim, claim_faults
+from ..federation.scope import Part
 from .method import Erasure, Method, Outcome
 
 
@@ -57,6 +58,12 @@ def apply(method: Method, erasure: Erasure) -> Applied:
     """Afterwards the archive belongs to the new model. Costs are the method's alone, without checks and upkeep."""
     if faults := erasure_faults(method, erasure):
         raise Refusal(f"The method {method.name} cannot be used here:", faults)
+    pretrained_on_erased = erasure.params.model.linearise and erasure.federation.server.count(Part.FORGET_PUBLIC)
+    if pretrained_on_erased and method.guarantee is not GuaranteeKind.EXACT:
+        raise RetrainNeeded(
+            f"The requests remove public records that the network was pretrained on, which {method.name} would leave "
+            "in it and no audit would test. Only retraining can serve this erasure: use `--method retrain`."
+        )
     metered = erasure.federation.metered()
     parent = Account.load(erasure.archive)
     started = time.perf_counter()

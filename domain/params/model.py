@@ -24,6 +24,10 @@ class ModelParams(Section):
     hidden: tuple[int, ...] = setting((64,), "Widths of the hidden layers of an mlp, or of a cnn's dense ones.")
     filters: tuple[int, ...] = setting((8, 16), "Channels of the cnn's convolutions. Each halves the image's side.")
     activation: Literal["relu", "smelu"] = setting("relu", "Of an mlp or cnn: relu, or smelu, which is smooth.")
+    linearise: bool = setting(
+        False, "Pretrain the mlp or cnn on the public split, then train its first-order expansion, as fedremoval needs."
+    )
+    pretrain_steps: int = setting(1000, "Adam steps of that pretraining.", ge=1)
     clip_norm: float | None = setting(
         None, "classify: longest feature vector, its constant 1 included (typically 1.4). null: no clipping.", gt=0
     )
@@ -34,9 +38,16 @@ class ModelParams(Section):
     min_category_records: int = setting(2, "Records that a category needs to get a feature.", ge=1)
     lora: LoraParams = setting(LoraParams(), "retrieve: the adapters on both towers.")
 
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether a classifier's loss is quadratic in its weights."""
+        return self.head == "ridge" or self.linearise
+
     def __post_init__(self) -> None:
-        if self.head == "ridge" and self.ridge == 0:
-            raise ValueError("a ridge head needs ridge above 0")
+        if self.is_quadratic and self.ridge == 0:
+            raise ValueError("a ridge head or a linearised network needs ridge above 0")
+        if self.linearise and (self.head not in ("mlp", "cnn") or self.fit_on != "public"):
+            raise ValueError("linearise needs head=mlp or head=cnn, and fit_on=public")
         if any(width < 1 for width in self.hidden):
             raise ValueError(f"hidden widths must be positive, not {list(self.hidden)}")
         if not self.filters or min(self.filters) < 1:

@@ -46,18 +46,20 @@ class Softmax(Head):
         return linear(features, tensors["weight"])
 
 
-class Ridge(Softmax):
+class SquaredError(Head):
     """Squared error against 0/1 targets, in double precision so that exact removal can be checked tightly."""
 
     dtype = torch.float64
-    learning_rate = 0.5
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        targets = labels[:, None] == torch.arange(outputs.shape[1], device=labels.device)
-        return (outputs - targets.to(outputs.dtype)).square().sum(dim=1) / 2
+        return squared_error(outputs, labels)
 
     def scores(self, outputs: Tensor) -> Tensor:
         return outputs
+
+
+class Ridge(SquaredError, Softmax):
+    learning_rate = 0.5
 
 
 class Mlp(Head):
@@ -122,6 +124,11 @@ class Cnn(Head):
             is_dense = len(shape) == 2
             hidden = linear(hidden.flatten(1), weight, bias) if is_dense else conv2d(hidden, weight, bias, 2, 1)
         return hidden
+
+
+def squared_error(outputs: Tensor, labels: Tensor) -> Tensor:
+    targets = labels[:, None] == torch.arange(outputs.shape[1], device=labels.device)
+    return (outputs - targets.to(outputs.dtype)).square().sum(dim=1) / 2
 
 
 def smelu(values: Tensor) -> Tensor:

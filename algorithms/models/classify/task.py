@@ -20,7 +20,9 @@ from ..task import Assessment, LearningTask, Records
 from .census import Census, take_census
 from .heads import make_head
 from .inputs import MAX_FEATURES, InputSpec, as_categories, survey, with_tuples
+from .linearised import Linearised, Pretrained
 from .preprocessor import Preprocessor, positions
+from .pretraining import pretrain
 
 # Certificates rely on the clipped norm, so rounding to single precision must not carry it over the limit.
 _CLIP_MARGIN = 1 - 1e-6
@@ -32,17 +34,36 @@ class Classify(LearningTask):
     name = "classify"
     utility_metric = "accuracy"
 
-    def __init__(self, settings: ModelParams, preprocessor: Preprocessor, backbone_digest: str | None = None) -> None:
+    def __init__(
+        self,
+        settings: ModelParams,
+        preprocessor: Preprocessor,
+        backbone_digest: str | None = None,
+        pretrained: Pretrained | None = None,
+    ) -> None:
         self.settings = settings
         self.preprocessor = preprocessor
         self.backbone_digest = backbone_digest
+        self.pretrained = pretrained
         self.head = make_head(settings, preprocessor.width, len(preprocessor.classes))
+        if pretrained is not None:
+            self.head = Linearised(self.head, pretrained)
+            self.starts_pretrained = True  # pyright: ignore[reportAttributeAccessIssue]
         self.layout = Layout(self.head.shapes)
         self.ridge = settings.ridge
         self.default_learning_rate = self.head.learning_rate
 
     @classmethod
     def fit(cls, params: Params, federation: Federation) -> Self:
+        task = cls.fit_preprocessing(params, federation)
+        if not params.model.linearise:
+            return task
+        pretrained = pretrain(task.head, federation.server.records(task, Part.PUBLIC), params.model, params.seed)
+        return cls(params.model, task.preprocessor, task.backbone_digest, pretrained)
+
+    @classmethod
+    def fit_preprocessing(cls, params: Params, federation: Federation) -> Self:
+        """All of `fit` but the pretraining."""
         on_public = params.model.fit_on == "public"
         surveys = [public_survey(federation)] if on_public else federation.run(survey).values()
         spec = InputSpec.of(params, federation.server.columns, surveys)
@@ -61,11 +82,13 @@ class Classify(LearningTask):
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         settings = ModelParams(**with_tuples(values["model"]))
-        return cls(settings, Preprocessor.from_json(values["preprocessor"]), values["backbone_digest"])
+        pretrained = Pretrained.from_json(values["pretrained"]) if "pretrained" in values else None
+        return cls(settings, Preprocessor.from_json(values["preprocessor"]), values["backbone_digest"], pretrained)
 
     def to_json(self) -> dict[str, Any]:
         settings = {item.name: getattr(self.settings, item.name) for item in fields(ModelParams) if item.name != "lora"}
-        return {"model": settings, "preprocessor": self.preprocessor.to_json(), "backbone_digest": self.backbone_digest}
+        fitted = {"preprocessor": self.preprocessor.to_json(), "backbone_digest": self.backbone_digest}
+        return {"model": settings, **fitted, **({"pretrained": self.pretrained.to_json()} if self.pretrained else {})}
 
     def initial_weights(self, seed: int) -> Tensor:
         return self.layout.flatten(self.head.initial(seed))
@@ -99,7 +122,7 @@ class Classify(LearningTask):
 
     def without_erased_values(self, federation: Federation) -> Self:
         census = _census(federation, self.preprocessor.spec, self.settings)
-        return type(self)(self.settings, self.preprocessor.limited_to(census), self.backbone_digest)
+        return type(self)(self.settings, self.preprocessor.limited_to(census), self.backbone_digest, self.pretrained)
 
     def _live(self, outputs: Tensor) -> Tensor:
         """An erased class keeps its place in the weights, but is never predicted."""

@@ -1,0 +1,62 @@
+"""A network's first-order expansion about pretrained weights (F2L2, arXiv 2306.02216), whose loss is quadratic."""
+
+import base64
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from safetensors.torch import load, save
+from torch import Tensor
+from torch.func import jvp, vjp
+
+from ..layout import Layout
+from .heads import Head, SquaredError
+
+# Forward-mode differentiation calls this inside torch when it is first used.
+warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Fitted on the public records, and so part of the model."""
+
+    weights: Tensor
+    learning_rate: float
+    """A stable SGD step for the expansion about these weights."""
+
+    def to_json(self) -> dict[str, Any]:
+        packed = base64.b64encode(save({"weights": self.weights})).decode()
+        return {"weights": packed, "learning_rate": self.learning_rate}
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Pretrained":
+        return cls(load(base64.b64decode(values["weights"]))["weights"], values["learning_rate"])
+
+
+class Linearised(SquaredError):
+    """f(x; w) = f(x; p) + J(x)(w − p), where J is the network's Jacobian at the pretrained weights p."""
+
+    def __init__(self, network: Head, pretrained: Pretrained) -> None:
+        self.network = network
+        self.pretrained = pretrained
+        self.shapes = network.shapes
+        self.learning_rate = pretrained.learning_rate
+
+    def initial(self, seed: int) -> dict[str, Tensor]:
+        return Layout(self.shapes).unflatten(self.pretrained.weights.to(self.dtype))
+
+    def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor:
+        anchor = self.initial(0)
+        change = {name: tensors[name] - anchor[name] for name in anchor}
+        value, slope = jvp(lambda at: self.network.outputs(at, features), (anchor,), (change,))[:2]
+        return value + slope
+
+
+def gram_product(network: Head, weights: Tensor, features: Tensor) -> Callable[[Tensor], Tensor]:
+    """v ↦ mean JᵀJv, without forming J. The network is run once, however often the product is taken."""
+    layout = Layout(network.shapes)
+    outputs, pull_back = vjp(lambda at: network.outputs(layout.unflatten(at), features), weights)[:2]
+    # u ↦ Jᵀu is linear, so its own pull-back is v ↦ Jv.
+    push_forward = vjp(lambda cotangent: pull_back(cotangent)[0], outputs)[1]
+    return lambda vector: pull_back(push_forward(vector)[0])[0] / max(len(features), 1)

@@ -1,0 +1,110 @@
+"""One Newton step on the server or, after training with certification.mode=residual, as many as a certificate needs.
+
+w⁻ = w − H_P⁻¹ g_S, where g_S is the retained clients' gradient and H_P the Hessian on the server's public records.
+As in the authors' code the gradient is the retained clients', which is right even if FedAvg has not converged.
+They solve the system with Adam; here it is Cholesky for a linear head and conjugate gradients for a network.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ....domain.certificates import Budget, Residual
+from ....domain.errors import InputError
+from ....domain.guarantees import GuaranteeKind
+from ....domain.params import Params
+from ....domain.params.setting import Section, setting
+from ...certification.account import AccountKeeper, certified, covering_account, release
+from ...certification.converging import converge
+from ...certification.preconditions import mode_faults
+from ...certification.training import gradient_length
+from ...federation.scope import Part
+from ...keeper import Keeper
+from ...models.classify.curvature import Curvature
+from ...models.classify.task import Classify
+from ..method import Erasure, Method, Outcome, empirical
+from .gradients import gradient_keeper, stored_gradient
+from .overshoot import HARMFUL, held_out_overshoot
+
+
+@dataclass(frozen=True)
+class FedRemovalConfig(Section):
+    solver_tolerance: float = setting(
+        1e-3, "A network's Newton step is solved until its residual is this share of the gradient.", gt=0, lt=1
+    )
+
+
+class FedRemoval(Method[FedRemovalConfig]):
+    name = "fedremoval"
+    summary = "F2L2: one Newton step on the server. With certification.mode=residual it converges and is certified."
+    config_type = FedRemovalConfig
+    guarantee = GuaranteeKind.CERTIFIED
+    tasks = ("classify",)
+    contacts = "no client for a client request, otherwise the holders; for a certificate, the remaining clients"
+
+    def faults(self, params: Params) -> list[str]:
+        if params.certification.enabled:
+            return mode_faults(params, ["residual"])
+        if params.task == "classify" and not params.model.is_quadratic:
+            return ["it needs a quadratic loss: set model.head=ridge, or model.linearise=true for an mlp or cnn."]
+        return []
+
+    def keepers(self, params: Params) -> list[Keeper]:
+        return [AccountKeeper() if params.certification.enabled else gradient_keeper(params)]
+
+    def run(self, erasure: Erasure) -> Outcome:
+        return _certified_removal(erasure) if erasure.params.certification.enabled else self._newton_step(erasure)
+
+    def verify(self, erasure: Erasure, outcome: Outcome) -> Mapping[str, Any]:
+        """The loss is μ-strongly convex, so ‖w − w*‖ ≤ ‖∇L(w)‖/μ, whatever the step did."""
+        if outcome.guarantee.kind is GuaranteeKind.CERTIFIED:
+            # `apply` checks the certificate. A measured distance beside it would tell what the noise is there to hide.
+            return {}
+        task = outcome.model.task
+        assert isinstance(task, Classify)
+        return {
+            "distance_to_optimum_at_most": gradient_length(erasure.federation, outcome.model) / task.ridge,
+            "same_preprocessing_as_retraining": task.preprocessor.close_to(
+                Classify.fit_preprocessing(erasure.params, erasure.federation).preprocessor
+            ),
+        }
+
+    def _newton_step(self, erasure: Erasure) -> Outcome:
+        task, tolerance = erasure.model.task, self.config.solver_tolerance
+        features = erasure.federation.server.records(task, Part.PUBLIC)["features"]
+        if not len(features):
+            raise InputError("fedremoval needs records in the server's public split, and there are none.")
+        weights, gradient = stored_gradient(erasure)
+        curvature = Curvature.of(task, features)
+        step = curvature.solve(gradient, tolerance)
+        unsolved = ((curvature.times(step) - gradient).norm() / gradient.norm()).item() if gradient.any() else 0.0
+        overshoot = held_out_overshoot(task, features, gradient)
+
+        warnings = []
+        if overshoot >= HARMFUL:
+            warnings.append(
+                f"The server's {len(features):,} public records are too few to trust the step: on held-out ones the "
+                f"loss curves {overshoot:.1f} times as much as the step assumed, and from 2 on it lands further from "
+                "retraining than it began. Add public records, raise model.ridge, or use exact or retrain."
+            )
+        if unsolved > tolerance:
+            warnings.append(
+                f"The solver stopped at a residual of {unsolved:.1e}, above methods.fedremoval.solver_tolerance "
+                f"({tolerance:g}). Raise that, or model.ridge."
+            )
+        return Outcome(
+            erasure.model.with_weights(weights - step),
+            empirical("One Newton step was taken, with the curvature of the server's public records."),
+            details={"public_records": len(features), "overshoot": overshoot},
+            warnings=tuple(warnings),
+        )
+
+
+def _certified_removal(erasure: Erasure) -> Outcome:
+    federation, params, ridge = erasure.federation, erasure.params, erasure.model.task.ridge
+    account = covering_account(erasure.archive, erasure.model, federation, params)
+    assert account.unnoised is not None
+    route = Residual(tolerance=Budget(params.certification).tolerance(ridge), strong_convexity=ridge)
+    guarantee = certified(account, route, params, "The gradient on the retained records is back within its tolerance.")
+    unnoised = converge(federation, erasure.model.with_weights(account.unnoised), route.tolerance)
+    return Outcome(release(account, unnoised, route, erasure.archive, federation, params), guarantee)
