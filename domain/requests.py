@@ -1,8 +1,10 @@
 """Deletion requests and their states."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
+from itertools import groupby
 
 from .deadlines import Regime
 
@@ -61,6 +63,18 @@ class Request:
         return self.selector.kind
 
     @property
+    def under_way(self) -> bool:
+        """An erasure has committed to it, and stopped before its data was purged."""
+        return self.state is RequestState.OPEN and self.records is not None
+
+    @property
     def suppresses(self) -> bool:
         """Only a refusal lets the records be used again."""
         return self.state is not RequestState.REFUSED
+
+
+def id_ranges(ids: Iterable[str]) -> str:
+    """Such as "R1-R100, R102"."""
+    numbers = sorted(int(request_id[1:]) for request_id in ids)
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"R{run[0]}" if len(run) == 1 else f"R{run[0]}-R{run[-1]}" for run in runs)

@@ -1,1 +1,4 @@
 """Prefect tasks: one step each, joining algorithms to backends."""
+
+# Switches telemetry off before any module here imports Prefect.
+from .. import backends  # noqa: F401

@@ -1,11 +1,9 @@
 """The stored data: a Parquet file for each client, one for the server, and a manifest."""
 
 import hashlib
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,40 +12,26 @@ import pyarrow.parquet as pq
 from ...domain import schema
 from ...domain.errors import InputError
 from ...domain.keyed import digest_of, keyed_int
+from ...domain.manifest import FILE_NAME, ClientShard, Ingestion, Manifest, shard_file
 from ...domain.pseudonyms import Pseudonymiser
 from ...domain.requests import RequestKind
 from ..models.feature_cache import FeatureCache
 from .site import Site
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 SERVER_FILE = "server.parquet"
-
-
-@dataclass(frozen=True)
-class ClientShard:
-    name: str
-    """A pseudonym if the client is one person."""
-    file: str
-    stream: int
 
 
 @dataclass(frozen=True)
 class Shards:
     folder: Path
-    clients: Sequence[ClientShard]
-    """In the order of their real names, which no key or erasure changes."""
-    settings: Mapping[str, Any]
-    """The params that ingestion used."""
+    manifest: Manifest
 
     @classmethod
     def open(cls, folder: Path) -> "Shards":
-        if not (folder / MANIFEST).is_file():
-            raise InputError(f"There is no data in {folder}. Run `dvc checkout` or `dvc pull`, or else `dvc repro`.")
-        manifest = json.loads((folder / MANIFEST).read_text())
-        if manifest["format"] > FORMAT_VERSION:
-            raise InputError(f"The data in {folder} has format {manifest['format']}. Upgrade Rescind to read it.")
-        return cls(folder, [ClientShard(**client) for client in manifest["clients"]], manifest["settings"])
+        shards = cls(folder, Manifest.read(folder))
+        if missing := [path for path in shards.files if not path.is_file()]:
+            raise InputError(f"The shard {missing[0]} is missing. Run `dvc checkout` or `dvc pull`.")
+        return shards
 
     @classmethod
     def write(
@@ -55,11 +39,9 @@ class Shards:
         folder: Path,
         records: pa.Table,
         pseudonym: Pseudonymiser,
-        settings: Mapping[str, Any] | None = None,
-        *,
-        drawn_clients: bool = False,
+        ingestion: Ingestion | None = None,
     ) -> "Shards":
-        """Store records that have an id, a subject, a client and a split. A drawn client's name identifies no one."""
+        """Store records that have an id, a subject, a client and a split."""
         folder.mkdir(parents=True, exist_ok=True)
         records = _with_keys(records.sort_by(schema.ID), pseudonym)
         at_server = np.isin(records[schema.SPLIT].to_numpy(), [split.value for split in schema.SERVER_SPLITS])
@@ -68,21 +50,21 @@ class Shards:
         for row, client in enumerate(records[schema.CLIENT].to_pylist()):
             if not at_server[row]:
                 rows_of.setdefault(client, []).append(row)
+        # A drawn client's name identifies no one.
+        named = ingestion is None or schema.CLIENT in ingestion.roles
         clients = []
         for client in sorted(rows_of, key=lambda name: (len(name), name)):
             rows, key = records.take(rows_of[client]), pseudonym(RequestKind.CLIENT, client)
-            is_person = len(rows[schema.SUBJECT].unique()) == 1 and not drawn_clients
-            clients.append(
-                ClientShard(key[:12] if is_person else client, f"{key}.parquet", keyed_int("client", client))
-            )
+            is_person = named and len(rows[schema.SUBJECT].unique()) == 1
+            clients.append(ClientShard(key[:12] if is_person else client, shard_file(key), keyed_int("client", client)))
             pq.write_table(rows, folder / clients[-1].file)
-        shards = cls(folder, clients, settings or {})
-        shards.write_manifest()
-        return shards
+        manifest = Manifest(clients, ingestion or Ingestion())
+        manifest.write(folder)
+        return cls(folder, manifest)
 
-    def write_manifest(self) -> None:
-        manifest = {"format": FORMAT_VERSION, "settings": self.settings, "clients": list(map(asdict, self.clients))}
-        (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
+    @property
+    def clients(self) -> Sequence[ClientShard]:
+        return self.manifest.clients
 
     @property
     def files(self) -> list[Path]:
@@ -91,7 +73,7 @@ class Shards:
 
     @property
     def digest(self) -> str:
-        return digest_of([hash_file(path, "sha256") for path in (self.folder / MANIFEST, *self.files)])
+        return digest_of([hash_file(path, "sha256") for path in (self.folder / FILE_NAME, *self.files)])
 
     def server(self, cache: FeatureCache | None = None) -> Site:
         return Site("server", self.folder / SERVER_FILE, 0, cache or FeatureCache())

@@ -50,7 +50,7 @@ class FeatureCache:
         names = {_file_name(content) for content in contents}
         doomed = [path for path in self.folder.glob("*/*") if path.name in names or path.suffix == ".partial"]
         for path in doomed:
-            path.unlink()
+            path.unlink(missing_ok=True)
         return len(doomed)
 
 

@@ -1,6 +1,7 @@
 """How work is run and judged. Nothing here changes what training produces."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Literal
 
 from .setting import Section, setting
@@ -15,10 +16,14 @@ class PoolParams(Section):
     gpus: float | None = setting(None, "GPUs for each actor, such as 0.25. null: an even share of those present.", ge=0)
     retries: int = setting(2, "Further tries for a failed client, before the run fails.", ge=0)
 
+    @property
+    def threads(self) -> int:
+        return ceil(self.cpus)
+
 
 @dataclass(frozen=True)
 class EraseParams(Section):
-    method: str = setting("auto", "The default method. auto: exact where it applies, otherwise retrain.")
+    method: str = setting("auto", "The default method. auto: exact or certified where one applies, else retrain.")
     methods: tuple[str, ...] | None = setting(
         None, "Methods that training stores state for. null: all that suit the model."
     )

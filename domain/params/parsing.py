@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass
 from functools import cache
@@ -15,13 +16,15 @@ from .setting import Section
 
 S = TypeVar("S", bound=Section)
 
+_UNION_MEMBER = re.compile(r"literal\[.*|(constrained-)?(int|float|str|bool)")
+
 
 def parse(kind: type[S], values: Mapping[str, Any], *, prefix: str = "") -> S:
     """Check `values` against a section, reporting every fault at once."""
     try:
         return _adapter(kind).validate_python(values)
     except ValidationError as error:
-        faults = [_describe(fault, kind, prefix) for fault in error.errors()]
+        faults = [_describe(fault, kind, prefix) for fault in _joined(error.errors())]
         raise Refusal("The parameters cannot be used:", faults) from None
 
 
@@ -57,6 +60,21 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 @cache
 def _adapter(kind: type[S]) -> TypeAdapter[S]:
     return TypeAdapter(kind)
+
+
+def _joined(faults: list[ErrorDetails]) -> list[ErrorDetails]:
+    """A value that fits no member of a union has a fault for each, under the member's name. Make those one."""
+    joined: dict[tuple[int | str, ...], ErrorDetails] = {}
+    for fault in faults:
+        place = fault["loc"]
+        if fault["type"] != "unexpected_keyword_argument" and place and _UNION_MEMBER.fullmatch(str(place[-1])):
+            place = place[:-1]
+        if place in joined:
+            joined[place]["msg"] += ", or " + fault["msg"].removeprefix("Input should be ")
+        else:
+            joined[place] = fault
+            fault["loc"] = place
+    return list(joined.values())
 
 
 def _describe(fault: ErrorDetails, kind: type[Section], prefix: str) -> str:

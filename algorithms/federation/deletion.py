@@ -1,0 +1,70 @@
+"""The work of a deletion that each site does on its own rows. Only pseudonyms and counts come back."""
+
+import shutil
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...domain import schema
+from ...domain.requests import RequestKind, Selector
+from .scope import selected
+from .site import Site
+
+PSEUDONYM_COLUMNS = [schema.pseudonym_column(kind) for kind in RequestKind]
+
+
+@dataclass(frozen=True)
+class Matches:
+    records: Counter[Selector]
+    on_hold: Counter[Selector]
+    """How many of those records a held request also picks."""
+
+
+@dataclass(frozen=True)
+class Retained:
+    before: pa.Table
+    """The stored records' pseudonyms, and whether a keyword picks them."""
+    after: pa.Table
+    """The pseudonyms in the new file, read back from it."""
+
+
+def count_matches(site: Site, selectors: Collection[Selector], held: Collection[Selector]) -> Matches:
+    return Matches(_counts(site.keys, selectors), _counts(site.keys.filter(_mask(site, held)), selectors))
+
+
+def write_retained(site: Site, selectors: Collection[Selector], folder: Path) -> Retained:
+    """Write the shard without the selected records into the folder. The stored shard stays as it is."""
+    target, leaving = folder / site.path.name, selected(site.keys, selectors)
+    if leaving.any():
+        pq.write_table(pq.read_table(site.path).filter(~leaving), target)
+    else:
+        shutil.copyfile(site.path, target)
+    by_keyword = _mask(site, [selector for selector in selectors if selector.keyword])
+    before = site.keys.select(PSEUDONYM_COLUMNS).append_column("keyword", by_keyword)
+    return Retained(before, pq.read_table(target, columns=PSEUDONYM_COLUMNS))
+
+
+def purge_features(site: Site, selectors: Collection[Selector]) -> int:
+    """Delete what backbones computed from the selected records. Returns the number of files."""
+    media = [name for name in (schema.IMAGE, schema.CAPTIONS) if name in site.columns]
+    if not (media and selected(site.keys, selectors).any()):
+        return 0
+    rows = pq.read_table(site.path, columns=media).filter(_mask(site, selectors)).to_pydict()
+    captions = [caption for listed in rows.get(schema.CAPTIONS, ()) for caption in listed or ()]
+    return site.cache.purge([*rows.get(schema.IMAGE, ()), *captions])
+
+
+def _mask(site: Site, selectors: Collection[Selector]) -> pa.Array:
+    return pa.array(selected(site.keys, selectors), pa.bool_())
+
+
+def _counts(keys: pa.Table, selectors: Collection[Selector]) -> Counter[Selector]:
+    kinds = {selector.kind for selector in selectors}
+    tallies = {kind: Counter(keys[schema.pseudonym_column(kind)].to_pylist()) for kind in kinds}
+    return Counter(
+        {one: int(selected(keys, [one]).sum()) if one.keyword else tallies[one.kind][one.key] for one in selectors}
+    )

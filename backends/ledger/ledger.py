@@ -1,0 +1,149 @@
+"""Reading and writing the ledger. Every change leaves an event."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Engine, Row, insert, select, update
+
+from ...domain.deadlines import Regime
+from ...domain.errors import InputError
+from ...domain.requests import Request, RequestKind, RequestState, Selector
+from ...domain.versions import Status, Version
+from . import tables
+from .database import connect
+
+_PLAIN_FIELDS = [item.name for item in fields(Request) if item.name not in ("id", "selector")]
+
+
+@dataclass(frozen=True)
+class Event:
+    at: str
+    what: str
+    detail: Mapping[str, Any]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Ledger:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._connection: Connection | None = None
+
+    @classmethod
+    def create(cls, path: Path) -> "Ledger":
+        return cls(connect(path))
+
+    @classmethod
+    def open(cls, path: Path) -> "Ledger":
+        # An empty ledger in its place would forget every request, and let erased records back in.
+        if not path.is_file() or not path.stat().st_size:
+            raise InputError(f"The ledger {path} is missing. Restore it from a backup.")
+        return cls(connect(path))
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """All the changes made inside happen, or none does."""
+        if self._connection is not None:
+            yield self._connection
+            return
+        with self._engine.begin() as self._connection:
+            try:
+                yield self._connection
+            finally:
+                self._connection = None
+
+    def requests(self, *states: RequestState) -> list[Request]:
+        """In the order filed; by default in any state."""
+        query = select(tables.requests).order_by(tables.requests.c.number)
+        return [_request(row) for row in self._rows(query) if not states or row.state in states]
+
+    def request(self, request_id: str) -> Request:
+        rows = self._rows(select(tables.requests).where(tables.requests.c.number == _number(request_id)))
+        if not rows:
+            raise InputError(f"There is no request {request_id!r}. `rescind request list` shows their ids.")
+        return _request(rows[0])
+
+    def add_request(self, request: Request) -> Request:
+        """Returns it with its id."""
+        with self.transaction() as connection:
+            values = {**vars(request.selector), **{name: getattr(request, name) for name in _PLAIN_FIELDS}}
+            number = connection.scalar(insert(tables.requests).values(values).returning(tables.requests.c.number))
+            self._record("filed", {}, request=number)
+        return replace(request, id=f"R{number}")
+
+    def change_request(
+        self, request: Request, what: str, detail: Mapping[str, Any] | None = None, **changes: Any
+    ) -> Request:
+        number = _number(request.id)
+        with self.transaction() as connection:
+            connection.execute(update(tables.requests).where(tables.requests.c.number == number).values(changes))
+            self._record(what, detail or {}, request=number)
+        return replace(request, **changes)
+
+    def versions(self) -> list[Version]:
+        rows = self._rows(select(tables.versions).order_by(tables.versions.c.number))
+        return [Version.from_json({**row.record, "status": row.status}) for row in rows]
+
+    def version(self, number: int) -> Version:
+        known = {version.number: version for version in self.versions()}
+        if number not in known:
+            listed = f"There are: {', '.join(map(str, known))}." if known else "Run `rescind train` first."
+            raise InputError(f"There is no model version {number}. {listed}")
+        return known[number]
+
+    def holder_of(self, status: Status) -> Version | None:
+        """The champion or the challenger."""
+        return next((version for version in self.versions() if version.status is status), None)
+
+    def add_version(self, version: Version) -> None:
+        with self.transaction() as connection:
+            values = {"number": version.number, "status": version.status, "record": version.to_json()}
+            connection.execute(insert(tables.versions).values(values))
+            self._record("registered", {}, version=version.number)
+
+    def set_status(self, version: Version, status: Status, detail: Mapping[str, Any] | None = None) -> None:
+        with self.transaction() as connection:
+            connection.execute(
+                update(tables.versions).where(tables.versions.c.number == version.number).values(status=status)
+            )
+            self._record(status.value, detail or {}, version=version.number)
+
+    def events(self, about: Request | Version) -> list[Event]:
+        columns = tables.events.c
+        which = columns.request == _number(about.id) if isinstance(about, Request) else columns.version == about.number
+        rows = self._rows(select(tables.events).where(which).order_by(columns.number))
+        return [Event(row.at, row.what, row.detail) for row in rows]
+
+    def data_files(self) -> set[str]:
+        return {row.md5 for row in self._rows(select(tables.data_files))}
+
+    def add_data_files(self, md5s: Iterable[str]) -> None:
+        with self.transaction() as connection:
+            if new := set(md5s) - self.data_files():
+                connection.execute(insert(tables.data_files), [{"md5": md5} for md5 in sorted(new)])
+
+    def _rows(self, query: Any) -> list[Row]:
+        with self.transaction() as connection:
+            return list(connection.execute(query))
+
+    def _record(self, what: str, detail: Mapping[str, Any], **about: int | None) -> None:
+        with self.transaction() as connection:
+            connection.execute(insert(tables.events).values(at=now(), what=what, detail=dict(detail), **about))
+
+
+def _number(request_id: str) -> int:
+    found = re.fullmatch(r"[Rr]?([0-9]{1,9})", request_id.strip())
+    return int(found[1]) if found else -1
+
+
+def _request(row: Row) -> Request:
+    values = {name: getattr(row, name) for name in _PLAIN_FIELDS}
+    values |= {"state": RequestState(row.state), "regime": Regime(row.regime)}
+    return Request(f"R{row.number}", Selector(RequestKind(row.kind), row.key, row.keyword), **values)

@@ -1,0 +1,44 @@
+"""Requests, versions, events and data files."""
+
+from alembic import op
+from sqlalchemy import JSON, Boolean, Column, Date, ForeignKey, Integer, String, Text
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "versions",
+        Column("number", Integer, primary_key=True, autoincrement=False),
+        Column("status", String(16), nullable=False),
+        Column("record", JSON, nullable=False),
+    )
+    op.create_table(
+        "requests",
+        Column("number", Integer, primary_key=True),
+        Column("kind", String(16), nullable=False),
+        Column("key", Text, nullable=False),
+        Column("keyword", Boolean, nullable=False),
+        Column("shown", Text, nullable=False),
+        Column("state", String(16), nullable=False),
+        Column("regime", String(16), nullable=False),
+        Column("received", Date, nullable=False),
+        Column("due", Date, nullable=False),
+        Column("extended", Boolean, nullable=False),
+        Column("note", Text),
+        Column("records", Integer),
+        Column("model_version", Integer, ForeignKey("versions.number")),
+        Column("data_erased_on", Date),
+        Column("closed_on", Date),
+    )
+    op.create_table(
+        "events",
+        Column("number", Integer, primary_key=True),
+        Column("at", String(32), nullable=False),
+        Column("request", Integer, ForeignKey("requests.number"), index=True),
+        Column("version", Integer, ForeignKey("versions.number")),
+        Column("what", String(32), nullable=False),
+        Column("detail", JSON, nullable=False),
+    )
+    op.create_table("data_files", Column("md5", String(32), primary_key=True))

@@ -1,0 +1,46 @@
+"""A saved model that predicts from a user's own columns."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..algorithms.models.model import Model
+from ..domain import schema
+from ..domain.errors import InputError
+from .sources import Source, find_column
+from .sources.roles import read_column
+
+_COLUMNS_FILE = "columns.json"
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Predictor:
+    model: Model
+    columns: Mapping[str, str]
+    """The source's name for each role."""
+
+    def save(self, folder: Path) -> None:
+        self.model.save(folder)
+        (folder / _COLUMNS_FILE).write_text(json.dumps({"format": _FORMAT_VERSION, "columns": self.columns}))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Predictor":
+        return cls(Model.load(folder), json.loads((folder / _COLUMNS_FILE).read_text())["columns"])
+
+    @property
+    def source_names(self) -> dict[str, str]:
+        """By shard column, for each that the model can read."""
+        readable = self.model.task.input_columns
+        return {name: self.columns.get(name, name.removeprefix(schema.FEATURE_PREFIX)) for name in readable}
+
+    def predict(self, source: Source) -> pa.Table:
+        found = {name: find_column(source.table, theirs) for name, theirs in self.source_names.items()}
+        rows = {name: read_column(source, theirs, name) for name, theirs in found.items() if theirs}
+        if not rows:
+            wanted = ", ".join(map(repr, self.source_names.values()))
+            raise InputError(f"The input has none of the columns that the model reads: {wanted}.")
+        return pa.table(self.model.task.predict(self.model.weights, pa.table(rows)))

@@ -1,0 +1,123 @@
+"""From a user's columns to a shard's: roles under their fixed names, and features under a prefix."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import pyarrow as pa
+
+from ...domain import schema
+from ...domain.errors import InputError, suggest
+from ...domain.keyed import digest_of
+from ...domain.params import Params
+from .columns import as_captions, as_text, find_column, pc, plain
+from .media import load_media
+from .repeats import merge_repeated_captions
+from .source import SPLIT_NAMES, Source
+
+TEXT_ROLES = (schema.ID, schema.SUBJECT, schema.CLIENT, schema.SPLIT, schema.LABEL)
+_INPUT_ROLES = {
+    "classify": (schema.IMAGE, schema.IMAGE_EMBEDDING),
+    "retrieve": (schema.IMAGE, schema.CAPTIONS, schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING),
+}
+
+
+def as_records(source: Source, params: Params) -> tuple[Source, list[str]]:
+    """The records with an id and a subject each, and the roles that the source had a column for."""
+    ignored = {_required(source.table, name, "data.ignore") for name in params.data.ignore}
+    source = replace(source, table=source.table.drop_columns(list(ignored)))
+    roles = _find_roles(source.table, params)
+    key = roles.get(schema.ID) or roles.get(schema.IMAGE)
+    if key and schema.CAPTIONS in roles and schema.TEXT_EMBEDDING not in roles:
+        source = merge_repeated_captions(source, key=key, captions=roles[schema.CAPTIONS], keep=roles.values())
+    columns = {role: read_column(source, name, role) for role, name in roles.items()}
+
+    if params.task == "classify" and not roles.keys() & _INPUT_ROLES["classify"]:
+        features = [name for name in source.table.column_names if name not in roles.values()]
+        if not features:
+            raise InputError("The data has no column to learn from. Add features, or name data.columns.image.")
+        for name in set(params.data.categorical) - set(features):
+            raise InputError(f"data.categorical names {name!r}, which is not a feature. {suggest(name, features)}")
+        for name in features:
+            shard_name = schema.FEATURE_PREFIX + name
+            columns[shard_name] = read_column(source, name, shard_name, text=name in params.data.categorical)
+    if schema.ID not in columns:
+        columns[schema.ID] = _content_ids(pa.table(columns))
+    columns.setdefault(schema.SUBJECT, columns[schema.ID])
+    return replace(source, table=pa.table(columns)), list(roles)
+
+
+def read_column(source: Source, name: str, shard_name: str, *, text: bool = False) -> pa.Array:
+    """The source's column `name` as the shard column holds it. `text` keeps numeric codes as categories."""
+    column = plain(source.table[name])
+    try:
+        if shard_name == schema.IMAGE:
+            return load_media(source, name)
+        if shard_name == schema.CAPTIONS:
+            return as_captions(column)
+        if shard_name in (schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING):
+            return _embeddings(column)
+        if shard_name == schema.SPLIT:
+            names = as_text(column).to_pylist()
+            return pa.array([split and SPLIT_NAMES.get(split.lower(), split) for split in names], pa.string())
+        if shard_name in TEXT_ROLES:
+            return pc.utf8_normalize(as_text(column), "NFC")
+        if pa.types.is_nested(column.type) or "binary" in str(column.type):
+            raise InputError(f"A feature cannot hold {column.type}. Give it a role, or list it in data.ignore.")
+        is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        return column.cast(pa.float64(), safe=False) if is_number and not text else as_text(column)
+    except InputError as error:
+        raise InputError(f"Column {name!r}: {error}") from None
+
+
+def _find_roles(table: pa.Table, params: Params) -> dict[str, str]:
+    names: Mapping[str, str] = asdict(params.data.columns)
+    roles = {}
+    for role in (*TEXT_ROLES, *_INPUT_ROLES[params.task]):
+        needed = names[role] != role or (role == schema.LABEL and params.task == "classify")
+        if found := _required(table, names[role], f"data.columns.{role}") if needed else find_column(table, role):
+            roles[role] = found
+    if params.task == "retrieve":
+        _need_one_of(roles, (schema.IMAGE, schema.IMAGE_EMBEDDING), table)
+        _need_one_of(roles, (schema.CAPTIONS, schema.TEXT_EMBEDDING), table)
+    return roles
+
+
+def _required(table: pa.Table, name: str, setting: str) -> str:
+    if found := find_column(table, name):
+        return found
+    raise InputError(f"The data has no column {name!r}, which {setting} names. {suggest(name, table.column_names)}")
+
+
+def _need_one_of(roles: Collection[str], choices: tuple[str, str], table: pa.Table) -> None:
+    if not any(role in roles for role in choices):
+        raise InputError(
+            f"retrieve needs a column {choices[0]!r} or {choices[1]!r}, and the data has "
+            f"{', '.join(table.column_names)}. Name one with --set data.columns.{choices[0]}=NAME."
+        )
+
+
+def _embeddings(column: pa.Array) -> pa.Array:
+    """A table of text holds each embedding as JSON."""
+    try:
+        if not pa.types.is_nested(column.type):
+            column = pa.array([cell and json.loads(cell) for cell in as_text(column).to_pylist()])
+        item = getattr(column.type, "value_type", pa.null())
+        kind: Any = pa.list_(pa.float32())
+        return column.cast(pa.list_(kind) if pa.types.is_nested(item) else kind, safe=False)
+    except (ValueError, TypeError, pa.ArrowNotImplementedError):
+        raise InputError("Each embedding must be a list of numbers, such as [0.1, 0.2].") from None
+
+
+def _content_ids(table: pa.Table) -> pa.Array:
+    """Unlike a row's number, a digest of its content stays the same when other rows go."""
+    seen: Counter[str] = Counter()
+    ids = []
+    for batch in table.select(sorted(table.column_names)).to_batches(4096):
+        for row in batch.to_pylist():
+            digest = digest_of(repr(row))[:24]
+            seen[digest] += 1
+            ids.append(f"{digest}-{seen[digest]}")
+    return pa.array(ids, pa.string())

@@ -1,0 +1,1 @@
+"""MLflow: the model registry, and the model as MLflow loads it."""

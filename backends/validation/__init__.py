@@ -1,0 +1,1 @@
+"""Great Expectations suites for ingested and retained data."""

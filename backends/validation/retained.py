@@ -1,0 +1,38 @@
+"""What must hold of the data after an erasure: the requested records are absent, and nothing else is."""
+
+from collections.abc import Collection, Sequence
+
+import pandas as pd
+import pyarrow as pa
+
+from ...algorithms.federation.deletion import Retained
+from ...domain.requests import RequestKind, Selector
+from ...domain.schema import IDENTIFYING_COLUMN, pseudonym_column
+from .suites import Check, expect, holds, run_suite
+
+_RECORD = pseudonym_column(RequestKind.RECORD)
+
+
+def validate_retained(shards: Sequence[Retained], selectors: Collection[Selector]) -> list[str]:
+    """Returns the removed records' pseudonyms. Selects on its own, so a fault in the deletion cannot hide."""
+    before, after = (
+        pa.concat_tables([getattr(shard, side) for shard in shards]).to_pandas().astype(object)
+        for side in ("before", "after")
+    )
+    kept, by_keyword = before[_RECORD].isin(after[_RECORD]), before["keyword"].astype(bool)
+    facts, requested = {"keyword": ~(kept & by_keyword)}, by_keyword
+    checks = [holds("keyword", "Column 'captions': a requested keyword is still held by {rows}.")]
+    for kind, column in IDENTIFYING_COLUMN.items():
+        picked = before[pseudonym_column(kind)].isin({one.key for one in selectors if one.kind is kind})
+        facts[column], requested = ~(kept & picked), requested | picked
+        checks.append(holds(column, f"Column {column!r}: a requested {kind} is still held in {{rows}}."))
+    checks += [
+        holds("spared", "Column 'id': no request names {rows}, but the retained data lacks them."),
+        Check(
+            expect.ExpectColumnSumToBeBetween(column="kept", min_value=len(after), max_value=len(after)),
+            "Column 'id': the retained data has records that were not stored before, or has one twice.",
+        ),
+    ]
+    frame = pd.DataFrame({**facts, "spared": kept | requested, "kept": kept.astype(int)})
+    run_suite("retained", frame, checks, [f"record {pseudonym[:12]}" for pseudonym in before[_RECORD]])
+    return sorted(before[_RECORD][~kept])

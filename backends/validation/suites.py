@@ -1,0 +1,54 @@
+"""Run a suite, and word what failed. Messages name columns and rows, never values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import great_expectations as gx
+import pandas as pd
+from great_expectations.data_context.types.base import ProgressBarsConfig
+
+from ...domain.errors import CheckFailed
+
+expect: Any = gx.expectations
+_ROWS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Check:
+    expectation: Any
+    fault: str
+    """What is wrong if it fails. `{rows}` stands for where."""
+
+
+def holds(column: str, fault: str) -> Check:
+    """That a column of booleans is true throughout."""
+    return Check(expect.ExpectColumnValuesToBeInSet(column=column, value_set=[True]), fault)
+
+
+def run_suite(name: str, frame: pd.DataFrame, checks: Sequence[Check], places: Sequence[str]) -> None:
+    """Raises with every fault."""
+    context: Any = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    for number, check in enumerate(checks):
+        check.expectation.meta = {"check": number}
+    suite = gx.ExpectationSuite(name, expectations=[check.expectation for check in checks])
+    definition = (
+        context.data_sources.add_pandas(name).add_dataframe_asset(name).add_batch_definition_whole_dataframe(name)
+    )
+    batch = definition.get_batch(batch_parameters={"dataframe": frame})
+    report = batch.validate(suite, result_format={"result_format": "SUMMARY", "partial_unexpected_count": _ROWS_NAMED})
+    results = {result.expectation_config.meta["check"]: result for result in report.results}
+    faults = [
+        check.fault.replace("{rows}", _rows(results[number].result, places))
+        for number, check in enumerate(checks)
+        if not results[number].success
+    ]
+    if faults:
+        raise CheckFailed(f"The {name} data failed validation, so nothing was changed:\n  - " + "\n  - ".join(faults))
+
+
+def _rows(result: dict[str, Any], places: Sequence[str]) -> str:
+    named = [places[row] for row in result.get("partial_unexpected_index_list") or ()]
+    more = (result.get("unexpected_count") or 0) - len(named)
+    return ", ".join(named) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,88 @@
+"""DVC and git: record data versions, and delete old ones."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..domain.errors import RunFailed
+from .workspace import IGNORED_BY_GIT, Workspace
+
+STAGES = Path(__file__).with_name("stages.yaml")
+_RECORDED = (".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "dvc.yaml", "dvc.lock", "params.yaml")
+_METRICS = ("metrics/validation.json", "metrics/model.json")
+
+
+def start_versioning(workspace: Workspace) -> None:
+    _run(workspace, "git", "init", "--quiet")
+    with (workspace.root / ".gitignore").open("a") as ignored:
+        ignored.write("\n".join(["", *IGNORED_BY_GIT, ""]))
+    _dvc(workspace, "init")
+    (workspace.root / ".dvc" / "config").write_text("[core]\n    analytics = false\n    check_update = false\n")
+    shutil.copyfile(STAGES, workspace.root / "dvc.yaml")
+
+
+def record(workspace: Workspace, stages: Sequence[str], message: str) -> None:
+    """Tell DVC that the stages' outputs are current, and commit Rescind's own files to git."""
+    workspace.link_command()
+    _dvc(workspace, "commit", "--force", *stages)
+    paths = [path for path in (*_RECORDED, *_METRICS) if (workspace.root / path).exists()]
+    if workspace.commits and _run(workspace, "git", "status", "--porcelain", "--", *paths):
+        _run(workspace, "git", "add", "--force", "--", *paths)
+        author = ("-c", "user.name=Rescind", "-c", "user.email=rescind@localhost", "-c", "commit.gpgsign=false")
+        _run(workspace, "git", *author, "commit", "--quiet", "--no-verify", "--message", message, "--", *paths)
+
+
+def delete_objects(workspace: Workspace, md5s: Collection[str]) -> dict[str, int]:
+    """Delete these files, and the listings that name them, from the cache and every remote. Returns the counts.
+
+    `dvc gc` cannot do this: it takes no list of files, and would empty a shared cache of other projects' objects.
+    """
+    from dvc.repo import Repo
+
+    with Repo(str(workspace.root)) as repo:
+        cache = repo.cache.local
+        listings = [oid for oid in cache.all() if oid.endswith(".dir") and _lists_any(cache, oid, md5s)]
+        deleted = {}
+        for name in repo.config.get("remote", {}):
+            try:
+                deleted[f"DVC remote {name}"] = _delete(repo.cloud.get_remote_odb(name), [*md5s, *listings])
+            except Exception as error:
+                raise RunFailed(
+                    f"Old data could not be deleted from the DVC remote {name!r} ({error}). "
+                    "The requests stay open. Make the remote reachable and run `rescind erase` again."
+                ) from error
+        return {"DVC cache": _delete(cache, [*md5s, *listings]), **deleted}
+
+
+def _lists_any(store: Any, oid: str, md5s: Collection[str]) -> bool:
+    return any(entry.get("md5") in md5s for entry in json.loads(store.fs.read_bytes(store.oid_to_path(oid))))
+
+
+def _delete(store: Any, oids: Sequence[str]) -> int:
+    paths = [path for path in map(store.oid_to_path, oids) if store.fs.exists(path)]
+    for path in paths:
+        store.fs.remove(path)
+    return len(paths)
+
+
+def _dvc(workspace: Workspace, *arguments: str) -> None:
+    _run(workspace, sys.executable, "-P", "-m", "dvc", *arguments)
+
+
+def _run(workspace: Workspace, *command: str) -> str:
+    # Inside a git hook, these would point git at another repository.
+    environment = {key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    try:
+        done = subprocess.run(
+            command, cwd=workspace.root, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+    except FileNotFoundError:
+        raise RunFailed(f"{command[0]} is not installed, and a workspace needs it.") from None
+    if done.returncode:
+        raise RunFailed(f"`{' '.join(command)}` failed in {workspace.root}: {done.stderr.strip() or done.stdout}")
+    return done.stdout

@@ -1,0 +1,48 @@
+"""The commands, by name."""
+
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import compare, demo, erase, inspect, models, requests, setup
+
+app = typer.Typer(
+    help="Erase data from a federated model, and show that it worked.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(installed_version("rescind"))
+        raise typer.Exit
+
+
+@app.callback()
+def choose_workspace(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Option("-C", metavar="DIR", help="The workspace.")] = Path(),
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    context.obj = folder
+
+
+app.command()(demo.demo)
+app.command()(setup.init)
+app.command()(models.train)
+app.add_typer(requests.app, name="request")
+app.command()(erase.erase)
+app.command()(compare.compare)
+app.command()(models.promote)
+app.command()(models.reject)
+app.command()(models.predict)
+app.command()(inspect.status)
+app.command()(inspect.lineage)
+app.command()(inspect.methods)
+app.command(hidden=True)(setup.stage)

@@ -1,0 +1,45 @@
+"""`rescind compare`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from .options import AsJson, Classes, Clients, Records, Settings, Subjects, targets, workspace_of
+from .output import counted, say, say_json, say_table
+from .working import running_flow
+
+_COLUMNS = ("method", "guarantee", "verdict", "forget", "retain", "test", "attack_auc", "seconds")
+
+
+def compare(
+    context: typer.Context,
+    methods: Annotated[str | None, typer.Option(metavar="A,B", help="By default all that suit the model.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Training seeds to average over.")] = 3,
+    subjects: Subjects = None,
+    clients: Clients = None,
+    classes: Classes = None,
+    records: Records = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare methods with retraining, on the open requests or a trial one. Changes no model or data."""
+    from ..backends.params_file import parse_settings
+
+    workspace, overrides = workspace_of(context), parse_settings(settings or ())
+    wanted = targets(subjects, clients, classes, records, required=False)
+    names = None if methods is None else [name.strip() for name in methods.split(",") if name.strip()]
+    with running_flow(workspace, overrides):
+        from ..flows.compare import compare
+
+        rows = compare(workspace.root, wanted, names, seeds, overrides)
+    if as_json:
+        return say_json(list(map(asdict, rows)))
+    lines = [[*(getattr(row, key) for key in _COLUMNS), _megabytes(row.bytes), _megabytes(row.storage)] for row in rows]
+    say_table([*_COLUMNS, "MB sent", "MB stored"], lines)
+    notes = [f"{row.method}: {row.note}" for row in rows if row.note]
+    return say("", f"Means over {counted(seeds, 'seed')}. A method does well when its row is like retrain's.", *notes)
+
+
+def _megabytes(size: int | None) -> float | None:
+    return None if size is None else size / 1e6

@@ -1,0 +1,49 @@
+"""`rescind demo`."""
+
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import AsJson
+from .output import say, say_json, say_table
+from .working import working
+
+
+def demo(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to make its workspace.")] = Path("demo"),
+    as_json: AsJson = False,
+) -> None:
+    """Train on bundled digits, then erase a poisoned client and one person."""
+    folder = context.obj / folder
+    with working(None):
+        from ..flows.demo import demo
+
+        story = demo(folder)
+    before, after, erasure = story.before, story.after, story.erasure
+    if as_json:
+        return say_json({"workspace": str(story.workspace), "before": asdict(before), "after": asdict(after)})
+    say("", "Five sites trained a digit classifier, and one planted a backdoor. It and one person were erased.", "")
+    shares = {"test accuracy": "test_accuracy", "backdoor success": "backdoor_success"}
+    counts = {
+        "stored records": "records",
+        "  the poisoned site's": "client_records",
+        "  the person's": "person_records",
+    }
+    rows = [[name, *(f"{getattr(one, key):.1%}" for one in (before, after))] for name, key in shares.items()]
+    rows += [[name, *(f"{getattr(one, key):,}" for one in (before, after))] for name, key in counts.items()]
+    say_table(["", f"before (v{before.version})", f"after (v{after.version})"], rows)
+    distance = erasure.guarantee.evidence["distance_to_fresh_weights_at_most"]
+    say(
+        "", f"Guarantee: {erasure.guarantee.kind}. The weights are within {distance:.0e} of training without that data."
+    )
+
+    programs, where = Path(sys.argv[0]).parent, shlex.quote(str(folder))
+    prefix = f"{programs.relative_to(Path.cwd())}/" if programs.is_relative_to(Path.cwd()) else ""
+    commands = [f"rescind -C {where} {command}" for command in ("status", "lineage 2", "request show R2")]
+    commands += [f"dvc --cd {where} metrics show"]
+    return say("", "Look next:", *(f"  {prefix}{command}" for command in commands))

@@ -1,0 +1,109 @@
+"""`rescind status`, `lineage` and `methods`."""
+
+from dataclasses import fields
+from typing import Annotated, Any
+
+import typer
+
+from ..domain.errors import InputError, suggest
+from ..domain.requests import id_ranges
+from ..domain.versions import TRAINED
+from .options import AsJson, workspace_of
+from .output import say, say_json, say_table
+from .requests import say_requests, show
+from .versions import say_evidence, say_versions, utility_line
+
+_PENDING_SHOWN = 20
+
+
+def status(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show the model versions, and the pending requests by due date."""
+    from ..tasks.lineage import status
+
+    found = status(workspace_of(context))
+    if as_json:
+        return say_json(found)
+    say_versions(found["versions"]) if found["versions"] else say("No model yet. Run `rescind train`.")
+    counts = ", ".join(f"{count:,} {state}" for state, count in found["requests"].items() if count)
+    say("", f"Requests: {counts or 'none'}.")
+    if pending := found["pending"]:
+        say_requests(pending[:_PENDING_SHOWN])
+    if len(pending) > _PENDING_SHOWN:
+        say(f"{len(pending) - _PENDING_SHOWN:,} more are pending; see `rescind request list`.")
+    return None
+
+
+def lineage(
+    context: typer.Context,
+    which: Annotated[str, typer.Argument(metavar="VERSION|REQUEST", help="Such as 2, champion or R1.")],
+    as_json: AsJson = False,
+) -> None:
+    """Lead from a version to its requests, data and ancestors, or from a request to its versions."""
+    from ..tasks.lineage import version_lineage
+
+    ledger = workspace_of(context).ledger
+    by_status = {str(one.status): str(one.number) for one in ledger.versions()}
+    number = (by_status.get(which, which) if which in ("champion", "challenger") else which).removeprefix("v")
+    if not number.isdecimal():
+        if which in ("champion", "challenger"):
+            raise InputError(f"There is no {which}.")
+        return show(context, which, as_json)
+    found = version_lineage(ledger, int(number))
+    if as_json:
+        return say_json(found)
+    keys = ("version", "status", "created", "method", "parent", "removed_records", "data_before", "data_after")
+    facts = [(key, found[key]) for key in (*keys, "model_digest", "code_version", "run_id")]
+    links = [(key, id_ranges(found[key]) or None) for key in ("requests", "excludes")]
+    say_table([], [*facts, *links, ("children", ", ".join(map(str, found["children"])) or None)])
+    say("")
+    say(f"{utility_line(found)}.") if found["method"] == TRAINED else say_evidence(found)
+    if found["ancestors"]:
+        say("", "Ancestors:")
+        say_versions(found["ancestors"])
+    return None
+
+
+def methods(
+    name: Annotated[str | None, typer.Argument(help="Show this method's parameters.")] = None, as_json: AsJson = False
+) -> None:
+    """List the unlearning methods."""
+    from ..algorithms.unlearning.registry import AUTO, method_types
+
+    auto = {
+        "name": AUTO,
+        "guarantee": "exact",
+        "summary": "An exact or certified method where one applies, else retrain.",
+    }
+    rows = {AUTO: _described(method_types()["retrain"]) | auto}
+    rows |= {key: _described(kind) for key, kind in method_types().items()}
+    if name is not None and name not in rows:
+        raise InputError(f"There is no method {name!r}. {suggest(name, rows)}")
+    if as_json:
+        return say_json(list(rows.values()) if name is None else rows[name])
+    if name is None:
+        listed = [(key, row["guarantee"], ", ".join(row["tasks"]), row["summary"]) for key, row in rows.items()]
+        return say_table(["name", "at best", "tasks", "what it does"], listed)
+    row = rows[name]
+    say(row["summary"], f"Requests: {', '.join(row['requests'])}. Needs: {row['contacts']}.", "")
+    settings = [
+        (f"methods.{name}.{key}", str(one["default"]), one["description"]) for key, one in row["params"].items()
+    ]
+    return say_table(["parameter", "default", ""], settings) if settings else say("It has no parameters.")
+
+
+def _described(kind: Any) -> dict[str, Any]:
+    from ..domain.params.parsing import as_values
+
+    defaults = as_values(kind.config_type())
+    return {
+        "name": kind.name,
+        "guarantee": kind.guarantee.value,
+        "summary": kind.summary,
+        "tasks": list(kind.tasks),
+        "requests": list(kind.kinds),
+        "contacts": kind.contacts,
+        "params": {
+            item.name: {"default": defaults[item.name], "description": item.metadata.get("description", "")}
+            for item in fields(kind.config_type)
+        },
+    }

@@ -1,0 +1,139 @@
+"""`rescind request ...`."""
+
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..domain.deadlines import Regime
+from ..domain.manifest import Manifest, shard_file
+from ..domain.requests import RequestKind, id_ranges
+from .options import AsJson, Classes, Clients, Reason, Records, Subjects, targets, workspace_of
+from .output import complain, counted, say, say_json, say_table
+from .versions import say_versions
+
+if TYPE_CHECKING:
+    from ..backends.workspace import Workspace
+    from ..tasks.requests import Filed
+
+app = typer.Typer(help="File and manage deletion requests.", no_args_is_help=True, rich_markup_mode=None)
+
+RequestId = Annotated[str, typer.Argument(metavar="ID", help="Such as R1.")]
+_LISTED = ("id", "kind", "shown", "state", "received", "due", "records", "method", "guarantee", "model_version")
+
+
+@app.command()
+def add(
+    context: typer.Context,
+    subjects: Subjects = None,
+    clients: Clients = None,
+    classes: Classes = None,
+    records: Records = None,
+    received: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="By default today.")] = None,
+    regime: Annotated[Regime, typer.Option(case_sensitive=False, help="Sets the due date.")] = Regime.GDPR,
+    as_json: AsJson = False,
+) -> None:
+    """File a request. From now on its records are left out of all training."""
+    from ..tasks.lineage import request_rows
+    from ..tasks.requests import Wish, file_requests, parse_date
+
+    workspace, day = workspace_of(context), date.today() if received is None else parse_date(received)
+    wishes = [Wish(kind, value, day, regime) for kind, value in targets(subjects, clients, classes, records)]
+    filed = file_requests(workspace, wishes)
+    _warn_of_unknown_clients(workspace, filed)
+    if as_json:
+        rows = request_rows(workspace.ledger, [one.request for one in filed])
+        return say_json(rows[0] if len(rows) == 1 else rows)
+    for one in filed:
+        request, verb = one.request, "Filed" if one.is_new else "Already filed:"
+        say(f"{verb} {request.id} ({request.kind} {request.shown}), {request.state}, due {request.due}.")
+    return None
+
+
+@app.command("import")
+def import_file(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A table with kind and value, and optionally received and regime.")],
+    as_json: AsJson = False,
+) -> None:
+    """File every request in a table, or none."""
+    from ..tasks.lineage import request_rows
+    from ..tasks.request_files import read_wishes
+    from ..tasks.requests import file_requests
+
+    workspace = workspace_of(context)
+    filed = file_requests(workspace, read_wishes(file))
+    _warn_of_unknown_clients(workspace, filed)
+    if as_json:
+        return say_json(request_rows(workspace.ledger, [one.request for one in filed]))
+    new = [one.request.id for one in filed if one.is_new]
+    repeats = f" {len(filed) - len(new)} were already filed." if len(new) < len(filed) else ""
+    return say(
+        f"Filed {counted(len(new), 'request')}{': ' * bool(new)}{id_ranges(new)}.{repeats} {file} still holds the ids."
+    )
+
+
+@app.command("list")
+def list_requests(context: typer.Context, as_json: AsJson = False) -> None:
+    """List all requests."""
+    from ..tasks.lineage import request_rows
+
+    rows = request_rows(workspace_of(context).ledger)
+    if as_json:
+        return say_json(rows)
+    return say_requests(rows) if rows else say("No request has been filed.")
+
+
+@app.command()
+def show(context: typer.Context, request_id: RequestId, as_json: AsJson = False) -> None:
+    """Show a request, its history and its model versions."""
+    from ..tasks.lineage import request_lineage
+
+    found = request_lineage(workspace_of(context).ledger, request_id)
+    if as_json:
+        return say_json(found)
+    say_table([], [(key, value) for key, value in found.items() if not isinstance(value, list)])
+    say("")
+    events = [
+        (one["at"], one["what"], one["detail"].get("version"), one["detail"].get("reason")) for one in found["events"]
+    ]
+    say_table(["when", "what", "version", "reason"], events)
+    if found["versions"]:
+        say("")
+        say_versions(found["versions"])
+    return None
+
+
+def _changing(name: str, description: str) -> None:
+    @app.command(name, help=description)
+    def change(context: typer.Context, request_id: RequestId, reason: Reason = None, as_json: AsJson = False) -> None:
+        from ..tasks import requests
+        from ..tasks.lineage import request_rows
+
+        workspace = workspace_of(context)
+        request = getattr(requests, name)(workspace, request_id, reason)
+        if as_json:
+            return say_json(request_rows(workspace.ledger, [request])[0])
+        return say(f"{request.id} is {request.state}, due {request.due}.")
+
+
+_changing("extend", "Extend the due date once: to three months (GDPR) or 90 days (CCPA).")
+_changing("hold", "Keep a request's data, for example for a legal claim. It stays out of training.")
+_changing("release", "End a hold.")
+_changing("refuse", "Refuse a request. Its records may be used again.")
+
+
+def say_requests(rows: list[dict[str, Any]]) -> None:
+    marked = [{**row, "due": f"{row['due']} (overdue)" if row["overdue"] else row["due"]} for row in rows]
+    say_table([key.removeprefix("model_") for key in _LISTED], [[row[key] for key in _LISTED] for row in marked])
+
+
+def _warn_of_unknown_clients(workspace: "Workspace", filed: "list[Filed]") -> None:
+    clients = Manifest.read(workspace.shards).clients
+    for request in (one.request for one in filed if one.is_new and one.request.kind is RequestKind.CLIENT):
+        if shard_file(request.selector.key) not in [client.file for client in clients]:
+            names = ", ".join(client.name for client in clients[:20])
+            complain(
+                f"{request.id} names no client that holds records. There are: {names}{', ...' * (len(clients) > 20)}."
+            )

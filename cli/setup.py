@@ -1,0 +1,59 @@
+"""`rescind init`, and the stages that dvc.yaml runs."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ..domain import schema
+from ..domain.manifest import Manifest
+from .options import AsJson, Settings, workspace_of
+from .output import complain, counted, say, say_json
+from .working import running_flow, working
+
+
+def init(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the workspace.")],
+    data: Annotated[str, typer.Option(metavar="PATH", help="A table, a caption file or a folder of class folders.")],
+    task: Annotated[str, typer.Option(help="classify or retrieve.")] = "classify",
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a workspace: validate the data and store it as one shard for each client."""
+    from ..backends.params_file import parse_settings
+
+    with working(None):
+        from ..flows.init import init
+
+        workspace = init(context.obj / folder, data, task, parse_settings(settings or ()))
+    report = json.loads((workspace.root / "metrics" / "validation.json").read_text())
+    roles = Manifest.read(workspace.shards).ingestion.roles
+    if schema.SUBJECT not in roles:
+        complain(
+            "There is no subject column, so each record counts as its own person. "
+            "If a column names people, make the workspace again with --set data.columns.subject=NAME."
+        )
+    if as_json:
+        return say_json({"workspace": str(workspace.root), **report, "roles": roles})
+    splits = ", ".join(f"{count:,} {split}" for split, count in report["records"].items())
+    return say(
+        f"Stored {counted(sum(report['records'].values()), 'record')} ({splits}) "
+        f"for {counted(report['clients'], 'client')} in {workspace.root}.",
+        f"Next: rescind -C {context.obj / folder} train",
+    )
+
+
+def stage(context: typer.Context, name: Literal["ingest", "validate", "train"]) -> None:
+    """Run one stage of dvc.yaml."""
+    if name == "train":
+        with running_flow(workspace := workspace_of(context)):
+            from ..flows.train import train
+
+            version = train(workspace.root, record=False)
+        return say(f"Registered version {version.number} as {version.status}.")
+    with working(None):
+        from ..flows.init import ingest_stage, validate_stage
+
+        return {"ingest": ingest_stage, "validate": validate_stage}[name](context.obj)

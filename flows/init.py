@@ -1,0 +1,90 @@
+"""Make a workspace, and run dvc.yaml's data stages."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..algorithms.unlearning.registry import prepared_methods
+from ..backends import versioning
+from ..backends.params_file import read_params, render_params
+from ..backends.workspace import Workspace
+from ..domain import schema
+from ..domain.errors import InputError
+from ..domain.params import Params
+from ..domain.params.data import BUNDLED_DIGITS
+from ..domain.params.parsing import overridden, parse
+from ..domain.progress import progress
+from ..tasks.ingesting import ingest_again, read_and_validate, store, validate_stored
+from .services import Folder
+
+DEFAULT_BACKBONES = {"classify": "timm/resnet18.a1_in1k", "retrieve": "google/siglip-base-patch16-224"}
+_OWN_PATHS = (".rescind", ".dvc", "params.yaml", "dvc.yaml", "dvc.lock", "data/shards", "mlflow.db", "mlruns")
+
+
+def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mapping[str, Any] | None = None) -> Workspace:
+    """`overrides` are params by dotted key. A failure leaves nothing behind."""
+    workspace, overrides = Workspace(Path(folder).resolve()), overrides or {}
+    if workspace.root.is_file() or any((workspace.root / name).exists() for name in _OWN_PATHS):
+        raise InputError(
+            f"{workspace.root} already holds a workspace, or files of the same names. Choose a new folder."
+        )
+    params = _anchored(parse(Params, overridden({"task": task, "data": {"source": str(data)}}, overrides)))
+    prepared_methods(params)
+    ingested = read_and_validate(params, Path.cwd())
+    roles = ingested.ingestion.roles
+    raw_pixels = params.task == "classify" and params.model.head == "cnn"
+    if schema.IMAGE in roles and schema.IMAGE_EMBEDDING not in roles and "model.backbone" not in overrides:
+        params = replace(
+            params, model=replace(params.model, backbone=None if raw_pixels else DEFAULT_BACKBONES[params.task])
+        )
+
+    progress.info("Writing the shards and versioning them")
+    existed = set(workspace.root.iterdir()) if workspace.root.exists() else None
+    try:
+        workspace.create(commits=True)
+        workspace.params_file.write_text(render_params(params), encoding="utf-8")
+        store(workspace, ingested)
+        versioning.start_versioning(workspace)
+        versioning.record(workspace, ["ingest", "validate"], "Ingest the data")
+    except BaseException:
+        _undo(workspace, existed)
+        raise
+    return workspace
+
+
+def ingest_stage(folder: Folder) -> None:
+    """In a folder that has only dvc.yaml and params.yaml, such as Rescind's checkout, it makes the workspace too."""
+    workspace = Workspace(Path(folder).resolve())
+    params = read_params(workspace.params_file)
+    if not workspace.exists:
+        if (workspace.root / "dvc.lock").exists() or any(workspace.shards.glob("*")):
+            raise InputError(
+                f"{workspace.private} is missing. It holds the ledger, without which erased records would be ingested "
+                "again. Restore it from a backup, or make a new workspace with `rescind init`."
+            )
+        workspace.create(commits=False)
+    with Workspace.open(folder).locked():
+        ingest_again(workspace, params)
+
+
+def validate_stage(folder: Folder) -> None:
+    workspace = Workspace.open(folder)
+    with workspace.locked():
+        validate_stored(workspace, read_params(workspace.params_file))
+
+
+def _anchored(params: Params) -> Params:
+    """With absolute paths, since later commands run elsewhere."""
+    data, backbone = params.data, params.model.backbone
+    source = data.source if data.source == BUNDLED_DIGITS else str(Path(data.source).absolute())
+    data = replace(data, source=source, media_folder=data.media_folder and str(Path(data.media_folder).absolute()))
+    backbone = str(Path(backbone).absolute()) if backbone and Path(backbone).is_dir() else backbone
+    return replace(params, data=data, model=replace(params.model, backbone=backbone))
+
+
+def _undo(workspace: Workspace, existed: set[Path] | None) -> None:
+    made = [workspace.root] if existed is None else [workspace.shards, *set(workspace.root.iterdir()) - existed]
+    for path in made:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

@@ -1,0 +1,34 @@
+"""Predict with a version of the workspace's model."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..backends.predictor import Predictor
+from ..backends.sources import as_text, find_column, read_source
+from ..backends.workspace import Workspace
+from ..domain import schema
+from ..domain.errors import InputError
+from ..domain.versions import Status
+from .services import Folder
+
+
+def predict(folder: Folder, data: Folder, version: int | None = None) -> pa.Table:
+    """`id`, then the model's outputs. Without an id column, rows are numbered from 1. Nothing is stored."""
+    predictor = load_predictor(folder, version)
+    id_name = predictor.columns[schema.ID]
+    source = read_source(Path(data), [id_name, *predictor.source_names.values()])
+    found = find_column(source.table, id_name)
+    ids = as_text(source.table[found]) if found else pa.array(map(str, range(1, len(source.table) + 1)))
+    return predictor.predict(source).add_column(0, schema.ID, ids)
+
+
+def load_predictor(folder: Folder, version: int | None = None) -> Predictor:
+    """By default the champion."""
+    workspace = Workspace.open(folder)
+    chosen = workspace.ledger.holder_of(Status.CHAMPION) if version is None else workspace.ledger.version(version)
+    if chosen is None:
+        raise InputError("There is no model yet. Run `rescind train` first.")
+    if not chosen.status.has_weights:
+        raise InputError(f"Version {chosen.number} is {chosen.status}, and its weights are deleted.")
+    return Predictor.load(workspace.model_folder(chosen.token))

@@ -1,0 +1,30 @@
+"""The servers that a flow needs, started side by side."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ..backends.params_file import read_params
+from ..backends.prefect_server import prefect_server
+from ..backends.ray_runtime import ray_runtime
+from ..backends.workspace import Workspace
+from ..domain.progress import progress
+
+Folder = str | os.PathLike[str]
+
+
+@contextmanager
+def services(folder: Folder, overrides: Mapping[str, Any] | None = None) -> Iterator[str]:
+    """Lock the workspace and start Prefect and Ray. Flows called inside share them. Yields the workspace's path."""
+    workspace = Workspace.open(folder)
+    pool = read_params(workspace.params_file, overrides).pool
+    with ExitStack() as stack:
+        stack.enter_context(workspace.locked())
+        server = stack.enter_context(prefect_server(workspace))
+        if not server.is_ready:
+            progress.info("Starting Prefect%s", " and Ray" if pool.backend == "ray" else "")
+        if pool.backend == "ray":
+            stack.enter_context(ray_runtime(pool.address))
+        stack.enter_context(server.connected())
+        yield str(workspace.root)

@@ -1,0 +1,33 @@
+"""Train a model from scratch and register it."""
+
+from prefect import flow
+
+from ..backends.params_file import read_params
+from ..backends.workspace import Workspace
+from ..domain.versions import Version
+from ..tasks.ingesting import changed_settings, ingest_again
+from ..tasks.promoting import record_model, settle
+from ..tasks.run import Run
+from ..tasks.training import train_model
+from ..tasks.versions import register
+from .services import Folder, services
+
+
+def train(folder: Folder, *, record: bool = True) -> Version:
+    """Run the flow on the workspace's own servers. `record=False` leaves dvc.lock to `dvc repro`."""
+    workspace = Workspace.open(folder)
+    with workspace.locked():
+        if changed_settings(workspace, params := read_params(workspace.params_file)):
+            ingest_again(workspace, params)
+        with services(folder) as root:
+            return train_flow(root, record)
+
+
+@flow(name="train", persist_result=False)
+def train_flow(workspace: str, record: bool = True) -> Version:
+    with Run.open(workspace) as run:
+        version = register(run, train_model(run), {})
+        settle(run)
+        if record:
+            record_model(run, f"Train version {version.number}")
+        return run.ledger.version(version.number)

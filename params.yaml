@@ -1,0 +1,87 @@
+# Rescind's parameters. An unknown key is an error.
+seed: 0  # Keys every split, partition and training stream.
+task: "classify"  # classify or retrieve.
+
+data:  # Fixed once the workspace has a model or a request.
+  source: "bundled:digits"  # A table or a folder of class folders. Read at ingestion only.
+  media_folder: null  # Where relative image paths start. null: beside the source.
+  columns:  # The source's name for each role.
+    id: "id"  # Names a record. Absent: a digest of the row's content.
+    subject: "subject"  # Names the person behind a record. Absent: each record is its own subject.
+    client: "client"  # Names the holder of a record. Absent: a seeded partition.
+    split: "split"  # train, test, public or holdout. Splits that are absent are drawn.
+    label: "label"  # The class.
+    image: "image"  # Image paths or bytes.
+    captions: "captions"  # One caption or a list of them.
+    image_embedding: "image_embedding"  # Precomputed image features, in place of a backbone.
+    text_embedding: "text_embedding"  # Precomputed text features, in place of a backbone.
+  ignore: []  # Columns that are neither stored nor used as features.
+  categorical: []  # Columns of numeric codes to treat as categories.
+  splits:  # Drawn by seed and subject, for each split that the source lacks.
+    test: 0.15  # Share of subjects that measure utility.
+    public: 0.1  # Share of subjects whose records the server holds.
+    holdout: 0.1  # Share of subjects never trained on: the audit's non-members.
+
+model:  # Takes effect at the next `rescind train`.
+  backbone: null  # A frozen timm, open_clip or transformers model, by name or folder.
+  image_size: null  # Side of an image. null: the backbone's own. With no backbone, the head reads the pixels.
+  greyscale: false  # classify: read raw pixels as one channel, not three.
+  head: "ridge"  # classify: ridge, softmax, mlp, or cnn (on raw pixels).
+  solver: "auto"  # auto solves a ridge head in closed form; fedavg trains it in rounds, like the other heads.
+  ridge: 0.001  # classify: μ in the penalty (μ/2)‖w‖², on every parameter.
+  hidden: [64]  # Widths of the hidden layers of an mlp, or of a cnn's dense ones.
+  filters: [8, 16]  # Channels of the cnn's convolutions. Each halves the image's side.
+  activation: "relu"  # Of an mlp or cnn: relu, or smelu, which is smooth.
+  linearise: false  # Pretrain the mlp or cnn on the public split, then train its first-order expansion, as fedremoval needs.
+  pretrain_steps: 1000  # Adam steps of that pretraining.
+  clip_norm: null  # classify: longest feature vector, its constant 1 included (typically 1.4). null: no clipping.
+  fit_on: "clients"  # Whose records the scaler, vocabulary and class list are fitted on.
+  max_categories: 100  # Most frequent categories kept for each column.
+  min_category_records: 2  # Records that a category needs to get a feature.
+  lora:  # retrieve: the adapters on both towers.
+    depth: "output"  # Where the adapters sit: output (on the embeddings), a number k (the last k blocks), or all.
+    layers: "mlp"  # Which layers of a block get one: mlp_output (the cheapest), mlp, or all (attention too).
+    rank: 32  # Rank of each adapter.
+    train_a: false  # Train A as well as B. FedAvg's mean of the factors is then not the mean of B·A.
+    logit_scale: 50.0  # Fixed multiplier of the cosines in the contrastive loss.
+
+federation:  # The clients and their training.
+  clients: 10  # Clients to make when the source names none.
+  partition: "iid"  # iid, or dirichlet for clients skewed by label.
+  dirichlet_alpha: 0.5  # Smaller is more skewed.
+  rounds: 30  # FedAvg rounds.
+  client_fraction: 1.0  # Share of the clients sampled for each round.
+  local_epochs: 2  # Passes that a client makes over its records in a round.
+  batch_size: 64  # Most records in one step.
+  learning_rate: null  # SGD step size. null: the model's own default.
+
+certification:  # Takes effect at the next `rescind train`.
+  mode: "none"  # none; for r2d and d2d: fedavg (whole clients only), sgd or full_batch; for fedremoval: residual.
+  epsilon: 1.0  # ε of all the certified erasures between two retrainings, together.
+  delta: 1e-05  # δ of the same.
+  sigma: 0.01  # Noise on every weight of every model released, the first included.
+  erasures: 4  # Erasures that share ε and δ. The next one retrains.
+  radius: null  # Project the weights on a ball of this radius. null: no projection.
+  local_steps: 5  # fedavg: steps that every client takes in a round, in place of epochs.
+
+pool:  # Where the clients run.
+  backend: "ray"  # Run the clients on Ray actors, or in this process.
+  address: null  # A Ray cluster that sees the workspace's files. null: start Ray locally.
+  actors: null  # Actors that share the clients. null: as many as fit, up to 8.
+  cpus: 1.0  # CPUs for each actor; rounded up, also its thread count.
+  gpus: null  # GPUs for each actor, such as 0.25. null: an even share of those present.
+  retries: 2  # Further tries for a failed client, before the run fails.
+
+erase:  # What `rescind erase` does.
+  method: "auto"  # The default method. auto: exact or certified where one applies, else retrain.
+  methods: null  # Methods that training stores state for. null: all that suit the model.
+  promotion: "auto"  # auto promotes exact and certified results; review leaves every result to `rescind promote`.
+
+gate:  # What a result must show to pass.
+  leakage_margin: 0.1  # How far an empirical result's attack AUC may be from 0.5.
+  max_utility_drop: 0.1  # How much test utility an inexact result may lose.
+
+registry:  # MLflow's model registry.
+  name: "rescind"  # The registered model's name in MLflow.
+
+methods: {}  # methods.<name>.<key>; `rescind methods NAME` lists the keys.

@@ -1,0 +1,90 @@
+"""Promote or reject a version, retire those that saw erased data, and close the requests."""
+
+import shutil
+from datetime import date
+
+from ..backends import versioning
+from ..domain.errors import CheckFailed, InputError
+from ..domain.gate import Verdict
+from ..domain.guarantees import GuaranteeKind
+from ..domain.params.timing import as_trained
+from ..domain.requests import ERASED_STATES, RequestState, id_ranges
+from ..domain.versions import Status, Version
+from .run import Run
+from .step import step
+
+
+def promote(run: Run, version: Version, reason: str | None = None) -> None:
+    ledger = run.ledger
+    erased = [one for one in ledger.requests() if one.state in ERASED_STATES or one.under_way]
+    if seen := {request.id for request in erased} - set(version.excludes):
+        raise CheckFailed(f"Version {version.number} has seen the data of {id_ranges(seen)}, so it cannot be promoted.")
+    if not version.status.has_weights:
+        raise CheckFailed(f"Version {version.number} is {version.status} and its weights are deleted.")
+    if version.verdict is Verdict.FAIL:
+        raise CheckFailed(
+            f"Version {version.number} failed its gate, so it cannot be promoted. {' '.join(version.reasons)} "
+            "Run `rescind erase` to rebuild the model."
+        )
+    if version.status is not Status.CHAMPION:
+        with ledger.transaction():
+            if champion := ledger.holder_of(Status.CHAMPION):
+                ledger.set_status(champion, Status.ARCHIVED)
+            ledger.set_status(version, Status.CHAMPION, {"reason": reason})
+
+
+def reject(run: Run, version: Version, reason: str | None = None) -> None:
+    if version.status is not Status.CHALLENGER:
+        raise InputError(f"Version {version.number} is {version.status}. Only the challenger can be rejected.")
+    with run.ledger.transaction():
+        run.ledger.set_status(version, Status.REJECTED, {"reason": reason})
+        for request in run.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED):
+            if request.model_version == version.number:
+                run.ledger.change_request(request, "rejected", {"version": version.number}, model_version=None)
+
+
+@step
+def settle(run: Run) -> None:
+    """Make the workspace agree with the ledger. Safe to repeat, so it also finishes what a crash cut short."""
+    ledger = run.ledger
+    if (challenger := ledger.holder_of(Status.CHALLENGER)) and challenger.promotes_itself:
+        promote(run, challenger, "automatic")
+    champion = ledger.holder_of(Status.CHAMPION)
+    waiting = ledger.requests(RequestState.DATA_ERASED)
+    served = [request for request in waiting if champion is None or request.id in champion.excludes]
+    for version in ledger.versions():
+        saw_data = any(request.id not in version.excludes for request in served)
+        # An inexact version that has been replaced may hold traces, and nothing needs it.
+        replaced = version.status is Status.ARCHIVED and version.guarantee.kind is not GuaranteeKind.EXACT
+        if version.status.has_weights and (saw_data or replaced):
+            ledger.set_status(version, Status.RETIRED)
+    _delete_unkept(run)
+
+    # Only now is it true that no stored model has seen their data.
+    number = champion.number if champion else None
+    with ledger.transaction():
+        for request in served:
+            changes = {"state": RequestState.CLOSED, "closed_on": date.today(), "model_version": number}
+            ledger.change_request(request, "closed", {"version": number}, **changes)
+    if champion:
+        utility = champion.audit["utility"]
+        measured = {part: utility["metrics"][part] for part in ("retain", "test")}
+        run.workspace.write_metrics("model", {"version": champion.number, **measured})
+
+
+@step
+def record_model(run: Run, message: str) -> None:
+    """Tell DVC that the model is current, unless params.yaml has moved on since it was trained."""
+    newest = run.ledger.holder_of(Status.CHALLENGER) or run.ledger.holder_of(Status.CHAMPION)
+    if newest and as_trained(run.params, newest.params) == run.params:
+        versioning.record(run.workspace, ["ingest", "validate", "train"], message)
+
+
+def _delete_unkept(run: Run) -> None:
+    versions = run.ledger.versions()
+    if versions or run.workspace.versions.exists():
+        run.registry.mirror(versions)
+    kept = {version.token for version in versions if version.status.has_weights}
+    for folder in run.workspace.versions.glob("*"):
+        if folder.name not in kept:
+            shutil.rmtree(folder)

@@ -1,0 +1,71 @@
+"""Build the retained data, and delete every stored copy of the rest."""
+
+import shutil
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+
+from ..algorithms.archive import Archive
+from ..algorithms.federation.deletion import purge_features, write_retained
+from ..algorithms.federation.shards import Shards, hash_file
+from ..backends import versioning
+from ..backends.validation.retained import validate_retained
+from ..domain.progress import progress
+from ..domain.requests import Request, RequestState, Selector, id_ranges
+from .ingesting import adopt_staged
+from .run import Run
+from .step import step
+
+
+@dataclass(frozen=True)
+class Staged:
+    digest: str
+    removed: list[str]
+    """The records' pseudonyms."""
+
+
+@step
+def stage_retained(run: Run, selectors: Collection[Selector]) -> Staged:
+    """Build and validate the next data version, beside the stored one."""
+    progress.info("Building and validating the retained data")
+    folder = run.workspace.staging
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    replies = run.everywhere(write_retained, selectors=selectors, folder=folder)
+    removed = validate_retained(replies, selectors)
+    clients = [client for client, reply in zip(run.shards.clients, replies[1:], strict=True) if len(reply.after)]
+    manifest = replace(run.shards.manifest, clients=clients)
+    manifest.write(folder)
+    return Staged(Shards(folder, manifest).digest, removed)
+
+
+@step
+def purge_data(run: Run, requests: Sequence[Request]) -> None:
+    """Put the staged data in place of the stored, and delete the old. After a crash it can be run again."""
+    progress.info("Purging the data")
+    workspace, ledger = run.workspace, run.ledger
+    # First, while the rows still say which features are theirs.
+    features = run.everywhere(purge_features, selectors={request.selector for request in requests})
+    adopt_staged(workspace)
+    run.forget_shards()
+
+    ids = {request.id for request in requests}
+    archives = [Archive(workspace.archive_folder(one.token)) for one in ledger.versions() if ids - set(one.excludes)]
+    purged = {
+        "cached features": sum(features),
+        "stored updates and statistics": sum(len(one.names("")) for one in archives),
+    }
+    for archive in archives:
+        archive.remove()
+    if workspace.scratch.exists():
+        shutil.rmtree(workspace.scratch)
+    outdated = ledger.data_files() - {hash_file(path, "md5") for path in run.shards.files}
+    versioning.record(workspace, ["ingest", "validate"], f"Erase the data of {id_ranges(ids)}")
+    purged |= versioning.delete_objects(workspace, outdated)
+
+    detail = {"files_deleted": purged, "data_after": run.shards.digest}
+    with ledger.transaction():
+        for request in requests:
+            ledger.change_request(
+                request, "data_erased", detail, state=RequestState.DATA_ERASED, data_erased_on=date.today()
+            )

@@ -1,0 +1,152 @@
+"""Filing requests and changing their state. Loads no heavy library, so that these commands answer at once."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from ..backends.workspace import Workspace
+from ..domain import schema
+from ..domain.deadlines import Regime, due_date
+from ..domain.errors import InputError
+from ..domain.manifest import Manifest, shard_file
+from ..domain.requests import PENDING_STATES, Request, RequestKind, RequestState, Selector
+
+_SHOWN_DIGITS = 12
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A request as it arrives, with the identity still in it."""
+
+    kind: RequestKind
+    value: str
+    received: date
+    regime: Regime = Regime.GDPR
+
+
+@dataclass(frozen=True)
+class Filed:
+    request: Request
+    is_new: bool
+
+
+def file_requests(workspace: Workspace, wishes: Sequence[Wish]) -> list[Filed]:
+    """Files all or none. A wish that is already pending, or was filed with the same date, is not filed twice."""
+    manifest, ledger, filed = Manifest.read(workspace.shards), workspace.ledger, []
+    with ledger.transaction():
+        known: dict[Selector, list[Request]] = {}
+        for request in ledger.requests():
+            known.setdefault(request.selector, []).append(request)
+        for wish in wishes:
+            check_wish(wish)
+            selector, shown = selector_for(workspace, manifest, wish.kind, wish.value)
+            earlier = known.setdefault(selector, [])
+            same = [
+                one
+                for one in earlier
+                if one.state in PENDING_STATES or (one.suppresses and one.received == wish.received)
+            ]
+            if not same:
+                due = due_date(wish.received, wish.regime)
+                earlier.append(
+                    ledger.add_request(Request("", selector, shown, RequestState.OPEN, wish.regime, wish.received, due))
+                )
+            filed.append(Filed(same[0] if same else earlier[-1], not same))
+    return filed
+
+
+def check_wish(wish: Wish) -> None:
+    if not wish.value.strip():
+        raise InputError(f"The {wish.kind} is blank. Give its id as the data has it.")
+    if wish.received > date.today():
+        raise InputError(f"The date received, {wish.received}, is in the future.")
+
+
+def parse_date(text: str) -> date:
+    """A time of day may follow. 01/02/2026 is refused: a deadline must not rest on a guess."""
+    if found := re.fullmatch(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})([T ].*)?", text.strip()):
+        try:
+            return date(*map(int, found.groups()[:3]))
+        except ValueError:
+            pass
+    raise InputError(f"The date {text!r} is not a day written as YYYY-MM-DD.")
+
+
+def selector_for(workspace: Workspace, manifest: Manifest, kind: RequestKind, value: str) -> tuple[Selector, str]:
+    """The selector, and what may be shown of it."""
+    roles, value = manifest.ingestion.roles, value.strip()
+    if kind is RequestKind.CLASS and schema.LABEL not in roles:
+        if schema.CAPTIONS not in roles:
+            raise InputError("A class request needs a label column or captions, and the data has neither.")
+        return Selector(kind, value.lower(), keyword=True), f"captions with the word {value.lower()}"
+    key = workspace.pseudonym(kind, value)
+    shown = key[:_SHOWN_DIGITS]
+    if kind is RequestKind.CLIENT:
+        shown = next((client.name for client in manifest.clients if client.file == shard_file(key)), shown)
+    elif kind is RequestKind.CLASS and not manifest.ingestion.classes_are_people:
+        shown = value
+    return Selector(kind, key), shown
+
+
+def hold(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
+    """Its data is kept, but stays out of all training."""
+    return _move(workspace, request_id, "held", (RequestState.OPEN,), RequestState.HELD, reason)
+
+
+def release(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
+    return _move(workspace, request_id, "released", (RequestState.HELD,), RequestState.OPEN, reason)
+
+
+def refuse(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
+    """Its records may be used again."""
+    states = (RequestState.OPEN, RequestState.HELD, RequestState.UNMATCHED)
+    return _move(workspace, request_id, "refused", states, RequestState.REFUSED, reason)
+
+
+def extend(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
+    with workspace.ledger.transaction():
+        request = workspace.ledger.request(request_id)
+        if request.state not in PENDING_STATES or request.extended:
+            raise InputError(f"{request.id} is {'extended already' if request.extended else request.state}.")
+        if date.today() > request.due:
+            raise InputError(f"{request.id} was due on {request.due}. Notice of an extension must be given by then.")
+        note = _without_identity(workspace, request, reason)
+        due = due_date(request.received, request.regime, extended=True)
+        return workspace.ledger.change_request(request, "extended", {"reason": note}, due=due, extended=True, note=note)
+
+
+def _move(
+    workspace: Workspace,
+    request_id: str,
+    what: str,
+    allowed: Sequence[RequestState],
+    state: RequestState,
+    reason: str | None,
+) -> Request:
+    ledger = workspace.ledger
+    with workspace.locked(), ledger.transaction():
+        request = ledger.request(request_id)
+        if request.state not in allowed:
+            raise InputError(
+                f"{request.id} is {request.state}. Only a request that is {' or '.join(allowed)} can be {what}."
+            )
+        if any(other.under_way for other in ledger.requests()):
+            raise InputError(
+                "An erasure stopped before it had purged its data. Run `rescind erase` to finish it first."
+            )
+        note = _without_identity(workspace, request, reason)
+        return ledger.change_request(request, what, {"reason": note}, state=state, note=note)
+
+
+def _without_identity(workspace: Workspace, request: Request, reason: str | None) -> str | None:
+    """People write the id into the reason. Replace any run of words that has the request's pseudonym."""
+    if reason is None:
+        return None
+    starts = [found.start() for found in re.finditer(r"(?<!\w)\S", reason)]
+    ends = [found.end() for found in re.finditer(r"\S(?!\w)", reason)]
+    spans = {reason[start:end] for start in starts for end in ends if 0 < end - start <= 100}
+    for span in spans:
+        if workspace.pseudonym(request.kind, span) == request.selector.key:
+            reason = re.sub(rf"(?<!\w){re.escape(span)}(?!\w)", lambda _: request.shown, reason)
+    return reason

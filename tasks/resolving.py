@@ -1,0 +1,83 @@
+"""Resolve the open requests to records, and to the model that must forget them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..algorithms.federation.deletion import count_matches
+from ..algorithms.federation.scope import Scope
+from ..domain.errors import InputError
+from ..domain.progress import progress
+from ..domain.requests import Request, RequestState, Selector
+from ..domain.versions import Status, Version
+from .run import Run
+from .step import step
+
+
+@dataclass(frozen=True)
+class Batch:
+    erasing: tuple[Request, ...]
+    records: Mapping[str, int]
+    """How many stored records each open request matches."""
+    unmatched: tuple[Request, ...]
+    deferred: tuple[Request, ...]
+    """They share records with a held request, so they stay open."""
+    waiting: tuple[Request, ...]
+    """Their data is purged, and the champion has still seen it."""
+    parent: Version | None
+    scope: Scope
+    excludes: tuple[str, ...]
+    """What the new version will exclude. Held and deferred requests too: no training may use their records."""
+
+    @property
+    def selectors(self) -> frozenset[Selector]:
+        return frozenset(request.selector for request in self.erasing)
+
+
+@step
+def resolve_requests(run: Run) -> Batch:
+    progress.info("Resolving the requests")
+    requests = run.ledger.requests()
+    parent = run.ledger.holder_of(Status.CHALLENGER) or run.ledger.holder_of(Status.CHAMPION)
+    opened, held = ([one for one in requests if one.state is state] for state in (RequestState.OPEN, RequestState.HELD))
+    replies = run.everywhere(
+        count_matches, selectors={one.selector for one in (*opened, *held)}, held={one.selector for one in held}
+    )
+    records = sum((reply.records for reply in replies), Counter())
+    on_hold = sum((reply.on_hold for reply in replies), Counter())
+
+    unseen = set(parent.excludes) if parent else set()
+    excluded = [one for one in requests if one.suppresses or one.id in unseen]
+    forget = frozenset(one.selector for one in excluded if one.id not in unseen and records[one.selector])
+    absent = frozenset(one.selector for one in excluded if one.id in unseen or not records[one.selector])
+    batch = Batch(
+        erasing=tuple(one for one in opened if records[one.selector] and not on_hold[one.selector]),
+        records={one.id: records[one.selector] for one in opened},
+        unmatched=tuple(one for one in opened if not records[one.selector]),
+        deferred=tuple(one for one in opened if on_hold[one.selector]),
+        waiting=tuple(one for one in requests if one.state is RequestState.DATA_ERASED),
+        parent=parent,
+        scope=Scope(absent, forget),
+        excludes=tuple(one.id for one in excluded),
+    )
+    if parent and batch.erasing and not run.federation.within(batch.scope).count():
+        raise InputError(
+            "These requests leave no record to train on, so no model can be made and nothing was changed. "
+            "To erase everything, delete the workspace. To go on without one of them, `rescind request refuse` it."
+        )
+    return batch
+
+
+@step
+def mark_unmatched(run: Run, batch: Batch) -> None:
+    with run.ledger.transaction():
+        for request in batch.unmatched:
+            run.ledger.change_request(request, "unmatched", state=RequestState.UNMATCHED, records=0)
+
+
+@step
+def commit_without_model(run: Run, batch: Batch) -> None:
+    """Before any training there is only data to delete. From here on, a later run would finish the job."""
+    with run.ledger.transaction():
+        for request in batch.erasing:
+            run.ledger.change_request(request, "resolved", records=batch.records[request.id])
