@@ -7,7 +7,6 @@ from torch.testing import assert_close
 
 from rescind.algorithms.audit.measuring import calibration_half
 from rescind.algorithms.federation.fedavg import fedavg
-from rescind.algorithms.federation.local_training import train_locally
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.site import Site
 from rescind.algorithms.models.model import Model
@@ -15,7 +14,7 @@ from rescind.algorithms.unlearning.baselines.ewsga import Anchor, fisher_diagona
 from rescind.algorithms.unlearning.baselines.forget_steps import joined
 from rescind.algorithms.unlearning.baselines.pga import Ball, reference_weights
 from rescind.domain.errors import Refusal, RunFailed
-from support.erasures import outcome_of, record_selectors, records_at
+from support.erasures import RETRIEVE, captioned, outcome_of, record_selectors, records_at
 from support.federations import Trained, next_erasure, params_with, selector, visits
 
 C0 = selector("client", "c0")
@@ -90,22 +89,32 @@ def test_the_ascent_stops_at_the_first_step_where_the_losses_meet(softmax):
     assert_close(outcome.model.weights, weights, atol=1e-3, rtol=1e-3)
 
 
-def test_stopping_never_looks_at_the_audit_s_held_out_records(retrieval, monkeypatch):
-    config = {"epochs": 30, "step_scale": 1, "early_stop": True}
-    erasure = retrieval.erasure(C0)
-    model, schedule = erasure.model, replace(erasure.schedule, local_epochs=50)
-    memorised = train_locally(model.task.objective, model.weights, records_at(erasure, "c0"), schedule, 0)
-    erasure = replace(erasure, model=model.with_weights(memorised))
+def test_pairs_stop_where_the_gap_is_the_untrained_model_s_and_the_audit_s_half_plays_no_part(tmp_path, monkeypatch):
+    settings = {"model.lora.rank": 32, "federation.learning_rate": 0.5, "federation.rounds": 10, "erase.methods": []}
+    params = params_with({**RETRIEVE, **settings, "data.splits.holdout": 0.25})
+    erasure = Trained(captioned(width=128), params, tmp_path).erasure(C0)
+    parts = [records_at(erasure, "c0", part) for part in (Part.FORGET, Part.NON_MEMBERS)]
+    members, others = (records.take(calibration_half(records.subjects, params.seed)) for records in parts)
+    task, gallery = erasure.model.task, joined(members, others)
+
+    def gap(weights):
+        return (
+            task.assess(weights, others, gallery).losses.mean() - task.assess(weights, members, gallery).losses.mean()
+        )
+
+    config = {"epochs": 50, "step_scale": 1, "early_stop": True}
     expected = outcome_of("gradascent", erasure, **config)
+    one_less = outcome_of("gradascent", erasure, epochs=expected.details["steps"] - 1, step_scale=1, early_stop=False)
+    assert gap(expected.model.weights) <= gap(task.initial_weights(0)) < gap(one_less.model.weights)
+
     read = Site.records
 
     def spoiled(site, task, part=Part.RETAINED):
         records = read(site, task, part)
-        audited = ~calibration_half(records.subjects, retrieval.params.seed) & (part is Part.NON_MEMBERS)
+        audited = ~calibration_half(records.subjects, params.seed) & (part is Part.NON_MEMBERS)
         return records.replacing(image=records["image"].masked_fill(audited[:, None], torch.nan))
 
     monkeypatch.setattr(Site, "records", spoiled)
-    assert 0 < expected.details["steps"] < 90
     assert torch.equal(outcome_of("gradascent", erasure, **config).model.weights, expected.model.weights)
 
 

@@ -42,8 +42,8 @@ class FedOsd(Method[FedOsdConfig]):
     contacts = "the holders and the remaining clients"
 
     def faults(self, params: Params) -> list[str]:
-        if params.task == "classify" and params.model.head == "ridge":
-            return ["its loss needs probabilities, which a ridge head does not give. Set model.head=softmax or mlp."]
+        if params.task == "classify" and params.model.is_quadratic:
+            return ["it needs probabilities, and this model has a squared loss. Use softmax, or mlp without linearise."]
         return []
 
     def run(self, erasure: Erasure) -> Outcome:

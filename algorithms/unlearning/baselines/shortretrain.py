@@ -27,13 +27,15 @@ class ShortRetrain(Method[ShortRetrainConfig]):
     config_type = ShortRetrainConfig
 
     def faults(self, params: Params) -> list[str]:
+        if params.certification.enabled:
+            return ["certified training plans its noise for the full run. Use retrain, or set certification.mode=none."]
         return rounds_faults(params)
 
     def run(self, erasure: Erasure) -> Outcome:
         trained = erasure.params.federation
         rounds, rate = min(self.config.rounds, trained.rounds), erasure.schedule.learning_rate * self.config.step_scale
         short = replace(erasure.params, federation=replace(trained, rounds=rounds, learning_rate=rate))
-        # History describes whatever run it watched. Other keepers, such as a certificate's, assume the full one.
+        # History describes whatever run it watched. Any other keeper may assume the full one.
         kept = [keeper for keeper in erasure.keepers if isinstance(keeper, History)]
         model = train(erasure.federation, short, erasure.archive, kept)
         statement = (
