@@ -45,20 +45,24 @@ def calibration_half(subjects: Tensor, seed: int) -> Tensor:
     return keyed_draws(subjects, keyed_int(seed, "calibration")) % 2 == 0
 
 
+def strata_of(site: Site, part: Part) -> Tensor:
+    """Two for each client: the records that a class request picks, and the others."""
+    return site.stream // 2 * 2 + torch.from_numpy(site.scope.by_class(site.keys)[site.mask(part)]).long()
+
+
 def _minus_losses(federation: Federation, model: Model) -> Scores:
     shared = {"task": model.task, "weights": model.weights, "gallery": _gallery(federation, model.task)}
     return Scores.joined(list(federation.run(_site_scores, federation.holders(), **shared).values()))
 
 
 def _site_scores(site: Site, task: LearningTask, weights: Tensor, gallery: Records | None) -> Scores:
-    by_class = torch.from_numpy(site.scope.by_class(site.keys))
     parts = []
     for part in (Part.FORGET, Part.NON_MEMBERS):
         if site.count(part):
             records = site.records(task, part)
             losses = task.assess(weights, records, gallery).losses.double()
-            stratum = site.stream // 2 * 2 + by_class[torch.from_numpy(site.mask(part))].long()
-            parts.append(Scores(-losses, torch.full((len(records),), part is Part.FORGET), stratum, records.subjects))
+            members = torch.full((len(records),), part is Part.FORGET)
+            parts.append(Scores(-losses, members, strata_of(site, part), records.subjects))
     return Scores.joined(parts)
 
 

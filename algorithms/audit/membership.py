@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...domain.audits import Attack
 
-_Z_95 = 1.959964
+Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def attack(scores: Scores) -> Attack | None:
     if total == 0:
         return None
     by_subject = np.bincount(np.unique(subjects, return_inverse=True)[1], weights=influence)
-    auc, reach = float(weighted_auc / total), _Z_95 * sqrt(max(np.square(by_subject).sum(), chance_variance)) / total
+    auc, reach = float(weighted_auc / total), Z_95 * sqrt(max(np.square(by_subject).sum(), chance_variance)) / total
     unmatched = int(members.sum()) - total
     return Attack(auc, max(auc - reach, 0.0), min(auc + reach, 1.0), total, int(compared.sum()) - total, unmatched)
 

@@ -1,5 +1,6 @@
 """The forget lock: directions in weight space that later training must not move along."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +11,22 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class ForgetLock:
-    basis: Tensor
-    """U, with orthonormal columns: (weights, directions)."""
-    coordinates: Tensor
-    """The value that Uᵀw is held at."""
+    basis: tuple[Tensor, ...]
+    """U's diagonal blocks, one for each tower in order. Each is (the tower's weights, directions), orthonormal."""
+    coordinates: tuple[Tensor, ...]
+    """The values that Uᵀw is held at, block by block."""
     pull: float
     """2ηα: the share of the drift along U that one local step takes back."""
+
+    @classmethod
+    def holding(cls, basis: Sequence[Tensor], weights: Tensor, pull: float) -> "ForgetLock":
+        """Holds the directions where these weights have them."""
+        pieces = weights.split([len(block) for block in basis])
+        return cls(tuple(basis), tuple(piece @ block for piece, block in zip(pieces, basis, strict=True)), pull)
+
+    @property
+    def directions(self) -> int:
+        return sum(block.shape[1] for block in self.basis)
 
     def project(self, weights: Tensor) -> Tensor:
         """The server's step, after each average."""
@@ -26,13 +37,21 @@ class ForgetLock:
         return self.pull * self._drift(weights)
 
     def _drift(self, weights: Tensor) -> Tensor:
-        return self.basis @ (weights @ self.basis - self.coordinates)
+        blocks = zip(weights.split([len(block) for block in self.basis]), self.basis, self.coordinates, strict=True)
+        return torch.cat([block @ (piece @ block - held) for piece, block, held in blocks])
 
     def save(self, path: Path) -> None:
-        pull = torch.tensor(self.pull, dtype=torch.float64)
-        save_file({"basis": self.basis.contiguous(), "coordinates": self.coordinates, "pull": pull}, path)
+        """Part of a model's folder, whose format version covers it."""
+        tensors = {"pull": torch.tensor(self.pull, dtype=torch.float64)}
+        for place, (block, held) in enumerate(zip(self.basis, self.coordinates, strict=True)):
+            tensors |= {f"basis.{place}": block.contiguous(), f"coordinates.{place}": held}
+        save_file(tensors, path)
 
     @classmethod
     def load(cls, path: Path) -> "ForgetLock":
         tensors = load_file(path)
-        return cls(tensors["basis"], tensors["coordinates"], tensors["pull"].item())
+        places = range(sum(name.startswith("basis.") for name in tensors))
+        basis, coordinates = (
+            tuple(tensors[f"{name}.{place}"] for place in places) for name in ("basis", "coordinates")
+        )
+        return cls(basis, coordinates, tensors["pull"].item())

@@ -19,6 +19,7 @@ _BUILT_IN = (
     "fedremoval:FedRemoval",
     "r2d:R2D",
     "d2d:D2D",
+    "ease.method:Ease",
     "finetune:Finetune",
     "baselines.shortretrain:ShortRetrain",
     "baselines.federaser:FedEraser",

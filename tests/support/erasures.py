@@ -9,6 +9,7 @@ import torch
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.models.forget_lock import ForgetLock
 from rescind.algorithms.unlearning.applying import apply
+from rescind.algorithms.unlearning.ease.excision import branches
 from rescind.algorithms.unlearning.registry import configured
 from support.federations import selector
 
@@ -56,5 +57,5 @@ def with_lock(erasure, directions=3):
     """The model as if an earlier erasure had locked some random directions where they are."""
     weights = erasure.model.weights
     random = torch.randn(len(weights), directions, generator=torch.Generator().manual_seed(0), dtype=weights.dtype)
-    basis = torch.linalg.qr(random).Q
-    return replace(erasure, model=replace(erasure.model, lock=ForgetLock(basis, weights @ basis, 0.3)))
+    basis = [torch.linalg.qr(random[branch]).Q for branch in branches(erasure.model.task).values()]
+    return replace(erasure, model=replace(erasure.model, lock=ForgetLock.holding(basis, weights, 0.3)))

@@ -1,0 +1,98 @@
+"""What the forgotten and the retained records added to the weights, as the columns of G_f and G_r.
+
+Training is divided into a few windows of rounds, and a column sums a window: single updates are mostly batch noise.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from math import ceil, sqrt
+
+import torch
+from torch import Tensor
+
+from ....domain.errors import RunFailed
+from ...federation.scope import Part
+from ..history import History
+from ..method import Erasure
+from .probing import Probe, probe
+
+Column = Callable[[], Tensor]
+"""Reads its vector from disk each time it is called."""
+
+MAX_RETAIN_COLUMNS = 512
+"""Beyond this many, neighbouring columns are summed, since a Gram matrix costs the square of their number."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    forget: Sequence[Tensor]
+    """One for each window. Their sum is what the forgotten records added."""
+    retain: Sequence[Column]
+
+
+def collect_columns(erasure: Erasure, window_count: int, probe_rounds: int) -> Columns:
+    """A client that leaves is known by its stored updates. Other holders' updates are mixed, so they are probed."""
+    federation, history = erasure.federation, History()
+    windows = split_rounds(min(erasure.model.rounds, erasure.params.federation.rounds), window_count)
+    staying, holders = federation.clients(), federation.holders()
+    stored = {client: history.rounds(erasure.archive, client) for client in {*staying, *holders}}
+    records = federation.count() + sum(federation.counts[client][Part.FORGET] for client in holders)
+    records_a_round = records * max(erasure.schedule.client_fraction, 1 / len(stored))
+
+    def added(client: str, window: range) -> Tensor:
+        total = torch.zeros_like(erasure.model.weights)
+        for index in (index for index in stored[client] if index in window):
+            update = history.update(erasure.archive, client, index)
+            total.add_(update.vector, alpha=update.records / records_a_round)
+        return total
+
+    leavers = [client for client in holders if client not in staying and stored[client]]
+    forget = [
+        sum((added(client, window) for client in leavers), torch.zeros_like(erasure.model.weights))
+        for window in windows
+    ]
+    others = [client for client in staying if client not in holders and stored[client]]
+    retain: list[Column] = [partial(added, client, window) for client in others for window in windows]
+
+    for reply in _probes(erasure, [client for client in holders if client not in leavers], windows, probe_rounds):
+        share = reply.records / records
+        for column, part in zip(forget, reply.forget, strict=True):
+            column.add_(part, alpha=share)
+        # One column stands for all the windows, and is scaled to their joint energy.
+        retain.append(partial(torch.mul, reply.remainder, share / sqrt(len(windows))))
+    return Columns(forget, _at_most(MAX_RETAIN_COLUMNS, retain))
+
+
+def split_rounds(rounds: int, count: int) -> list[range]:
+    count = min(count, rounds)
+    return [range(rounds * place // count, rounds * (place + 1) // count) for place in range(count)]
+
+
+def checkpoints_at(erasure: Erasure, rounds: Sequence[int], last: int) -> list[Tensor]:
+    """Replayed, then bent to end at the present model, which matters once earlier erasures have deleted updates."""
+    replayed, end = {}, erasure.model.weights
+    for index, end in History().checkpoints(erasure.archive):
+        replayed |= {wanted: end for wanted in rounds if wanted >= index}
+    # Training moves fastest at first: roughly as the square root of the round.
+    return [replayed[index] + sqrt(index / last) * (erasure.model.weights - end) for index in rounds]
+
+
+def _probes(erasure: Erasure, holders: Sequence[str], windows: Sequence[range], repeats: int) -> list[Probe]:
+    if not holders:
+        return []
+    starts = checkpoints_at(erasure, [window[len(window) // 2] for window in windows], windows[-1].stop)
+    shared = {"task": erasure.model.task, "schedule": erasure.schedule, "repeats": repeats}
+    replies = list(erasure.federation.run(probe, holders, starts=starts, windows=windows, **shared).values())
+    if not all(reply.forget.isfinite().all() and reply.remainder.isfinite().all() for reply in replies):
+        raise RunFailed("A holder's probe diverged, so ease made no model. Use another method.")
+    return replies
+
+
+def _at_most(limit: int, columns: Sequence[Column]) -> Sequence[Column]:
+    size = ceil(len(columns) / limit) or 1
+    return [partial(_summed, columns[start : start + size]) for start in range(0, len(columns), size)]
+
+
+def _summed(columns: Sequence[Column]) -> Tensor:
+    return reduce(torch.add, (column() for column in columns))

@@ -1,0 +1,68 @@
+"""Subspace decomposition: the directions of the forgotten updates that the retained updates do not share.
+
+Everything follows from the columns' Gram matrix, so nothing of size weights × weights is ever built.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from .columns import Column, Columns
+
+_BLOCK_BYTES = 2**27
+_RANK_CUTOFF = 1e-10
+"""Eigenvalues below this share of the largest are float32's rounding."""
+
+
+@dataclass(frozen=True)
+class Subspace:
+    basis: Tensor
+    """U, with orthonormal columns, on one branch's weights."""
+    cosines: Tensor
+    """Of the principal angle between each leading forget direction and the retain subspace, largest first."""
+
+
+def decompose(columns: Columns, branches: Sequence[slice], energy: float, max_cosine: float) -> list[Subspace]:
+    """For each branch, the leading forget directions whose cosine with the retain subspace is at most `max_cosine`."""
+    count = len(columns.forget)
+    grams = gram_matrices([*(vector.detach for vector in columns.forget), *columns.retain], branches)
+    subspaces = []
+    for branch, gram in zip(branches, grams, strict=True):
+        forget, retain = leading(gram[:count, :count], energy), leading(gram[count:, count:], energy)
+        # A thin SVD would drop the most exclusive directions whenever there are more of them than retained ones.
+        rotation, found, _ = torch.linalg.svd(forget.T @ gram[:count, count:] @ retain, full_matrices=True)
+        cosines = torch.cat([found, found.new_zeros(forget.shape[1] - len(found))]).clamp(0, 1)
+        vectors = torch.stack([vector[branch] for vector in columns.forget], dim=1)
+        basis = vectors.double() @ (forget @ rotation[:, cosines <= max_cosine])
+        subspaces.append(Subspace(basis.to(vectors.dtype), cosines))
+    return subspaces
+
+
+def leading(gram: Tensor, energy: float) -> Tensor:
+    """C such that G·C is the fewest left singular vectors of G that hold this share of its energy."""
+    values, vectors = torch.linalg.eigh(gram)
+    values, vectors = values.flip(0), vectors.flip(1)
+    keep = (values.cumsum(0) - values < energy * values.sum()) & (values > _RANK_CUTOFF * values[:1])
+    return vectors[:, keep] / values[keep].sqrt()
+
+
+def gram_matrices(columns: Sequence[Column], branches: Sequence[slice]) -> Tensor:
+    """GᵀG for each branch, in float64, with two blocks of columns in memory at a time."""
+    size = max(1, _BLOCK_BYTES // (8 * len(columns[0]())))
+    blocks = [slice(start, start + size) for start in range(0, len(columns), size)]
+
+    def read(block: slice) -> Tensor:
+        return torch.stack([column().double() for column in columns[block]])
+
+    grams = torch.zeros(len(branches), len(columns), len(columns), dtype=torch.float64)
+    for place, row_block in enumerate(blocks):
+        rows = read(row_block)
+        for other_block in islice(blocks, place, None):
+            others = rows if other_block is row_block else read(other_block)
+            for gram, branch in zip(grams, branches, strict=True):
+                product = rows[:, branch] @ others[:, branch].T
+                gram[row_block, other_block], gram[other_block, row_block] = product, product.T
+    return grams

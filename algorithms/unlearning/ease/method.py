@@ -1,0 +1,149 @@
+"""The `ease` method: decompose, excise, repair under the lock, calibrate."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from torch import Tensor
+
+from ....domain.params import Params
+from ....domain.params.setting import Section, setting
+from ....domain.progress import progress
+from ...closed_form import is_closed_form
+from ...federation.fedavg import fedavg
+from ...keeper import Keeper
+from ...models.model import Model
+from ..history import History
+from ..method import Erasure, Method, Outcome, empirical
+from .calibration import MAX_SCALE, Calibration, calibrate, has_enough_records
+from .columns import Columns, collect_columns
+from .decomposition import decompose
+from .excision import branches, cut_along
+from .locking import extended, outside
+
+DEFAULT_SCALES = {"contribution": 0.6, "displacement": 1.0}
+
+
+@dataclass(frozen=True)
+class EaseConfig(Section):
+    towers: Literal["both", "image", "text"] = setting("both", "Which towers are cut: both, image or text.")
+    decompose: bool = setting(True, "Spare the directions that the retained updates share.")
+    lock: bool = setting(True, "Hold the cut directions still in the repair and in all later training.")
+    calibrate: bool = setting(True, "Adjust the scale until forgotten records look like held-out ones.")
+    cut: Literal["contribution", "displacement"] = setting(
+        "contribution",
+        "What is cut along the directions: the records' contribution, or all displacement from the start.",
+    )
+    scale: float | None = setting(
+        None,
+        "Share of that to cut, and where calibration starts. null: 0.6, or 1 of a displacement.",
+        ge=0,
+        le=MAX_SCALE,
+    )
+    energy: float = setting(0.95, "τ: share of the updates' energy that each subspace keeps.", gt=0, le=1)
+    max_cosine: float = setting(0.7, "δ: a direction nearer than this to the retain subspace is spared.", ge=0, le=1)
+    windows: int = setting(
+        3, "Stretches that training is divided into. Each gives at most one direction a tower.", ge=1
+    )
+    probe_rounds: int = setting(2, "Local rounds that a holder repeats for each window, if it is probed.", ge=1)
+    rounds: int = setting(2, "Repair rounds on the retained records.", ge=0)
+    pull: float = setting(0.3, "2ηα: share of its drift along the lock that a client takes back each step.", ge=0, le=1)
+
+
+class Ease(Method[EaseConfig]):
+    name = "ease"
+    summary = "EASE-style: cut the directions that only the removed records moved, and lock them."
+    config_type = EaseConfig
+    contacts = "the holders and the remaining clients"
+
+    def faults(self, params: Params) -> list[str]:
+        faults = []
+        if is_closed_form(params):
+            faults.append("it needs a model trained in rounds: set model.solver=fedavg, or use exact.")
+        if params.task != "retrieve" and self.config.towers != "both":
+            faults.append(f"methods.ease.towers is {self.config.towers}, and a classifier has no towers. Use both.")
+        return faults
+
+    def request_faults(self, erasure: Erasure) -> list[str]:
+        if erasure.model.rounds and erasure.params.federation.rounds:
+            return []
+        return ["the model was trained for no rounds, so there is nothing to cut. Use retrain."]
+
+    def keepers(self, params: Params) -> list[Keeper]:
+        return [History()]
+
+    def run(self, erasure: Erasure) -> Outcome:
+        config, model = self.config, erasure.model
+        progress.info("Finding the directions to cut")
+        columns = collect_columns(erasure, config.windows, config.probe_rounds)
+        bases, found = self._directions(model, columns)
+        cut = cut_along(bases, self._displacement(erasure, columns))
+        scale = DEFAULT_SCALES[config.cut] if config.scale is None else config.scale
+
+        progress.info("Repairing")
+        excised = self._placed(model, bases, model.weights - scale * cut)
+        repaired = fedavg(erasure.federation, excised, erasure.schedule, config.rounds)
+
+        calibration, calibrated = None, config.calibrate and bool(cut.any()) and has_enough_records(erasure.federation)
+        if calibrated:
+            progress.info("Calibrating the cut")
+            uncut = repaired.with_weights(repaired.weights + scale * cut)
+            if calibration := calibrate(erasure.federation, uncut, cut, scale, erasure.params.seed):
+                scale = calibration.scale
+                repaired = self._placed(replace(repaired, lock=model.lock), bases, uncut.weights - scale * cut)
+
+        directions = sum(basis.shape[1] for basis in bases)
+        done = f"The weights were cut along {directions} directions, then repaired for {config.rounds} rounds."
+        if repaired.lock is not model.lock:
+            done += " The model keeps those directions, which derive from the records, as its forget lock."
+        return Outcome(
+            repaired,
+            empirical(done),
+            calibrated=calibrated,
+            details={"scale": scale, "calibration_auc": calibration and calibration.auc, "branches": found},
+            warnings=self._warnings(repaired, bool(scale and cut.any()), calibration),
+        )
+
+    def _directions(self, model: Model, columns: Columns) -> tuple[list[Tensor], dict[str, Any]]:
+        """A basis for each branch, and what to record of them."""
+        config, places = self.config, branches(model.task)
+        columns = columns if config.decompose else replace(columns, retain=())
+        subspaces = dict(
+            zip(places, decompose(columns, [*places.values()], config.energy, config.max_cosine), strict=True)
+        )
+        chosen = [one.basis if config.towers in ("both", name) else one.basis[:, :0] for name, one in subspaces.items()]
+        bases = outside(model.lock, chosen)
+        return bases, {
+            name: {"directions": basis.shape[1], "cosines": [round(value, 3) for value in one.cosines.tolist()]}
+            for (name, one), basis in zip(subspaces.items(), bases, strict=True)
+        }
+
+    def _displacement(self, erasure: Erasure, columns: Columns) -> Tensor:
+        """w − w_ref. From the start it includes what the retained records did along the same directions."""
+        if self.config.cut == "displacement":
+            return erasure.model.weights - History().initial_weights(erasure.archive)
+        return sum(columns.forget[1:], columns.forget[0])
+
+    def _placed(self, model: Model, bases: list[Tensor], weights: Tensor) -> Model:
+        """The model at these weights, with the new directions added to its lock."""
+        if not self.config.lock or not any(basis.shape[1] for basis in bases):
+            return model.with_weights(weights)
+        return replace(model, weights=weights, lock=extended(model.lock, bases, weights, self.config.pull))
+
+    def _warnings(self, model: Model, was_cut: bool, calibration: Calibration | None) -> tuple[str, ...]:
+        warnings = []
+        if not was_cut:
+            warnings.append(
+                "Nothing was excised: no direction belongs to the records alone, or the scale is 0. "
+                "Raise methods.ease.max_cosine, or use retrain."
+            )
+        elif self.config.calibrate and calibration is None:
+            warnings.append(
+                "There are too few forgotten or held-out records to calibrate on, so the cut was not checked."
+            )
+        if calibration and not calibration.at_chance:
+            warnings.append(
+                f"No scale of the cut brought the attack to chance: its AUC stays at {calibration.auc:.2f}."
+            )
+        if model.lock is not None and 2 * model.lock.directions > len(model.weights):
+            warnings.append("The forget lock holds over half of the weights' directions. Retraining frees them.")
+        return tuple(warnings)
