@@ -62,7 +62,7 @@ def apply(method: Method, erasure: Erasure) -> Applied:
     if pretrained_on_erased and method.guarantee is not GuaranteeKind.EXACT:
         raise RetrainNeeded(
             f"The requests remove public records that the network was pretrained on, which {method.name} would leave "
-            "in it and no audit would test. Only retraining can serve this erasure: use `--method retrain`."
+            "in it and no audit would test. Only retraining can serve this erasure."
         )
     metered = erasure.federation.metered()
     parent = Account.load(erasure.archive)

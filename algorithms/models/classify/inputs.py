@@ -27,6 +27,7 @@ MAX_FEATURES = 20_000
 GAP = ""
 # A leading zero marks a code, such as 007. Two digits of exponent keep every square finite.
 _NUMBER = r"^[+-]?((0|[1-9]\d{0,39})(\.\d*)?|\.\d+)([eE][+-]?0?\d{1,2})?$"
+_LARGEST = 1e140
 # Among numbers these are gaps. Among categories they are categories: "None" may be a lab result.
 _GAP_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])
 
@@ -75,6 +76,8 @@ class InputSpec:
         text = {name for found in surveys for name in found}
         text |= {schema.FEATURE_PREFIX + name for name in params.data.categorical}
         features = sorted(name for name in columns if name.startswith(schema.FEATURE_PREFIX))
+        if not features:
+            raise InputError("The data has no column to learn from. Add features or images, or shorten data.ignore.")
         return cls(tuple(name for name in features if name not in text), tuple(filter(text.__contains__, features)))
 
     @classmethod
@@ -123,7 +126,7 @@ def survey(site: Site, part: Part = Part.RETAINED) -> tuple[str, ...]:
     features = [name for name in site.columns if name.startswith(schema.FEATURE_PREFIX)]
 
     def with_text(rows: pa.Table) -> tuple[str, ...]:
-        stored_as_text = [name for name in features if pa.types.is_string(rows[name].type)]
+        stored_as_text = [name for name in features if _is_text(rows[name].type)]
         return tuple(name for name in stored_as_text if is_word(rows[name].unique()).any())
 
     return site.derived(part, "survey", with_text) if features else ()
@@ -140,19 +143,25 @@ def as_categories(column: "pa.Array | pa.ChunkedArray") -> pa.Array:
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
 def _numbers(column: pa.ChunkedArray, name: str) -> np.ndarray:
-    if pa.types.is_string(column.type):
+    if _is_text(column.type):
         text = as_categories(column)
         unusable = is_word(text)
         column = pc.utf8_ltrim(pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None), "+")
         values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    elif pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
+        values, unusable = np.full(len(column), np.nan), column.is_valid().to_numpy()
     else:
-        values = column.cast(pa.float64()).to_numpy()
-        unusable = np.isinf(values)
+        values = column.cast(pa.float64(), safe=False).to_numpy()
+        unusable = np.abs(values) > _LARGEST
     if unusable.any():
         raise InputError(
             f"Column {name.removeprefix(schema.FEATURE_PREFIX)!r} holds numbers, but its value in row "
-            f"{unusable.argmax() + 1} is not one. Correct it or leave it blank. A column of codes belongs in "
-            "data.categorical."
+            f"{unusable.argmax() + 1} is not a usable one. Correct it or leave it blank. A column of codes belongs "
+            "in data.categorical."
         )
     return values
