@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import compare, demo, erase, inspect, models, requests, setup
+from . import compare, demo, erase, inspect, models, plan, requests, setup
 
 app = typer.Typer(
     help="Erase data from a federated model, and show that it worked.",
@@ -39,6 +39,7 @@ app.command()(models.train)
 app.add_typer(requests.app, name="request")
 app.command()(erase.erase)
 app.command()(compare.compare)
+app.command()(plan.plan)
 app.command()(models.promote)
 app.command()(models.reject)
 app.command()(models.predict)

@@ -132,7 +132,7 @@ def certified(account: Account, route: Route, params: Params, what_was_done: str
 
 
 def retrain_needed(reason: str) -> RetrainNeeded:
-    return RetrainNeeded(f"{reason} Only retraining can serve this erasure: use `--method retrain`.")
+    return RetrainNeeded(f"{reason} Only retraining can serve this erasure.")
 
 
 def _settings(params: Params) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from .account import Account
 MOST_CHECKPOINTS = 100
 
 
-def rewind_choices(rounds: int) -> list[int]:
-    """The numbers of rounds that an erasure can replay, evenly spaced."""
-    return [*range(0, rounds, ceil(rounds / MOST_CHECKPOINTS)), rounds]
+def round_choices(route: str, rounds: int) -> list[int]:
+    """The numbers of rounds that an erasure can run. r2d needs a checkpoint for each, and those are evenly spaced."""
+    return [*range(0, rounds, ceil(rounds / MOST_CHECKPOINTS) if route == "r2d" else 1), rounds]
 
 
 class Checkpoints(Keeper):
@@ -30,7 +30,7 @@ class Checkpoints(Keeper):
     def on_round(self, archive: Archive, finished: Round) -> None:
         if finished.index == 0:
             archive.put(self._entry(self.rounds), {"weights": finished.start})
-        if (rewind := self.rounds - finished.index - 1) in rewind_choices(self.rounds):
+        if (rewind := self.rounds - finished.index - 1) in round_choices("r2d", self.rounds):
             archive.put(self._entry(rewind), {"weights": finished.end})
 
     def after_erasure(self, archive: Archive, federation: Federation, model: Model) -> None:

@@ -1,5 +1,7 @@
 """The inputs of the r2d and d2d proofs, read from the params and the model."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal, cast
 
 from ...domain.certificates import Budget, Constants, Descent
@@ -37,3 +39,15 @@ def describe_descent(
         loss=loss,
         first=first,
     )
+
+
+def least_covered(unplayed: Descent, choices: Iterable[int], allowance: float) -> Descent | None:
+    """To run as many rounds as training did is to retrain, which also clears the archive and renews the budget."""
+    shorter = (replace(unplayed, replayed=rounds) for rounds in choices if rounds < unplayed.rounds)
+    return next((descent for descent in shorter if descent.sensitivity <= allowance), None)
+
+
+def at_least(unplayed: Descent, choices: Iterable[int], rounds: int | None = None) -> Descent:
+    """By default half of training's rounds, which is what `auto` runs where no proof can choose."""
+    wanted = unplayed.rounds / 2 if rounds is None else rounds
+    return replace(unplayed, replayed=min(choice for choice in choices if choice >= wanted))

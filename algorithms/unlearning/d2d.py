@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...domain.params.setting import Section, setting
 from ..certification.account import Account
+from ..certification.checkpoints import round_choices
 from .method import Erasure
 from .replaying import Replaying, Rounds
 
@@ -28,7 +29,7 @@ class D2D(Replaying[D2DConfig]):
         return "methods.d2d.rounds", self.config.rounds
 
     def choices(self, erasure: Erasure) -> list[int]:
-        return list(range(erasure.params.federation.rounds + 1))
+        return round_choices(self.name, erasure.params.federation.rounds)
 
     def starting_weights(self, erasure: Erasure, account: Account, rounds: int) -> Tensor:
         assert account.unnoised is not None

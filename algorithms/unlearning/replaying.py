@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from math import ceil, hypot, inf
+from math import hypot, inf
 from typing import Literal, cast
 
 from torch import Tensor
@@ -14,7 +14,7 @@ from ...domain.params import Params
 from ...domain.progress import progress
 from ..certification.account import Account, AccountKeeper, certified, covering_account, release, retrain_needed
 from ..certification.claims import partial_clients
-from ..certification.describing import describe_descent
+from ..certification.describing import at_least, describe_descent, least_covered
 from ..certification.estimates import estimate_constants
 from ..certification.preconditions import DESCENT_MODES, mode_faults, proof_gaps
 from ..certification.rounds import descend
@@ -22,9 +22,6 @@ from ..keeper import Keeper
 from .method import Config, Erasure, Method, Outcome, empirical
 
 Rounds = Literal["auto"] | int
-
-UNPROVED_SHARE_OF_ROUNDS = 0.5
-"""What `auto` runs where no proof can choose."""
 
 
 class Replaying(Method[Config]):
@@ -102,17 +99,14 @@ class Replaying(Method[Config]):
             raise retrain_needed("An earlier erasure from this model had no certificate.")
         (key, wanted), budget = self.wanted, Budget(erasure.params.certification)
         if wanted != "auto":
-            descent = self._at_least(erasure, unplayed, wanted)
+            descent = at_least(unplayed, self.choices(erasure), wanted)
             if descent.sensitivity > budget.left(account.releases):
                 raise retrain_needed(
                     f"With {key}={wanted} the distance to retraining may be {descent.sensitivity:.3g}, and the noise "
                     f"covers {budget.left(account.releases):.3g} more. With auto it may be covered."
                 )
             return descent
-        # To run as many rounds as training did is to retrain, which also clears the archive and the budget.
-        shorter = (replace(unplayed, replayed=rounds) for rounds in self.choices(erasure) if rounds < unplayed.rounds)
-        allowance = budget.allowance(account.releases)
-        if descent := next((one for one in shorter if one.sensitivity <= allowance), None):
+        if descent := least_covered(unplayed, self.choices(erasure), budget.allowance(account.releases)):
             return descent
         raise retrain_needed(
             f"With {unplayed.removed / unplayed.records:.2%} of the records removed, certification.sigma "
@@ -121,12 +115,7 @@ class Replaying(Method[Config]):
 
     def _unproved(self, erasure: Erasure, unplayed: Descent) -> Descent:
         _, wanted = self.wanted
-        return self._at_least(
-            erasure, unplayed, ceil(UNPROVED_SHARE_OF_ROUNDS * unplayed.rounds) if wanted == "auto" else wanted
-        )
-
-    def _at_least(self, erasure: Erasure, unplayed: Descent, rounds: int) -> Descent:
-        return replace(unplayed, replayed=min(choice for choice in self.choices(erasure) if choice >= rounds))
+        return at_least(unplayed, self.choices(erasure), None if wanted == "auto" else wanted)
 
 
 def _estimated(account: Account, descent: Descent, params: Params, what_was_done: str) -> Guarantee:

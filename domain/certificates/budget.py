@@ -40,7 +40,7 @@ class Budget:
 
     def sigma_for(self, distance: float) -> float:
         """The noise at which `distance` is the allowance."""
-        return distance * self.multiplier * sqrt(self.settings.erasures)
+        return distance * self.multiplier * sqrt(self.settings.erasures) * (1 + 1e-12)
 
     def tolerance(self, strong_convexity: float) -> float:
         """τ of the residual route: 2τ/μ is the allowance."""

@@ -6,7 +6,7 @@ import torch
 
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.certification.account import Account, certified, covering_account, release
-from rescind.algorithms.certification.checkpoints import Checkpoints, rewind_choices
+from rescind.algorithms.certification.checkpoints import Checkpoints, round_choices
 from rescind.algorithms.certification.describing import describe_descent
 from rescind.algorithms.certification.rounds import descend
 from rescind.algorithms.certification.training import train_unnoised
@@ -116,7 +116,7 @@ def test_rewinding_discards_the_checkpoints_that_it_passed(trained):
     erasure = trained.erasure(subject(0))
     rounds = run("r2d", erasure).details["rounds"]
     assert Checkpoints(30).rewinds(erasure.archive) == list(range(rounds, 31))
-    assert len(rewind_choices(12_345)) <= 101
+    assert len(round_choices("r2d", 12_345)) <= 101
 
 
 @BOTH

@@ -1,0 +1,37 @@
+"""Plan a certified erasure before any request: rounds, noise, accuracy and cost. Changes no model and no data."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from prefect import flow
+
+from ..algorithms.certification.planning import refuse_unplannable
+from ..backends.params_file import read_params
+from ..backends.workspace import Workspace
+from ..domain.errors import InputError
+from ..domain.plans import Plan
+from ..tasks.ingesting import changed_settings
+from ..tasks.planning import plan_erasure
+from ..tasks.run import Run
+from .services import Folder, services
+
+
+def plan(folder: Folder, share: float = 0.001, method: str = "r2d", overrides: Mapping[str, Any] | None = None) -> Plan:
+    """`share` is of the training records, and counts all that are erased between two retrainings."""
+    workspace = Workspace.open(folder)
+    params = read_params(workspace.params_file, overrides)
+    if changed := changed_settings(workspace, params).keys() - {"seed"}:
+        raise InputError(f"A plan uses the stored data, which was ingested with another {min(changed)}.")
+    if method not in ("r2d", "d2d"):
+        raise InputError(f"A plan is for r2d or d2d, not {method!r}.")
+    refuse_unplannable(params, share)
+    with services(folder, overrides) as root:
+        return plan_flow(root, share, method, dict(overrides or {}))
+
+
+@flow(name="plan", persist_result=False)
+def plan_flow(
+    workspace: str, share: float, method: Literal["r2d", "d2d"] = "r2d", overrides: dict[str, Any] | None = None
+) -> Plan:
+    with Run.open(workspace, overrides) as run:
+        return plan_erasure(run, share, method)

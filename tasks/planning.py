@@ -1,0 +1,17 @@
+"""Work out what a certified erasure would cost."""
+
+from typing import Literal
+
+from ..algorithms.certification.planning import make_plan
+from ..algorithms.federation.scope import Scope
+from ..domain.plans import Plan
+from ..domain.progress import progress
+from .run import Run
+from .step import step
+
+
+@step
+def plan_erasure(run: Run, share: float, method: Literal["r2d", "d2d"]) -> Plan:
+    progress.info("Starting the clients")
+    suppressed = frozenset(request.selector for request in run.ledger.requests() if request.suppresses)
+    return make_plan(run.federation.within(Scope(absent=suppressed)), run.params, share, method)
