@@ -41,7 +41,7 @@ model:  # Takes effect at the next `rescind train`.
   lora:  # retrieve: the adapters on both towers.
     depth: "output"  # Where the adapters sit: output (on the embeddings), a number k (the last k blocks), or all.
     layers: "mlp"  # Which layers of a block get one: mlp_output (the cheapest), mlp, or all (attention too).
-    rank: 32  # Rank of each adapter.
+    rank: 64  # Rank of each adapter.
     train_a: false  # Train A as well as B. FedAvg's mean of the factors is then not the mean of B·A.
     logit_scale: 50.0  # Fixed multiplier of the cosines in the contrastive loss.
 
