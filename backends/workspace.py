@@ -14,6 +14,7 @@ from typing import Any
 from ..domain.errors import InputError, RunFailed
 from ..domain.pseudonyms import Pseudonymiser
 from .ledger import Ledger
+from .signing import SigningKey
 
 FORMAT_VERSION = 1
 IGNORED_BY_GIT = ("/.rescind/", "/data/shards/", "/mlflow.db*", "/mlruns/")
@@ -39,6 +40,7 @@ class Workspace:
         self._key_file.touch(mode=0o600)
         self._key_file.write_text(secrets.token_hex(32))
         Ledger.create(self.private / "ledger.db")
+        self.signing_key()
         self._description_file.write_text(json.dumps({"format": FORMAT_VERSION, "commits": commits}))
 
     @property
@@ -108,6 +110,16 @@ class Workspace:
         if len(key) != 64:
             raise InputError(f"The key {self._key_file} is missing or damaged. Restore it from a backup.")
         return Pseudonymiser(key.encode())
+
+    def signing_key(self) -> SigningKey:
+        """It is made anew only while no receipt has been signed."""
+        path = self.keys / "receipts.pem"
+        with self.ledger.transaction():
+            last = self.ledger.last_receipt()
+            key = SigningKey.load(path) if last or path.exists() else SigningKey.create(path)
+        if last and last.get("key") != key.public.text:
+            raise InputError(f"The signing key {path} is not the one that the last receipt names. Restore that one.")
+        return key
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import compare, demo, erase, inspect, models, plan, requests, setup
+from . import compare, demo, erase, inspect, models, plan, receipts, requests, setup
 
 app = typer.Typer(
     help="Erase data from a federated model, and show that it worked.",
@@ -46,4 +46,5 @@ app.command()(models.predict)
 app.command()(inspect.status)
 app.command()(inspect.lineage)
 app.command()(inspect.methods)
+app.add_typer(receipts.app, name="receipt")
 app.command(hidden=True)(setup.stage)

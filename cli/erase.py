@@ -65,6 +65,8 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
     for state, outcome in _OUTCOMES.items():
         if ids := [request.id for request in erased.requests if request.state is state]:
             say(outcome.format(id_ranges(ids)))
+    if closed := [request.id for request in erased.requests if request.state is RequestState.CLOSED]:
+        say(f"Each closed request has a signed receipt: `rescind receipt show {closed[0]}`.")
     if erased.deferred:
         say(f"Still open: {id_ranges(erased.deferred)}. A held request keeps some of the same records.")
     if any(request.records for request in erased.requests):

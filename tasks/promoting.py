@@ -1,4 +1,4 @@
-"""Promote or reject a version, retire those that saw erased data, and close the requests."""
+"""Promote or reject a version, retire those that saw erased data, and close the requests with their receipts."""
 
 import shutil
 from datetime import date
@@ -10,11 +10,12 @@ from ..domain.guarantees import GuaranteeKind
 from ..domain.params.timing import as_trained
 from ..domain.requests import ERASED_STATES, RequestState, id_ranges
 from ..domain.versions import Status, Version
+from .receipts import issue_receipts
 from .run import Run
 from .step import step
 
 
-def promote(run: Run, version: Version, reason: str | None = None) -> None:
+def promote(run: Run, version: Version, reason: str | None = None, *, by: str = "reviewer") -> None:
     ledger = run.ledger
     erased = [one for one in ledger.requests() if one.state in ERASED_STATES or one.under_way]
     if seen := {request.id for request in erased} - set(version.excludes):
@@ -30,7 +31,7 @@ def promote(run: Run, version: Version, reason: str | None = None) -> None:
         with ledger.transaction():
             if champion := ledger.holder_of(Status.CHAMPION):
                 ledger.set_status(champion, Status.ARCHIVED)
-            ledger.set_status(version, Status.CHAMPION, {"reason": reason})
+            ledger.set_status(version, Status.CHAMPION, {"reason": reason, "by": by})
 
 
 def reject(run: Run, version: Version, reason: str | None = None) -> None:
@@ -48,10 +49,11 @@ def settle(run: Run) -> None:
     """Make the workspace agree with the ledger. Safe to repeat, so it also finishes what a crash cut short."""
     ledger = run.ledger
     if (challenger := ledger.holder_of(Status.CHALLENGER)) and challenger.promotes_itself:
-        promote(run, challenger, "automatic")
+        promote(run, challenger, "automatic", by="policy")
     champion = ledger.holder_of(Status.CHAMPION)
     waiting = ledger.requests(RequestState.DATA_ERASED)
-    served = [request for request in waiting if champion is None or request.id in champion.excludes]
+    # With no champion yet, a challenger's requests still wait for its review.
+    served = [request for request in waiting if (request.id in champion.excludes if champion else not challenger)]
     for version in ledger.versions():
         saw_data = any(request.id not in version.excludes for request in served)
         # An inexact version that has been replaced may hold traces, and nothing needs it.
@@ -63,9 +65,9 @@ def settle(run: Run) -> None:
     # Only now is it true that no stored model has seen their data.
     number = champion.number if champion else None
     with ledger.transaction():
-        for request in served:
-            changes = {"state": RequestState.CLOSED, "closed_on": date.today(), "model_version": number}
-            ledger.change_request(request, "closed", {"version": number}, **changes)
+        changes = {"state": RequestState.CLOSED, "closed_on": date.today(), "model_version": number}
+        closed = [ledger.change_request(request, "closed", {"version": number}, **changes) for request in served]
+        issue_receipts(run.workspace, closed)
     if champion:
         utility = champion.audit["utility"]
         measured = {part: utility["metrics"][part] for part in ("retain", "test")}

@@ -1,8 +1,9 @@
 """Reading and writing the ledger. Every change leaves an event."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Any
 from sqlalchemy import Connection, Engine, Row, insert, select, update
 
 from ...domain.deadlines import Regime
-from ...domain.errors import InputError
+from ...domain.errors import CheckFailed, InputError
+from ...domain.receipts.documents import Document, parse
 from ...domain.requests import Request, RequestKind, RequestState, Selector
 from ...domain.versions import Status, Version
 from . import tables
@@ -121,6 +123,21 @@ class Ledger:
         rows = self._rows(select(tables.events).where(which).order_by(columns.number))
         return [Event(row.at, row.what, row.detail) for row in rows]
 
+    def add_receipt(self, request: Request, receipt: Mapping[str, Any]) -> None:
+        values = {"number": receipt["sequence"], "request": _number(request.id), "document": json.dumps(receipt)}
+        with self.transaction() as connection:
+            connection.execute(insert(tables.receipts), values)
+
+    def receipts(self, of: Request | None = None) -> dict[str, Document]:
+        """By request, in the order of the chain."""
+        query = select(tables.receipts).order_by(tables.receipts.c.number)
+        rows = self._rows(query.where(tables.receipts.c.request == _number(of.id)) if of else query)
+        return {f"R{row.request}": _receipt(row) for row in rows}
+
+    def last_receipt(self) -> Document | None:
+        rows = self._rows(select(tables.receipts).order_by(tables.receipts.c.number.desc()).limit(1))
+        return _receipt(rows[0]) if rows else None
+
     def data_files(self) -> set[str]:
         return {row.md5 for row in self._rows(select(tables.data_files))}
 
@@ -141,6 +158,14 @@ class Ledger:
 def _number(request_id: str) -> int:
     found = re.fullmatch(r"[Rr]?([0-9]{1,9})", request_id.strip())
     return int(found[1]) if found else -1
+
+
+def _receipt(row: Row) -> Document:
+    with suppress(ValueError):
+        receipt = parse(row.document)
+        if isinstance(receipt, dict) and receipt.get("sequence") == row.number:
+            return receipt
+    raise CheckFailed(f"The ledger's receipt of R{row.request} is damaged. Restore the ledger from a backup.")
 
 
 def _request(row: Row) -> Request:

@@ -45,5 +45,14 @@ events = Table(
     Column("detail", JSON, nullable=False),
 )
 
+# The signed JSON of each closed request, by its number in the chain.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("request", Integer, ForeignKey("requests.number"), nullable=False, unique=True),
+    Column("document", Text, nullable=False),
+)
+
 # Every shard file there has ever been, so that a purge finds old data versions in DVC's cache and remotes.
 data_files = Table("data_files", metadata, Column("md5", String(32), primary_key=True))

@@ -1,4 +1,4 @@
-"""Requests, versions, events and data files."""
+"""Requests, versions, events, receipts and data files."""
 
 from alembic import op
 from sqlalchemy import JSON, Boolean, Column, Date, ForeignKey, Integer, String, Text
@@ -40,5 +40,11 @@ def upgrade() -> None:
         Column("version", Integer, ForeignKey("versions.number")),
         Column("what", String(32), nullable=False),
         Column("detail", JSON, nullable=False),
+    )
+    op.create_table(
+        "receipts",
+        Column("number", Integer, primary_key=True, autoincrement=False),
+        Column("request", Integer, ForeignKey("requests.number"), nullable=False, unique=True),
+        Column("document", Text, nullable=False),
     )
     op.create_table("data_files", Column("md5", String(32), primary_key=True))

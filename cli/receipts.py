@@ -1,0 +1,144 @@
+"""`rescind receipt ...`."""
+
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..domain.errors import CheckFailed, InputError
+from .options import AsJson, workspace_of
+from .output import cell, complain, counted, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from ..domain.receipts.checking import Checked, Findings
+    from ..domain.receipts.documents import Document
+
+app = typer.Typer(help="Show, export and check signed receipts.", no_args_is_help=True, rich_markup_mode=None)
+
+_WIDTH = 110
+_LABEL_WIDTH = 30
+_LISTED = 20
+
+
+@app.command()
+def show(
+    context: typer.Context,
+    request_id: Annotated[str, typer.Argument(metavar="REQUEST", help="Such as R1.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the signed receipt, as `check` takes it.")] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as a self-contained page.")] = None,
+) -> None:
+    """Show the receipt of a closed request."""
+    from ..domain.receipts.checking import check
+    from ..reports.receipt import render_html
+    from ..tasks.receipts import receipt_of
+
+    workspace = workspace_of(context)
+    receipt = receipt_of(workspace.ledger, request_id)
+    try:
+        public = workspace.signing_key().public
+    except InputError as error:
+        complain(f"This receipt was not checked. {error}")
+    else:
+        if faults := check([(f"The ledger's receipt of {request_id}", receipt)], public).faults:
+            raise CheckFailed(" ".join(faults))
+    if html:
+        try:
+            html.write_text(render_html(receipt), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"{html} cannot be written: {error.strerror}. Give --html another file.") from None
+    if as_json:
+        return say_json(receipt)
+    return say(f"Wrote {html}.") if html else _say_receipt(receipt)
+
+
+@app.command()
+def key(context: typer.Context, as_json: AsJson = False) -> None:
+    """Print the public key that checks this workspace's receipts."""
+    text = workspace_of(context).signing_key().public.text
+    return say_json({"key": text}) if as_json else say(text)
+
+
+@app.command()
+def export(context: typer.Context, _: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
+    """Print the whole chain of receipts as one signed JSON value."""
+    from ..tasks.receipts import export_chain
+
+    say_json(export_chain(workspace_of(context)))
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE...", help="Receipts or exports. By default the ledger's chain.")
+    ] = None,
+    key: Annotated[
+        str | None, typer.Option(metavar="PUBLIC", help="The public key, or its file. By default the workspace's.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check signatures and the chain, and work out each certificate again. Needs no workspace."""
+    from ..backends.receipt_files import read_document, read_public_key
+    from ..domain.receipts.checking import check
+
+    public = None if key is None else read_public_key(key)
+    documents = [(str(path), read_document(path)) for path in files or ()]
+    if public and documents:
+        findings = check(documents, public)
+    else:
+        from ..tasks.receipts import check_ledger
+
+        try:
+            workspace = workspace_of(context)
+        except InputError as error:
+            raise InputError(f"Without a workspace, give both FILE and --key PUBLIC. {error}") from None
+        public = public or workspace.signing_key().public
+        findings = check(documents, public) if documents else check_ledger(workspace, public)
+    if as_json:
+        receipts = [asdict(one) for one in findings.receipts]
+        outcome = {"ok": not findings.faults, "key": public.text, "faults": findings.faults}
+        say_json({**outcome, "receipts": receipts, "not_checked": findings.not_checked})
+    else:
+        _say_findings(findings, public.text)
+    if findings.faults:
+        raise typer.Exit(1)
+
+
+def _say_receipt(receipt: "Document") -> None:
+    from ..reports.receipt import sections, summary, title
+
+    say(title(receipt), "", textwrap.fill(summary(receipt), _WIDTH))
+    for section in sections(receipt):
+        say("", section.title)
+        for label, text in section.rows:
+            first = f"  {cell(label):{_LABEL_WIDTH}}  " if label else "  - "
+            indents = {"initial_indent": first, "subsequent_indent": " " * len(first)}
+            say(textwrap.fill(cell(text), _WIDTH, break_long_words=False, break_on_hyphens=False, **indents))
+
+
+def _say_findings(findings: "Findings", key: str) -> None:
+    receipts = findings.receipts
+    if receipts:
+        rows = [(one.source, one.request, one.sequence, one.guarantee, _result(one)) for one in receipts[:_LISTED]]
+        say_table(["source", "request", "number", "guarantee", "result"], rows)
+        say(*[f"{len(receipts) - _LISTED:,} more; --json lists all."] * (len(receipts) > _LISTED), "")
+    if faults := findings.faults:
+        more = [f"  and {len(faults) - _LISTED:,} more"] * (len(faults) > _LISTED)
+        say("FAILED:", *(f"  - {cell(fault)}" for fault in faults[:_LISTED]), *more)
+    elif receipts:
+        count = len({one.sequence for one in receipts})
+        say(f"OK: {counted(count, 'receipt')}{' in an unbroken chain' * (count > 1)}, signed with the key {key}.")
+        say("Not checked:", *(f"  - {text}" for text in findings.not_checked))
+    else:
+        say("The chain is empty: no request had been closed.")
+
+
+def _result(one: "Checked") -> str:
+    if one.faults or not one.recomputed:
+        return "FAILED" if one.faults else "signature holds"
+    return (
+        "signature and certificate hold: ε = {epsilon:g}, δ = {delta:g} and a sensitivity of {sensitivity:.4g} "
+        "need σ ≥ {least_sigma:.4g}, and σ is {sigma:.4g}"
+    ).format_map(one.recomputed)

@@ -1,0 +1,174 @@
+"""A receipt in words, as sections for the terminal or as one self-contained page. It adds no fact of its own."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..domain.guarantees import GuaranteeKind
+from ..domain.receipts.documents import Document
+from ..domain.versions import TRAINED
+
+_MEANINGS = {
+    GuaranteeKind.EXACT: "The model is what a fresh run without the records produces, up to rounding.",
+    GuaranteeKind.CERTIFIED: "A proof bounds how well the model can be told from one trained without the records.",
+    GuaranteeKind.EMPIRICAL: "No proof covers the model. Only the audits below speak for it.",
+}
+_PROMOTIONS = {"policy": "automatically, by the workspace's policy", "reviewer": "by a reviewer's decision"}
+_COVERAGE = {
+    True: "Any training records of this request, pooled with all others that this version removed.",
+    False: "None of this request's records. These figures say nothing about them.",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    rows: list[tuple[str, str]]
+    """Labels and their texts. The items of a plain list have an empty label."""
+
+
+def title(receipt: Document) -> str:
+    return f"Erasure receipt for request {receipt['request']['id']}"
+
+
+def summary(receipt: Document) -> str:
+    count, guarantee = receipt["request"]["records"], receipt["guarantee"]
+    deleted = f"{count:,} stored record{' was' if count == 1 else 's were'} deleted from the workspace."
+    if receipt["model"] is None:
+        return f"{deleted} {guarantee['statement']}"
+    first = [*receipt["earlier_steps"], receipt][0]
+    made = "trained from scratch" if first["method"] == TRAINED else f"made with {first['method']}"
+    story = f"Model version {first['model']['version']} was {made}, leaving out or unlearning those records."
+    champion = "It" if first is receipt else f"Version {receipt['model']['version']}, which followed it,"
+    promoted = f"{champion} became the champion {_PROMOTIONS[receipt['promoted_by']]}"
+    if (verdict := receipt["audit"]["verdict"]) != "pass":
+        promoted += f", although its gate's verdict was {verdict}"
+    return f"{deleted} {story} {promoted}. The guarantee is {guarantee['kind']}. {_MEANINGS[guarantee['kind']]}"
+
+
+def sections(receipt: Document) -> list[Section]:
+    found = [Section("Request", _request(receipt))]
+    if receipt["model"]:
+        found += _step(receipt, "Champion")
+    for step in reversed(receipt["earlier_steps"]):
+        found += _step(step, "Earlier step")
+    chain = [("Number in the chain", receipt["sequence"]), ("Hash of the one before", receipt["previous"])]
+    return [
+        *found,
+        Section("Purged", _purged(receipt)),
+        Section("Not reached", [("", text) for text in receipt["not_reached"]]),
+        Section("Signature", _texts(*chain, ("Ed25519 key", receipt["key"]), ("Signature", receipt["signature"]))),
+    ]
+
+
+def render_html(receipt: Document) -> str:
+    from jinja2 import Environment, StrictUndefined
+
+    source = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    return environment.from_string(source).render(
+        title=title(receipt), summary=summary(receipt), sections=sections(receipt), signed=json.dumps(receipt, indent=2)
+    )
+
+
+def _request(receipt: Document) -> list[tuple[str, str]]:
+    request, dates = receipt["request"], receipt["dates"]
+    late = ", after the due date" * (dates["closed"] > dates["due"])
+    return _texts(
+        (f"Pseudonym of the {request['kind']}", request["pseudonym"]),
+        ("Received", dates["received"]),
+        ("Due", f"{dates['due']} ({request['regime'].upper()}{', extended' * request['extended']})"),
+        ("Data erased", dates["data_erased"]),
+        ("Model replaced", dates["model_replaced"]),
+        ("Closed", dates["closed"] + late),
+    )
+
+
+def _step(step: Document, role: str) -> list[Section]:
+    model, guarantee = step["model"], step["guarantee"]
+    facts = _texts(
+        ("Method", step["method"]),
+        ("Model hash", model["digest"]),
+        ("Parent", model["parent"] and f"version {model['parent']}, {model['parent_digest']}"),
+        ("Data hash", model["data"]),
+        ("Code", model["code_version"]),
+        ("Guarantee", f"{guarantee['kind']}. {guarantee['statement']}"),
+    )
+    evidence = {name: value for name, value in guarantee.items() if name not in ("kind", "statement")}
+    return [
+        Section(f"{role}: version {model['version']}", facts),
+        *([Section(f"Evidence for version {model['version']}", list(_flattened(evidence)))] if evidence else []),
+        Section(f"Audit of version {model['version']}", _audit(step["audit"])),
+    ]
+
+
+def _audit(audit: Document) -> list[tuple[str, str]]:
+    results = audit["results"]
+    before, after = results.get("utility_before", {}), results["utility"]
+    parts = {"forget": "forgotten", "retain": "retained", "test": "test"}
+    return _texts(
+        ("Records tested", _COVERAGE[audit["covers_request"]]),
+        ("Verdict", " ".join([f"{audit['verdict']}.", *audit["reasons"]])),
+        *(("Warning", warning) for warning in audit["warnings"]),
+        *(
+            (f"{after['metric']}, {name} records", _change(_figure(before.get(part)), _figure(after[part])))
+            for part, name in parts.items()
+        ),
+        ("Attack AUC (0.5 is chance)", _change(_attack(results.get("attack_before")), _attack(results.get("attack")))),
+        ("Attack's sample", (attack := results.get("attack")) and _sample(attack)),
+        ("Attacks run", "; ".join(audit["attacks_run"]) or "none"),
+        ("Attacks not run", "; ".join(audit["attacks_not_run"])),
+    )
+
+
+def _purged(receipt: Document) -> list[tuple[str, str]]:
+    purged = receipt["purged"]
+    files = "; ".join(f"{store}: {count:,}" for store, count in purged["batch_files"].items())
+    return _texts(
+        ("Records of this request", f"{receipt['request']['records']:,}"),
+        ("Data hash before", receipt["data"]["before"]),
+        ("Data hash after", receipt["data"]["after"]),
+        ("Files, for the whole batch", files),
+        *((f"Weights of version {version['version']}", version["digest"]) for version in purged["versions"]),
+    )
+
+
+def _change(before: str | None, after: str | None) -> str:
+    if before is None:
+        return after or "not measured"
+    return f"{before} before, {after or 'not measured'} after"
+
+
+def _figure(value: float | str | None) -> str | None:
+    return f"{value:.3f}" if isinstance(value, int | float) else value
+
+
+def _attack(attack: Mapping[str, Any] | None) -> str | None:
+    if attack is None:
+        return None
+    return f"{_figure(attack['auc'])} (95% interval {_figure(attack['low'])} to {_figure(attack['high'])})"
+
+
+def _sample(attack: Mapping[str, Any]) -> str:
+    unmatched = f"; {count:,} more had none to be compared with" if (count := attack["unmatched_members"]) else ""
+    return f"{attack['members']:,} forgotten and {attack['non_members']:,} held-out records{unmatched}"
+
+
+def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """One row for each object, which lists its plain values."""
+    items = dict(enumerate(value, 1)) if isinstance(value, list) else value
+    plain = {name: item for name, item in items.items() if not isinstance(item, dict | list) and item is not None}
+    shown = {name: f"{item:.6g}" if isinstance(item, float) else str(item) for name, item in plain.items()}
+    if not path:
+        yield from ((name.replace("_", " "), text) for name, text in shown.items())
+    elif shown:
+        yield path, ", ".join(f"{name}={text}" for name, text in shown.items())
+    for name, item in items.items():
+        if isinstance(item, dict | list):
+            yield from _flattened(item, f"{path} {name}".strip())
+
+
+def _texts(*rows: tuple[str, Any]) -> list[tuple[str, str]]:
+    return [(label, str(value)) for label, value in rows if value is not None]
