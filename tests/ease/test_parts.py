@@ -1,0 +1,134 @@
+"""Each part of EASE against a dense oracle or a case worked by hand."""
+
+from math import cos, pi, sin
+
+import numpy as np
+import pytest
+import torch
+from scipy.linalg import subspace_angles
+from torch.testing import assert_close
+
+from rescind.algorithms.models.forget_lock import ForgetLock
+from rescind.algorithms.unlearning.ease import decomposition
+from rescind.algorithms.unlearning.ease.calibration import SCALES, nearest_at_chance
+from rescind.algorithms.unlearning.ease.columns import Columns, split_rounds
+from rescind.algorithms.unlearning.ease.decomposition import decompose, gram_matrices
+from rescind.algorithms.unlearning.ease.excision import cut_along
+from rescind.algorithms.unlearning.ease.locking import extended, outside
+
+
+def random(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+
+
+def orthonormal(size, count, seed=0):
+    return torch.linalg.qr(random(size, count, seed=seed)).Q
+
+
+def subspace(forget, retain, energy=1.0, max_cosine=0.5):
+    """From rows of updates, on one branch."""
+    return decompose(Columns(list(forget), [row.clone for row in retain]), [slice(None)], energy, max_cosine)[0]
+
+
+def dense_leading(rows, energy):
+    vectors, values, _ = np.linalg.svd(rows.numpy().T, full_matrices=False)
+    return vectors[:, : np.searchsorted(np.cumsum(values**2), energy * np.sum(values**2)) + 1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("forget_count", "retain_count"), [(4, 12), (9, 3)])
+def test_decomposition_equals_a_dense_svd_on_each_branch(seed, forget_count, retain_count):
+    retain = random(retain_count, 200, seed=seed)
+    forget = random(forget_count, 200, seed=seed + 10) + 1.5 * retain[torch.arange(forget_count) % 2]
+    branches = [slice(0, 80), slice(80, 200)]
+    found = decompose(Columns(list(forget), [row.clone for row in retain]), branches, 0.9, 0.6)
+    for branch, one in zip(branches, found, strict=True):
+        leaving, staying = dense_leading(forget[:, branch], 0.9), dense_leading(retain[:, branch], 0.9)
+        # The principal directions are the eigenvectors of the retain projector, seen from the forget subspace.
+        squares, rotation = np.linalg.eigh(leaving.T @ staying @ staying.T @ leaving)
+        expected = leaving @ rotation[:, squares <= 0.6**2]
+        assert 0 < expected.shape[1] < leaving.shape[1]
+        assert_close(one.basis @ one.basis.T, torch.from_numpy(expected @ expected.T))
+        assert_close(one.basis.T @ one.basis, torch.eye(expected.shape[1], dtype=torch.float64))
+        cosines = np.sort(np.cos(subspace_angles(leaving, staying)))[::-1]
+        np.testing.assert_allclose(one.cosines[: len(cosines)], cosines, atol=1e-8)
+        assert np.linalg.norm(staying.T @ one.basis.numpy(), 2) <= 0.6
+
+
+def test_a_case_worked_by_hand():
+    found = subspace(torch.tensor([[1, 0, 0], [0, cos(pi / 6), sin(pi / 6)]]), torch.tensor([[0.0, 1, 0]]))
+    assert_close(found.cosines, torch.tensor([cos(pi / 6), 0], dtype=torch.float64))
+    assert_close(found.basis.abs(), torch.tensor([[1.0], [0], [0]]))
+
+
+def test_shared_orthogonal_repeated_and_zero_updates():
+    rows = orthonormal(12, 6).T
+    assert subspace(rows, rows, max_cosine=0.99).basis.shape == (12, 0)
+    assert subspace(rows[:3], rows[3:], max_cosine=0.01).basis.shape == (12, 3)
+    assert subspace(rows[:3], []).basis.shape == (12, 3)
+    assert subspace(torch.stack([rows[0], 3 * rows[0]]).float(), rows[3:]).basis.shape == (12, 1)
+    assert subspace(0 * rows, 0 * rows).basis.shape == (12, 0)
+
+
+def test_a_larger_max_cosine_never_cuts_fewer_directions():
+    forget, retain = random(6, 14), random(6, 14, seed=1)
+    sizes = [subspace(forget, retain, max_cosine=limit).basis.shape[1] for limit in np.linspace(0, 1, 11)]
+    assert sizes == sorted(sizes) and (sizes[0], sizes[-1]) == (0, 6)
+
+
+def test_gram_matrices_in_blocks_equal_the_whole_product(monkeypatch):
+    rows = random(7, 10)
+    monkeypatch.setattr(decomposition, "_BLOCK_BYTES", 3 * 10 * 8)
+    grams = gram_matrices([row.clone for row in rows], [slice(0, 4), slice(4, 10)])
+    assert_close(grams, torch.stack([part @ part.T for part in rows.split([4, 6], dim=1)]))
+
+
+def test_a_million_weights_need_no_square_matrix():
+    assert subspace(random(2, 10**6).float(), random(2, 10**6, seed=1).float()).basis.shape == (10**6, 2)
+
+
+def test_the_cut_is_the_projection_on_both_branches():
+    bases, displacement = [orthonormal(5, 2), orthonormal(7, 3)], random(12)
+    dense = torch.block_diag(*bases)
+    assert_close(cut_along(bases, displacement), dense @ dense.T @ displacement)
+    assert not cut_along([bases[0], bases[1][:, :0]], displacement)[5:].any()
+
+
+def test_the_penalty_is_the_gradient_of_the_quadratic_and_survives_saving(tmp_path):
+    bases, held, weights = [orthonormal(5, 2), orthonormal(7, 0)], random(12), random(12, seed=1).requires_grad_()
+    ForgetLock.holding(bases, held, pull=0.3).save(tmp_path / "lock")
+    lock, step_size = ForgetLock.load(tmp_path / "lock"), 0.05
+    penalty = 0.3 / (2 * step_size) * ((weights - held) @ torch.block_diag(*bases)).square().sum()
+    assert_close(lock.penalty_step(weights), step_size * torch.autograd.grad(penalty, weights)[0])
+    assert_close(lock.project(weights), weights - cut_along(bases, weights - held))
+
+
+def test_locks_add_up_and_a_direction_is_locked_once():
+    first, weights = orthonormal(9, 2), random(9)
+    old = ForgetLock.holding([first], weights, 0.3)
+    second = torch.linalg.qr(torch.stack([first[:, 0], first[:, 1] + random(9, seed=2)], dim=1)).Q
+    [free] = outside(old, [second])
+    assert free.shape == (9, 1)
+    new = extended(old, [free], weights - free[:, 0], 0.3)
+    [basis] = new.basis
+    assert_close(basis.T @ basis, torch.eye(3, dtype=torch.float64))
+    assert_close(basis @ basis.T @ second, second)
+    assert_close(new.project(random(9, seed=3)) @ first, weights @ first)
+
+
+@pytest.mark.parametrize(("start", "expected"), [(0.1, 0.6), (0.9, 0.9), (1.9, 1.0)])
+def test_calibration_moves_only_as_far_as_the_evidence_demands(start, expected):
+    found = nearest_at_chance([0.7 - 0.25 * scale for scale in SCALES], 0.05, start)
+    assert found.scale == pytest.approx(expected, abs=0.003) and found.at_chance
+
+
+def test_calibration_says_when_no_scale_reaches_chance():
+    found = nearest_at_chance([0.9 - 0.1 * scale for scale in SCALES], 0.05, 0.6)
+    assert (found.scale, found.auc, found.at_chance) == (2.0, pytest.approx(0.7), False)
+
+
+@pytest.mark.parametrize(("rounds", "count"), [(30, 3), (7, 3), (2, 5), (1, 1)])
+def test_windows_cover_every_round_once(rounds, count):
+    windows = split_rounds(rounds, count)
+    assert [index for window in windows for index in window] == list(range(rounds))
+    assert all(windows) and len(windows) == min(rounds, count)
