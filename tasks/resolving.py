@@ -78,6 +78,7 @@ def mark_unmatched(run: Run, batch: Batch) -> None:
 @step
 def commit_without_model(run: Run, batch: Batch) -> None:
     """Before any training there is only data to delete. From here on, a later run would finish the job."""
+    detail = {"data_before": run.shards.digest}
     with run.ledger.transaction():
         for request in batch.erasing:
-            run.ledger.change_request(request, "resolved", records=batch.records[request.id])
+            run.ledger.change_request(request, "resolved", detail, records=batch.records[request.id])

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass
+from difflib import get_close_matches
 from functools import cache
 from typing import Any, TypeVar
 
@@ -92,11 +93,11 @@ def _describe(fault: ErrorDetails, kind: type[Section], prefix: str) -> str:
 
 
 def _near_key(kind: type[Section], path: list[str], prefix: str) -> str:
-    misplaced = [key for key in flattened(as_values(kind())) if key.split(".")[-1] == path[-1]]
-    if misplaced:
-        return f"Did you mean {prefix + misplaced[0]!r}?"
     section: Any = kind()
     for part in path[:-1]:
         section = getattr(section, part)
     siblings = [field.name for field in fields(section)] if is_dataclass(section) else []
+    misplaced = [key for key in flattened(as_values(kind())) if key.split(".")[-1] == path[-1]]
+    if misplaced and not get_close_matches(path[-1], siblings, cutoff=0.8):
+        return f"Did you mean {prefix + misplaced[0]!r}?"
     return suggest(path[-1], siblings) if siblings else "There is nothing to set here."

@@ -1,0 +1,135 @@
+import os
+import time
+
+import pytest
+import torch
+
+from rescind.algorithms.archive import Archive
+from rescind.algorithms.federation.fedavg import Update, average, sample_clients
+from rescind.algorithms.federation.federation import Federation
+from rescind.algorithms.federation.local_training import Schedule, full_gradient
+from rescind.algorithms.federation.pool import LocalPool
+from rescind.algorithms.federation.scope import Scope
+from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.training import train
+from rescind.backends.ray_pool import RayPool, _fit
+from rescind.backends.ray_runtime import ray_runtime
+from rescind.domain.errors import InputError, RunFailed
+from rescind.domain.params.operation import PoolParams
+from support.federations import Trained, federation_of, params_with, selector, visits
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    return federation_of(visits(), params_with(), tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="module")
+def on_ray(local):
+    shards = Shards.open(local.server.path.parent)
+    with ray_runtime():
+        yield Federation.open(RayPool(shards.sites(), PoolParams(actors=2, cpus=0.5)), shards.server())
+
+
+class Reversed(LocalPool):
+    def attempt(self, job, assignments):
+        return super().attempt(job, dict(reversed(assignments.items())))
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"model.head": "softmax", "federation.client_fraction": 0.5}, {"model.head": "mlp"}]
+)
+def test_weights_are_the_same_in_process_on_ray_and_in_any_order(local, on_ray, tmp_path, settings):
+    params = params_with({"federation.rounds": 4, **settings})
+    backwards = Federation.open(Reversed(list(local.pool.host.sites.values())), local.server)
+    assert len({train(one, params, Archive(tmp_path)).digest for one in (local, on_ray, backwards)}) == 1
+
+
+def test_many_clients_share_long_lived_actors_and_replies_keep_their_order(on_ray):
+    def slow_first(site):
+        time.sleep(0.3 * (site.name == "c0"))
+        return os.getpid()
+
+    first = on_ray.run(slow_first)
+    assert (list(first), len(set(first.values()) - {os.getpid()})) == (["c0", "c1", "c2", "c3"], 2)
+    assert on_ray.run(slow_first) == first
+
+
+def test_ray_listens_on_loopback_only_and_is_left_running_for_its_starter(on_ray):
+    import psutil
+    import ray
+
+    with ray_runtime():
+        pass
+    assert ray.is_initialized()
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [one for process in processes if process.status() != "zombie" for one in process.net_connections()]
+    addresses = {end.ip.removeprefix("::ffff:") for one in sockets for end in (one.laddr, one.raddr) if end}
+    assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1"}
+
+
+@pytest.mark.parametrize(("where", "dies"), [("local", False), ("on_ray", False), ("on_ray", True)])
+def test_a_failed_client_is_tried_again(request, tmp_path, where, dies):
+    def fails_once(site):
+        if site.name == "c1" and not (tmp_path / "failed").exists():
+            (tmp_path / "failed").touch()
+            os._exit(1) if dies else 1 / 0
+        return site.name
+
+    assert list(request.getfixturevalue(where).run(fails_once).values()) == ["c0", "c1", "c2", "c3"]
+
+
+@pytest.mark.parametrize("where", ["local", "on_ray"])
+def test_a_client_that_keeps_failing_fails_the_run(request, where):
+    with pytest.raises(RunFailed, match=r"3 tries.*client 'c1': ZeroDivisionError"):
+        request.getfixturevalue(where).run(lambda site: 1 / (site.name != "c1"))
+
+
+def test_divergence_gives_no_model(local, tmp_path):
+    params = params_with({"model.solver": "fedavg", "federation.learning_rate": 1e30})
+    with pytest.raises(RunFailed, match="diverged"):
+        train(local, params, Archive(tmp_path))
+
+
+def test_the_average_is_weighted_by_records():
+    assert average([Update(torch.tensor([4.0, 0.0]), 3), Update(torch.tensor([0.0, 8.0]), 1)]).tolist() == [3, 2]
+
+
+def test_one_full_batch_round_is_one_step_of_pooled_gradient_descent(local, tmp_path):
+    settings = {"rounds": 1, "local_epochs": 1, "batch_size": 1000, "learning_rate": 0.25}
+    model = train(local, params_with({"model.solver": "fedavg", "federation": settings}), Archive(tmp_path))
+    sites = [site.records(model.task) for site in local.pool.host.sites.values()]
+    tensors = {name: torch.cat([one[name] for one in sites]) for name in ("features", "label")}
+    pooled = type(sites[0])(tensors, *[torch.cat([one.streams for one in sites])] * 2)
+    torch.testing.assert_close(model.weights, -0.25 * full_gradient(model.task, model.weights * 0, pooled))
+
+
+def test_an_emptied_client_drops_out_and_retraining_equals_a_fresh_run(local, tmp_path):
+    params = params_with({"model.head": "mlp", "federation.rounds": 4, "federation.client_fraction": 0.5})
+    subjects = [f"s{number}" for number in (0, 4, 8, *range(1, 300, 4))]
+    without = local.within(Scope(forget=frozenset(selector("subject", name) for name in subjects)))
+    assert without.clients() == ["c0", "c2", "c3"]
+    turns = [sample_clients(without, Schedule(0, 1, client_fraction=0.5), index) for index in range(20)]
+    assert {len(turn) for turn in turns} == {2} and len(set(map(frozenset, turns))) == 3
+
+    kept = visits().filter([name not in subjects for name in visits()["subject"].to_pylist()])
+    assert train(without, params, Archive(tmp_path / "archive")).digest == Trained(kept, params, tmp_path).model.digest
+
+
+@pytest.mark.parametrize(
+    ("settings", "resources", "expected"),
+    [
+        (PoolParams(), {"CPU": 2}, (2, 0)),
+        (PoolParams(), {"CPU": 64, "GPU": 3}, (8, 0.333)),
+        (PoolParams(cpus=0.5, gpus=0.25), {"CPU": 64, "GPU": 1}, (4, 0.25)),
+        (PoolParams(actors=50), {"CPU": 16}, (10, 0)),
+    ],
+)
+def test_actors_and_gpu_shares_fit_the_cluster(settings, resources, expected):
+    assert _fit(settings, 10, resources) == expected
+
+
+@pytest.mark.parametrize("settings", [PoolParams(gpus=0.5), PoolParams(cpus=4), PoolParams(actors=3)])
+def test_shares_that_cannot_fit_are_refused_rather_than_awaited(settings):
+    with pytest.raises(InputError, match="do not fit"):
+        _fit(settings, 10, {"CPU": 2})

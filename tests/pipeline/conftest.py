@@ -1,0 +1,24 @@
+import shutil
+
+import pytest
+
+from rescind.backends.prefect_server import prefect_server
+from rescind.backends.workspace import Workspace
+from rescind.flows.train import train_flow
+from support.workspaces import make_workspace
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    """A trained workspace. Its Prefect server takes the flows of all the module's tests."""
+    workspace = make_workspace(tmp_path_factory.mktemp("template"))
+    with prefect_server(workspace) as server, server.connected():
+        train_flow(str(workspace.root))
+        yield workspace
+
+
+@pytest.fixture
+def workspace(template, tmp_path):
+    root = tmp_path / "a copy"
+    shutil.copytree(template.root, root, symlinks=True, ignore=shutil.ignore_patterns("prefect"))
+    return Workspace.open(root)

@@ -1,0 +1,129 @@
+import sqlite3
+from datetime import date, timedelta
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from rescind.backends.ledger import Ledger, tables
+from rescind.backends.ledger.database import connect
+from rescind.backends.workspace import Workspace
+from rescind.domain.deadlines import Regime
+from rescind.domain.errors import InputError
+from rescind.domain.manifest import Ingestion, Manifest
+from rescind.domain.requests import RequestKind
+from rescind.tasks import requests
+from rescind.tasks.request_files import read_wishes
+from rescind.tasks.requests import Wish, file_requests
+from support.workspaces import files_holding, request, run, states
+
+SUBJECT = RequestKind.SUBJECT
+
+
+@pytest.fixture
+def desk(tmp_path):
+    """A workspace with a ledger and no data."""
+    workspace = Workspace(tmp_path)
+    workspace.create(commits=False)
+    workspace.shards.mkdir(parents=True)
+    Manifest([], Ingestion(roles=["label"])).write(workspace.shards)
+    return workspace
+
+
+def test_the_ledger_holds_pseudonyms_under_a_private_key(desk):
+    for kind in ("subject", "record", "client"):
+        request(desk, kind, "Zoë Example")
+    requests.hold(desk, "r1", "A claim by Zoë Example, case 12")
+    assert desk.ledger.request("R1").note == f"A claim by {desk.ledger.request('R1').shown}, case 12"
+    assert files_holding(desk.root, "Example") == set()
+    assert len({one.selector.key for one in desk.ledger.requests()}) == 3
+    assert all(path.stat().st_mode & 0o077 == 0 for path in desk.keys.iterdir())
+
+
+def test_the_same_person_is_filed_once_however_the_name_is_typed(desk):
+    assert {request(desk, "subject", name) for name in ("Zoë", " Zoë ", "Zoe\u0308")} == {"R1"}
+    requests.refuse(desk, "R1")
+    assert [request(desk, "subject", name) for name in ("Zoë", "7", "007")] == ["R2", "R3", "R4"]
+
+
+def test_a_bad_wish_files_none(desk):
+    for bad in (Wish(SUBJECT, " ", date.today()), Wish(SUBJECT, "b", date.today() + timedelta(days=1))):
+        with pytest.raises(InputError):
+            file_requests(desk, [Wish(SUBJECT, "a", date.today()), bad])
+    assert states(desk) == []
+
+
+def test_an_extension_is_given_once_and_in_time(desk):
+    recent, old = date.today() - timedelta(days=10), date.today() - timedelta(days=46)
+    file_requests(desk, [Wish(SUBJECT, "a", recent, Regime.CCPA), Wish(SUBJECT, "b", old, Regime.CCPA)])
+    assert requests.extend(desk, "R1").due == recent + timedelta(days=90)
+    for request_id, message in [("R1", "extended already"), ("R2", "was due on"), ("R3", "no request")]:
+        with pytest.raises(InputError, match=message):
+            requests.extend(desk, request_id)
+
+
+def test_only_a_held_request_can_be_released(desk):
+    with pytest.raises(InputError, match="R1 is open"):
+        requests.release(desk, request(desk, "subject", "a"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind,value,received,regime\nsubject,007,2026-01-31,\nclient,NA,2026-02-01,ccpa\n",
+        "\ufeffSubject;Client;Received;Regime\r\n007;;2026-01-31 09:30;GDPR\r\n;NA;2026/2/1;CCPA\r\n",
+    ],
+)
+def test_a_request_file_is_read_in_either_layout(tmp_path, text):
+    (tmp_path / "requests.csv").write_bytes(text.encode())
+    expected = [Wish(SUBJECT, "007", date(2026, 1, 31)), Wish(RequestKind.CLIENT, "NA", date(2026, 2, 1), Regime.CCPA)]
+    assert read_wishes(tmp_path / "requests.csv") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("subject,received\na,01/02/2026\n", "line 2: .*YYYY-MM-DD"),
+        ("subject,date\na,2026-01-02\n", "no column `received`"),
+        ("subject,client\na,b\n", "exactly one"),
+        ("kind,value\nperson,a\n", "kind must be"),
+        ("a\nb\n", "needs a header"),
+    ],
+)
+def test_a_doubtful_request_file_is_refused(tmp_path, text, message):
+    (tmp_path / "requests.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_wishes(tmp_path / "requests.csv")
+
+
+def test_the_migrations_give_the_tables_that_the_code_uses(tmp_path):
+    with connect(tmp_path / "ledger.db").begin() as connection:
+        context = MigrationContext.configure(connection)
+        assert (context.get_current_revision(), compare_metadata(context, tables.metadata)) == (tables.REVISION, [])
+
+
+def test_a_lost_or_newer_ledger_and_a_lost_key_are_never_replaced(desk):
+    (desk.keys / "pseudonyms.key").unlink()
+    with pytest.raises(InputError, match="Restore it"):
+        request(desk, "subject", "a")
+    with sqlite3.connect(desk.private / "ledger.db") as database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(InputError, match="Upgrade Rescind"):
+        Ledger.open(desk.private / "ledger.db")
+    with pytest.raises(InputError, match="Restore it"):
+        Ledger.open(desk.private / "other.db")
+
+
+def test_the_light_commands_load_no_heavy_library(desk):
+    script = "import sys; from rescind.cli.app import app\n"
+    script += (
+        "for line in ('request add --subject a', 'status', 'lineage R1'): app(line.split(), standalone_mode=False)\n"
+    )
+    script += "assert not {'torch', 'prefect', 'mlflow', 'pandas', 'pyarrow', 'alembic'} & set(sys.modules)"
+    assert "Filed R1" in run("python", "-c", script, cwd=desk.root).stdout
+
+
+def test_one_run_at_a_time_while_requests_can_still_be_filed(desk):
+    with desk.locked():
+        run("rescind", "request", "add", "--subject", "a", cwd=desk.root)
+        assert "Another run" in run("rescind", "request", "hold", "R1", cwd=desk.root, status=1).stderr
