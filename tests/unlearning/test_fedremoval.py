@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -11,7 +13,7 @@ from rescind.algorithms.models.classify import curvature
 from rescind.algorithms.unlearning.applying import apply
 from rescind.algorithms.unlearning.registry import configured
 from rescind.domain.errors import InputError, Refusal, RetrainNeeded
-from support.federations import Trained, next_erasure, params_with, selector, visits
+from support.federations import Trained, federation_of, next_erasure, params_with, selector, visits
 from support.pictures import LINEARISED, digit_images
 
 SOLVERS = ["auto", "fedavg"]
@@ -55,6 +57,19 @@ def test_a_second_request_accounts_for_the_first(tmp_path, solver):
     later = apply(method, second)
     assert (earlier.contacted, later.contacted) == ({"c1"}, set())
     assert gradient_norm(second, later.outcome.model) < 1e-10
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_clients_that_joined_or_grew_since_training_are_asked_for_their_gradient(tmp_path, solver):
+    params = settings(solver)
+    rows = with_public_copy(visits(), params, lambda row: row["client"] != "c0").to_pylist()
+    earlier = [row for place, row in enumerate(rows) if row["client"] != "c3" and (row["client"] != "c2" or place > 99)]
+    erasure = Trained(pa.Table.from_pylist(earlier), params, tmp_path / "then").erasure(selector("client", "c0"))
+    grown = federation_of(pa.Table.from_pylist(rows), params, tmp_path / "now").within(erasure.federation.scope)
+    erasure = replace(erasure, federation=grown)
+    applied = apply(configured("fedremoval", params), erasure)
+    assert applied.contacted == {"c2", "c3"}
+    assert gradient_norm(erasure, applied.outcome.model) < 1e-10
 
 
 @pytest.mark.parametrize(("public", "harmful"), [(0.015, True), (0.3, False)])

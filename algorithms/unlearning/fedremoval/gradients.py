@@ -8,6 +8,7 @@ from ...archive import Archive, client_key
 from ...closed_form import Statistics, is_closed_form, stored_grams
 from ...federation.fedavg import Update, average, collect_gradients
 from ...federation.federation import Federation
+from ...federation.scope import Part
 from ...keeper import Keeper
 from ...models.classify.gram import local_gram, normal_equations
 from ...models.classify.task import Classify
@@ -28,8 +29,8 @@ class FinalGradients(Keeper):
     def after_erasure(self, archive: Archive, federation: Federation, model: Model) -> None:
         for name in federation.holders():
             archive.remove(self._entry(name))
-        holders = [name for name in federation.holders() if name in federation.clients()]
-        self._store(archive, collect_gradients(federation, model.with_weights(self.weights(archive)), holders))
+        stale = [name for name in federation.clients() if not self._is_current(archive, federation, name)]
+        self._store(archive, collect_gradients(federation, model.with_weights(self.weights(archive)), stale))
 
     def weights(self, archive: Archive) -> Tensor:
         return archive.get(f"{self.name}/weights").tensors["weights"]
@@ -37,6 +38,11 @@ class FinalGradients(Keeper):
     def gradient(self, archive: Archive, federation: Federation) -> Tensor:
         entries = [archive.get(self._entry(name)) for name in federation.clients()]
         return average(Update(entry.tensors["gradient"], entry.about["records"]) for entry in entries)
+
+    def _is_current(self, archive: Archive, federation: Federation, client: str) -> bool:
+        """A client may have joined, or gained records, since training."""
+        entry = self._entry(client)
+        return archive.has(entry) and archive.get(entry).about["records"] == federation.counts[client][Part.RETAINED]
 
     def _store(self, archive: Archive, gradients: dict[str, Update]) -> None:
         for name, update in gradients.items():
