@@ -39,8 +39,10 @@ def summary(receipt: Document) -> str:
     if receipt["model"] is None:
         return f"{deleted} {guarantee['statement']}"
     first = [*receipt["earlier_steps"], receipt][0]
-    made = "trained from scratch" if first["method"] == TRAINED else f"made with {first['method']}"
-    story = f"Model version {first['model']['version']} was {made}, leaving out or unlearning those records."
+    made = f"made with {first['method']} to remove that data's influence"
+    if first["method"] == TRAINED:
+        made = "trained from scratch without that data"
+    story = f"Model version {first['model']['version']} was {made}."
     champion = "It" if first is receipt else f"Version {receipt['model']['version']}, which followed it,"
     promoted = f"{champion} became the champion {_PROMOTIONS[receipt['promoted_by']]}"
     if (verdict := receipt["audit"]["verdict"]) != "pass":

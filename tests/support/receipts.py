@@ -1,0 +1,97 @@
+"""A real ledger and the real `settle`, with models and purges that are only written down."""
+
+from dataclasses import asdict
+from datetime import date
+from types import SimpleNamespace
+
+from rescind.backends.workspace import Workspace
+from rescind.domain.audits import Attack, Audit, Utility
+from rescind.domain.certificates import Certificate, Residual
+from rescind.domain.deadlines import Regime
+from rescind.domain.gate import Verdict
+from rescind.domain.guarantees import Guarantee, GuaranteeKind
+from rescind.domain.requests import Request, RequestKind, RequestState, Selector
+from rescind.domain.versions import TRAINED, Status, Version
+from rescind.tasks import promoting
+from rescind.tasks.receipts import receipt_of
+from rescind.tasks.versions import register
+
+EXACT = Guarantee(GuaranteeKind.EXACT, "Fitted again.", {"records": 90})
+EMPIRICAL = Guarantee(GuaranteeKind.EMPIRICAL, "Nothing is proved.")
+CERTIFIED = Guarantee(
+    GuaranteeKind.CERTIFIED,
+    "Solved again, with noise.",
+    Certificate(
+        epsilon=1.0, delta=1e-5, sigma=0.1, releases=(Residual(tolerance=1e-5, strong_convexity=1e-3),)
+    ).to_json(),
+)
+_UTILITY = Utility("accuracy", 0.7, 0.9, 0.8, {"retain": {"accuracy": 0.9}, "test": {"accuracy": 0.8}})
+AUDIT = Audit(_UTILITY, _UTILITY, Attack(0.7, 0.6, 0.8, 50, 60), Attack(0.1 + 0.2, 0.25, 0.55, 50, 60))
+
+
+class Books:
+    def __init__(self, folder):
+        self.workspace = Workspace(folder)
+        self.workspace.create(commits=False)
+        self.ledger = self.workspace.ledger
+        registry = SimpleNamespace(register=lambda draft, _: draft, mirror=lambda _: None)
+        self.run = SimpleNamespace(workspace=self.workspace, ledger=self.ledger, registry=registry)
+
+    def file(self, value="ada", kind=RequestKind.SUBJECT, state=RequestState.OPEN, keyword=False):
+        selector = Selector(kind, value if keyword else self.workspace.pseudonym(kind, value), keyword)
+        dates = date(2026, 1, 31), date(2026, 2, 28)
+        return self.ledger.add_request(Request("", selector, value, state, Regime.GDPR, *dates, note=value)).id
+
+    def train(self):
+        return self.register(TRAINED, EXACT, parent=None, audit={"utility": asdict(_UTILITY)})
+
+    def register(self, method, guarantee, **facts):
+        requests, number = self.ledger.requests(), len(self.ledger.versions()) + 1
+        parent = self.ledger.holder_of(Status.CHALLENGER) or self.ledger.holder_of(Status.CHAMPION)
+        served = [one.id for one in requests if one.state in (RequestState.OPEN, RequestState.DATA_ERASED)]
+        defaults = {
+            "parent": parent and parent.number,
+            "verdict": Verdict.PASS,
+            "reasons": (),
+            "requests": tuple(served),
+            "excludes": tuple(one.id for one in requests if one.suppresses),
+            "created": "",
+            "token": f"token{number}",
+            "params": {"gate": {"leakage_margin": 0.1}},
+            "code_version": "0",
+            "model_digest": f"model{number}",
+            "ingestion": "",
+            "data_before": f"data{number - 1}",
+            "data_after": f"data{number}",
+            "audit": asdict(AUDIT),
+            "promotes_itself": guarantee.kind is not GuaranteeKind.EMPIRICAL,
+        }
+        draft = Version(number, Status.CHALLENGER, method=method, guarantee=guarantee, **defaults | facts)
+        self.workspace.model_folder(draft.token).mkdir(parents=True)
+        return register.fn(self.run, draft, dict.fromkeys(served, 2))
+
+    def purge(self, files=None):
+        after = f"data{len(self.ledger.versions())}"
+        detail = {"files_deleted": files or {"DVC cache": 3}, "data_after": after}
+        with self.ledger.transaction():
+            for request in self.ledger.requests(RequestState.OPEN):
+                if not request.under_way:
+                    self.ledger.change_request(request, "resolved", records=2)
+                changes = {"state": RequestState.DATA_ERASED, "data_erased_on": date.today()}
+                self.ledger.change_request(request, "data_erased", detail, **changes)
+
+    def settle(self):
+        promoting.settle.fn(self.run)
+
+    def erase(self, method="retrain", guarantee=EXACT, **facts):
+        version = self.register(method, guarantee, **facts)
+        self.purge()
+        self.settle()
+        return version
+
+    def promote(self, version, reason=None):
+        promoting.promote(self.run, self.ledger.version(version.number), reason)
+        self.settle()
+
+    def receipt(self, request_id):
+        return receipt_of(self.ledger, request_id)
