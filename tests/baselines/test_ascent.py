@@ -70,7 +70,7 @@ def test_joined_records_are_those_of_the_joined_rows(retrieval):
     assert both.streams.tolist() == single.streams.tolist() + several.streams.tolist()
 
 
-def test_the_ascent_stops_at_the_first_step_where_the_losses_meet(softmax):
+def test_the_ascent_stops_at_the_first_step_that_reaches_the_held_out_loss(softmax):
     seed = softmax.params.seed
     erasure = softmax.erasure(*record_selectors(softmax.federation, "c0", 12))
     parts = [records_at(erasure, "c0", part) for part in (Part.FORGET, Part.NON_MEMBERS)]
@@ -80,8 +80,8 @@ def test_the_ascent_stops_at_the_first_step_where_the_losses_meet(softmax):
         weights = weights - 10 * slope(weights, parts[0])
     erasure = replace(erasure, model=erasure.model.with_weights(weights))
 
-    steps = 0
-    while steps < 500 and task.losses(weights, members).mean() < task.losses(weights, others).mean():
+    steps, target = 0, task.losses(weights, others).mean()
+    while steps < 500 and task.losses(weights, members).mean() < target:
         weights, steps = weights + 50 * slope(weights, parts[0]), steps + 1
     outcome = outcome_of("gradascent", erasure, epochs=500, step_scale=50, clip=None, early_stop=True)
     assert 0 < steps < 500
@@ -89,7 +89,7 @@ def test_the_ascent_stops_at_the_first_step_where_the_losses_meet(softmax):
     assert_close(outcome.model.weights, weights, atol=1e-3, rtol=1e-3)
 
 
-def test_pairs_stop_where_the_gap_is_the_untrained_model_s_and_the_audit_s_half_plays_no_part(tmp_path, monkeypatch):
+def test_pairs_are_measured_from_the_untrained_model_and_the_audit_s_half_plays_no_part(tmp_path, monkeypatch):
     settings = {"model.lora.rank": 32, "federation.learning_rate": 0.5, "federation.rounds": 10, "erase.methods": []}
     params = params_with({**RETRIEVE, **settings, "data.splits.holdout": 0.25})
     erasure = Trained(captioned(width=128), params, tmp_path).erasure(C0)
@@ -97,15 +97,16 @@ def test_pairs_stop_where_the_gap_is_the_untrained_model_s_and_the_audit_s_half_
     members, others = (records.take(calibration_half(records.subjects, params.seed)) for records in parts)
     task, gallery = erasure.model.task, joined(members, others)
 
-    def gap(weights):
-        return (
-            task.assess(weights, others, gallery).losses.mean() - task.assess(weights, members, gallery).losses.mean()
+    def gain(model, records):
+        now, untrained = (
+            task.assess(weights, records, gallery) for weights in (model.weights, task.initial_weights(0))
         )
+        return (untrained.losses - now.losses).mean()
 
     config = {"epochs": 50, "step_scale": 1, "early_stop": True}
     expected = outcome_of("gradascent", erasure, **config)
     one_less = outcome_of("gradascent", erasure, epochs=expected.details["steps"] - 1, step_scale=1, early_stop=False)
-    assert gap(expected.model.weights) <= gap(task.initial_weights(0)) < gap(one_less.model.weights)
+    assert gain(expected.model, members) <= gain(erasure.model, others) < gain(one_less.model, members)
 
     read = Site.records
 

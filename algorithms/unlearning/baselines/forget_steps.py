@@ -79,10 +79,10 @@ def take_steps(
     site: Site, task: LearningTask, weights: Tensor, lock: ForgetLock | None, steps: Steps, round_index: int
 ) -> Stepped:
     schedule = steps.schedule
-    gap = _held_out_gap(site, task, schedule.seed) if steps.early_stop else None
+    has_arrived = _stopping_rule(site, task, weights, schedule.seed) if steps.early_stop else None
     velocity, taken = torch.zeros_like(weights), 0
     for batch, count, seed in _batches(site, task, steps, round_index):
-        if gap is not None and gap(weights) <= 0:
+        if has_arrived and has_arrived(weights):
             break
 
         # Not the mean, or a holder of three records would move the model as far as one with a full batch.
@@ -99,7 +99,7 @@ def take_steps(
         taken += 1
     if not torch.isfinite(weights).all():
         raise RunFailed(f"The steps diverged on client {site.name!r}, so no model was made. Lower step_scale.")
-    return Stepped(weights, taken, steps.early_stop and gap is None)
+    return Stepped(weights, taken, steps.early_stop and has_arrived is None)
 
 
 def joined(first: Records, second: Records) -> Records:
@@ -128,8 +128,11 @@ def _batches(site: Site, task: LearningTask, steps: Steps, round_index: int) -> 
         yield batch, count, seed
 
 
-def _held_out_gap(site: Site, task: LearningTask, seed: int) -> Callable[[Tensor], float] | None:
-    """How much lower the loss is on forgotten records than on held-out ones, on the half that no audit then uses."""
+def _stopping_rule(site: Site, task: LearningTask, start: Tensor, seed: int) -> Callable[[Tensor], bool] | None:
+    """Whether the forgotten records' loss has reached the held-out ones', on the half that no audit then uses.
+
+    The target is fixed at the start. Ascent raises the held-out loss too, and might never catch up with it.
+    """
     if not site.count(Part.NON_MEMBERS):
         return None
     parts = (site.records(task, part) for part in (Part.FORGET, Part.NON_MEMBERS))
@@ -140,10 +143,12 @@ def _held_out_gap(site: Site, task: LearningTask, seed: int) -> Callable[[Tensor
     if task.needs_gallery and len(both["image_key"].unique()) < 2:
         return None
 
-    def gap(weights: Tensor) -> float:
-        losses = task.assess(weights, both, both).losses
-        return (losses[len(members) :].mean() - losses[: len(members)].mean()).item()
+    def loss(weights: Tensor, records: Records) -> float:
+        return task.assess(weights, records, both).losses.mean().item()
 
-    # A pretrained model shows how much of the gap is only that some records are harder than others.
-    untrained = gap(task.initial_weights(seed)) if task.starts_pretrained else 0.0
-    return lambda weights: gap(weights) - untrained
+    target = loss(start, others)
+    if task.starts_pretrained:
+        # The untrained model shows how much harder one set of records is than the other.
+        untrained = task.initial_weights(seed)
+        target += loss(untrained, members) - loss(untrained, others)
+    return lambda weights: loss(weights, members) >= target
