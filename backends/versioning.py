@@ -4,10 +4,13 @@ import json
 import os
 import shutil
 import subprocess
-import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
 
 from ..domain.errors import RunFailed
 from .workspace import IGNORED_BY_GIT, Workspace
@@ -21,7 +24,8 @@ def start_versioning(workspace: Workspace) -> None:
     _run(workspace, "git", "init", "--quiet")
     with (workspace.root / ".gitignore").open("a") as ignored:
         ignored.write("\n".join(["", *IGNORED_BY_GIT, ""]))
-    _dvc(workspace, "init")
+    with _reporting_dvc_errors():
+        Repo.init(str(workspace.root)).close()
     (workspace.root / ".dvc" / "config").write_text("[core]\n    analytics = false\n    check_update = false\n")
     shutil.copyfile(STAGES, workspace.root / "dvc.yaml")
 
@@ -29,7 +33,9 @@ def start_versioning(workspace: Workspace) -> None:
 def record(workspace: Workspace, stages: Sequence[str], message: str) -> None:
     """Tell DVC that the stages' outputs are current, and commit Rescind's own files to git."""
     workspace.link_command()
-    _dvc(workspace, "commit", "--force", *stages)
+    with _reporting_dvc_errors(), Repo(str(workspace.root)) as repo:
+        for stage in stages:
+            repo.commit(f"{workspace.root / 'dvc.yaml'}:{stage}", force=True)
     paths = [path for path in (*_RECORDED, *_METRICS) if (workspace.root / path).exists()]
     if workspace.commits and _run(workspace, "git", "status", "--porcelain", "--", *paths):
         _run(workspace, "git", "add", "--force", "--", *paths)
@@ -42,9 +48,7 @@ def delete_objects(workspace: Workspace, md5s: Collection[str]) -> dict[str, int
 
     `dvc gc` cannot do this: it takes no list of files, and would empty a shared cache of other projects' objects.
     """
-    from dvc.repo import Repo
-
-    with Repo(str(workspace.root)) as repo:
+    with _reporting_dvc_errors(), Repo(str(workspace.root)) as repo:
         cache = repo.cache.local
         listings = [oid for oid in cache.all() if oid.endswith(".dir") and _lists_any(cache, oid, md5s)]
         deleted = {}
@@ -70,8 +74,12 @@ def _delete(store: Any, oids: Sequence[str]) -> int:
     return len(paths)
 
 
-def _dvc(workspace: Workspace, *arguments: str) -> None:
-    _run(workspace, sys.executable, "-P", "-m", "dvc", *arguments)
+@contextmanager
+def _reporting_dvc_errors() -> Iterator[None]:
+    try:
+        yield
+    except DvcException as error:
+        raise RunFailed(f"DVC stopped: {error}") from error
 
 
 def _run(workspace: Workspace, *command: str) -> str:

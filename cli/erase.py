@@ -71,8 +71,8 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
         say(f"Still open: {id_ranges(erased.deferred)}. A held request keeps some of the same records.")
     if any(request.records for request in erased.requests):
         say("Not reached: your source file, backups and exported models.")
-    for state in version.kept_state if version else ():
-        say(f"Kept for later erasures, and still shaped by the data: {state}.")
+    if version and version.kept_state:
+        say(f"Kept for later erasures, and still shaped by the data: {'; '.join(version.kept_state)}.")
     if erased.requests and (challenger := workspace.ledger.holder_of(Status.CHALLENGER)):
         number, failed = challenger.number, challenger.verdict is Verdict.FAIL
         choices = f"`rescind promote {number}`, or `rescind erase --method retrain` for an exact model"

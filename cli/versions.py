@@ -21,9 +21,12 @@ def say_evidence(version: Mapping[str, Any]) -> None:
     rows.append(["attack AUC (95% interval)", _interval(audit["attack_before"]), _interval(audit["attack"])])
     say_table(["", f"version {version['parent']}", f"version {version['version']}"], rows)
     clients = counted(version["clients_contacted"], "client")
+    figures = {**version["guarantee"], **version["details"]}
+    numbers = [f"{key}={value:.4g}" for key, value in figures.items() if type(value) in (int, float)]
     say(
         "",
         f"Guarantee: {version['guarantee']['kind']}. {version['guarantee']['statement']}",
+        *[f"Evidence: {', '.join(numbers)}."] * bool(numbers),
         f"Verdict: {version['verdict']}. {' '.join(version['reasons'])}",
         f"Cost: {version['seconds']:.2f} s, {version['bytes']:,} bytes, {clients} contacted.",
     )

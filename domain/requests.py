@@ -39,6 +39,10 @@ class Selector:
     keyword: bool = False
     """A class request on captions: every record with the keyword as a whole word in any caption, in any case."""
 
+    def __post_init__(self) -> None:
+        # Kinds are compared by identity, so a plain "client" would silently pick nothing.
+        object.__setattr__(self, "kind", RequestKind(self.kind))
+
 
 @dataclass(frozen=True)
 class Request:

@@ -24,6 +24,10 @@ class Wish:
     received: date
     regime: Regime = Regime.GDPR
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", RequestKind(self.kind))
+        object.__setattr__(self, "regime", Regime(self.regime))
+
 
 @dataclass(frozen=True)
 class Filed:

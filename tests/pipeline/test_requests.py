@@ -55,7 +55,7 @@ def test_a_bad_wish_files_none(desk):
 
 def test_an_extension_is_given_once_and_in_time(desk):
     recent, old = date.today() - timedelta(days=10), date.today() - timedelta(days=46)
-    file_requests(desk, [Wish(SUBJECT, "a", recent, Regime.CCPA), Wish(SUBJECT, "b", old, Regime.CCPA)])
+    file_requests(desk, [Wish("subject", "a", recent, "ccpa"), Wish(SUBJECT, "b", old, Regime.CCPA)])
     assert requests.extend(desk, "R1").due == recent + timedelta(days=90)
     for request_id, message in [("R1", "extended already"), ("R2", "was due on"), ("R3", "no request")]:
         with pytest.raises(InputError, match=message):
