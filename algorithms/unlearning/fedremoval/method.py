@@ -92,8 +92,9 @@ class FedRemoval(Method[FedRemovalConfig]):
                 f"The solver stopped at a residual of {unsolved:.1e}, above methods.fedremoval.solver_tolerance "
                 f"({tolerance:g}). Raise that, or model.ridge."
             )
+        lock = erasure.model.lock
         return Outcome(
-            erasure.model.with_weights(weights - step),
+            erasure.model.with_weights(lock.project(weights - step) if lock else weights - step),
             empirical("One Newton step was taken, with the curvature of the server's public records."),
             details={"public_records": len(features), "overshoot": overshoot},
             warnings=tuple(warnings),
