@@ -23,7 +23,7 @@ from .gradascent import AscentConfig
 
 @dataclass(frozen=True)
 class EwsgaConfig(AscentConfig):
-    penalty: float = setting(100.0, "λ: how firmly the weights that matter to other records are held.", ge=0)
+    penalty: float = setting(1000.0, "λ: how firmly the weights that matter to other records are held.", ge=0)
     fisher_on: Literal["retained", "forgotten"] = setting(
         "retained", "Whose records say which weights matter. forgotten needs no client but the holders."
     )

@@ -23,7 +23,7 @@ from .forget_steps import Steps, joined, scaled, unlearn_on_holders
 
 @dataclass(frozen=True)
 class FlippingConfig(Section):
-    epochs: int = setting(1, "Passes over the mislabelled records.", ge=1)
+    epochs: int = setting(3, "Passes over the mislabelled records.", ge=1)
     step_scale: float = setting(0.5, "Step size, as a multiple of training's.", gt=0)
     rounds: int = setting(6, "FedAvg rounds on the retained records afterwards.", ge=0)
 

@@ -17,11 +17,11 @@ from .forget_steps import Steps, scaled, unlearn_on_holders
 
 @dataclass(frozen=True)
 class AscentConfig(Section):
-    epochs: int = setting(5, "Most passes over the forgotten records.", ge=1)
-    step_scale: float = setting(0.5, "Step size, as a multiple of training's.", gt=0)
+    epochs: int = setting(10, "Most passes over the forgotten records.", ge=1)
+    step_scale: float = setting(0.25, "Step size, as a multiple of training's.", gt=0)
     clip: float | None = setting(5.0, "Longest gradient. null: no clipping.", gt=0)
     early_stop: bool = setting(
-        False, "Stop when the forgotten records' loss reaches the held-out ones'. The audit then has half the records."
+        True, "Stop when the forgotten records' loss reaches the held-out ones'. The audit then has half the records."
     )
 
     def steps(self, training: Schedule) -> Steps:

@@ -24,7 +24,7 @@ from .requirements import rounds_faults
 class PgaConfig(AscentConfig):
     momentum: float = setting(0.9, "Of the ascent.", ge=0, lt=1)
     radius: float = setting(
-        0.3, "Of the ball, as a share of the distance from the initial to the trained weights.", ge=0
+        0.6, "Of the ball, as a share of the distance from the initial to the trained weights.", ge=0
     )
     rounds: int = setting(6, "FedAvg rounds on the retained records, after the ascent.", ge=0)
 
