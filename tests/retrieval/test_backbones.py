@@ -224,6 +224,9 @@ class TestOneBackbone:
             records_of(task, pa.table({"image_embedding": [[1.0] * 16], "captions": ["a dog"]}))
         with pytest.raises(InputError, match="Row 1 of column 'image' is string"):
             task.predict(task.initial_weights(0), pa.table({"image": ["dog.png"]}))
+        for second, message in ((b"no image", ": The image .* is damaged"), (None, " is empty, or names a file")):
+            with pytest.raises(InputError, match=f"Row 2 of column 'image'{message}"):
+                task.predict(task.initial_weights(0), pa.table({"image": [*tiny.pictures(1), second]}))
 
 
 @pytest.mark.parametrize("build", [tiny.timm_resnet, tiny.transformers_classifier])

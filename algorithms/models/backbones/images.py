@@ -1,6 +1,8 @@
 """Image files, as people save them, turned into plain RGB."""
 
 import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -27,6 +29,20 @@ def decode_image(data: bytes) -> Image.Image:
         raise InputError(
             f"The image ({len(data):,} bytes) is damaged or in an unknown format. Save it again as PNG or JPEG."
         ) from error
+
+
+@contextmanager
+def naming_the_bad_row(images: Sequence[bytes]) -> Iterator[None]:
+    """Images are decoded out of order, deep in a batch, so the row of one that fails is looked for afterwards."""
+    try:
+        yield
+    except InputError:
+        for row, data in enumerate(images, 1):
+            try:
+                decode_image(data)
+            except InputError as error:
+                raise InputError(f"Row {row} of column 'image': {error}") from None
+        raise
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 
 from ....domain.errors import InputError
+from ....domain.progress import progress
 
 Item = TypeVar("Item")
 
@@ -48,6 +49,7 @@ class Hardware:
         """
         size = 8 if self.device.type == "cpu" else 64
         for start in range(0, len(items), size):
+            progress.debug("Running the backbone: %d of %d", start, len(items))
             inputs = [prepare(item) for item in items[start : start + size]]
             batch = torch.stack(inputs + inputs[-1:] * (size - len(inputs))).to(self.device)
             with torch.no_grad(), self.autocast():

@@ -55,7 +55,8 @@ def read_items(rows: pa.Table, name: str, width: int | None = None) -> Items:
     if len(column) == 0:
         return Items(torch.empty(0, width or 0) if embedded else [], torch.empty(0, dtype=torch.int64), False)
     row_of = np.arange(len(column))
-    _require(_present(column), row_of, name, "is empty", "Fill it in or remove the row.")
+    absent = "is empty, or names a file that cannot be read" if name == schema.IMAGE else "is empty"
+    _require(_present(column), row_of, name, absent, "Fill it in or remove the row.")
 
     is_text = name == schema.TEXT_EMBEDDING or name in RAW_COLUMNS["text"]
     listed = is_text and _is_list(column.type) and (not embedded or _is_list(column.type.value_type))

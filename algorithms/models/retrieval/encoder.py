@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 from ....domain.errors import InputError
 from ....domain.params.retrieval import LoraParams
 from ...devices import compute_device
+from ..backbones.images import naming_the_bad_row
 from ..backbones.sources import locate
 from ..feature_cache import FeatureCache
 from .adapted_backbone import AdaptedBackbone, load_adapted
@@ -89,7 +90,9 @@ class DualEncoder:
             return normalize(items.values)
         if not items.values:
             return torch.empty(0, self.width)
-        states = self._loaded().states(tower, items.values, self.seeded(self.seed), cache)
+        loaded = self._loaded()
+        with naming_the_bad_row(items.values if tower == "image" else ()):
+            states = loaded.states(tower, items.values, self.seeded(self.seed), cache)
         return states if self.in_blocks else normalize(states)
 
     def adapted(self, tower: str, factors: Mapping[str, Tensor], frozen: Tensor) -> Tensor:
