@@ -72,13 +72,15 @@ class Trial:
 
     def row(self, name: str, config: Mapping[str, Any] | None = None) -> Row:
         """Of a method, `original` or `frozen`. Seconds are CPU seconds, which other work disturbs less."""
-        method = None if name in (ORIGINAL, FROZEN) else self.method(name, config)
-        key = [self._training, self.kind, name, method and (asdict(method.config), _source_digest(method))]
 
         def measure(folder: Path) -> None:
             _save_row(self.scorer.row(self.entrant(name, config)), folder)
 
-        return _load_row(_cached("rows", key, measure))
+        return _load_row(cached("rows", self.key(name, config), measure))
+
+    def key(self, name: str, config: Mapping[str, Any] | None = None) -> object:
+        method = None if name in (ORIGINAL, FROZEN) else self.method(name, config)
+        return [self._training, self.kind, name, method and (asdict(method.config), _source_digest(method))]
 
     def method(self, name: str, config: Mapping[str, Any] | None = None) -> Method:
         return configured(name, replace(self.params, methods={name: dict(config or {})}))
@@ -90,7 +92,7 @@ class Trial:
         if name == ORIGINAL:
             return Entrant(_load_row(self._original), self.erasure.model)
         if name == RETRAIN:
-            folder = _cached(RETRAIN, [self._training, self.kind], lambda to: _save(self._attempt(RETRAIN), to))
+            folder = cached(RETRAIN, [self._training, self.kind], lambda to: _save(self._attempt(RETRAIN), to))
             return Entrant(_load_row(folder), Model.load(folder))
         return self._attempt(name, config)
 
@@ -99,7 +101,7 @@ class Trial:
         def write(folder: Path) -> None:
             Shards.write(folder, placed(_records(), self.params), _PSEUDONYM)
 
-        shards = Shards.open(_cached("shards", [_data_digest(), self.seed, PROTOCOL], write))
+        shards = Shards.open(cached("shards", [_data_digest(), self.seed, PROTOCOL], write))
         everyone = Federation.open(LocalPool(shards.sites()), shards.server())
         kind = RequestKind(self.kind)
         values = _request(everyone, shards, kind, self.seed)
@@ -114,7 +116,7 @@ class Trial:
         def write(folder: Path) -> None:
             train_reference(self.federation, self.params, Archive(folder / "archive")).save(folder)
 
-        return Model.load(_cached("reference", [self._training, self.kind], write))
+        return Model.load(cached("reference", [self._training, self.kind], write))
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -126,7 +128,7 @@ class Trial:
             federation, archive = self.federation, Archive(folder / "archive")
             _save(_cpu_timed(lambda: train_original(federation, self.params, archive, [History()])), folder)
 
-        return _cached(ORIGINAL, self._training, write)
+        return cached(ORIGINAL, self._training, write)
 
     def _attempt(self, name: str, config: Mapping[str, Any] | None = None) -> Entrant:
         method, erasure = self.method(name, config), self.erasure
@@ -182,7 +184,7 @@ def _source_digest(method: Method) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def _cached(group: str, key: object, write: Callable[[Path], object]) -> Path:
+def cached(group: str, key: object, write: Callable[[Path], object]) -> Path:
     """The folder that `write` filled for this key. Processes can share the cache."""
     folder = CACHE / group / digest_of(key)[:24]
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,8 @@
 """Tune methods with equal effort: `python -m benchmarks.flickr.tune [METHOD]...`.
 
 Each method gets the same number of configs, on the same seeds, and keeps the one nearest to retraining.
+A baseline keeps one for each learning rate and request kind. `ease` gets one for all of them:
+its defaults are the config with the least distance summed over those six cases.
 """
 
 import json
@@ -14,11 +16,13 @@ from filelock import FileLock
 
 from rescind.domain.comparisons import RETRAIN, Row
 
+from . import baseline_grids
 from .harness import CACHE, KINDS, REGIMES, RESULTS, TUNING_SEEDS, Trial, write_result
 
 CONFIGS_EACH = 8
 TOLERANCES = {"forget": 0.015, "retain": 0.01, "test": 0.015, "attack_auc": 0.05}
 RESULT = "flickr-tuning"
+EASE_GRID = [{"scale": scale, "rounds": rounds} for scale in (0.5, 0.6, 0.7, 0.8) for rounds in (2, 3)]
 
 Grids = Mapping[str, Sequence[Mapping[str, Any]]]
 
@@ -30,7 +34,7 @@ def distance(row: Row, retrained: Row) -> float:
 
 
 def tune(grids: Grids, regime: str, kind: str) -> dict[str, dict[str, Any]]:
-    trials = [Trial(regime, kind, seed) for seed in TUNING_SEEDS]
+    trials = [Trial(regime, kind, seed) for seed in (TUNING_SEEDS if regime == "default" else TUNING_SEEDS[:1])]
     results = {}
     for name, grid in grids.items():
         if len(grid) != CONFIGS_EACH:
@@ -49,9 +53,7 @@ def tuned() -> dict[str, dict[str, dict[str, Any]]]:
 
 
 def _grids(regime: str, names: Sequence[str]) -> Grids:
-    from . import baseline_grids
-
-    every = baseline_grids.grids(REGIMES[regime])
+    every = {"ease": EASE_GRID, **baseline_grids.grids(REGIMES[regime])}
     return {name: every[name] for name in names or every}
 
 

@@ -20,7 +20,7 @@ from .decomposition import decompose
 from .excision import branches, cut_along
 from .locking import extended, outside
 
-DEFAULT_SCALES = {"contribution": 0.6, "displacement": 1.0}
+DEFAULT_SCALES = {"contribution": 0.7, "displacement": 1.0}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class EaseConfig(Section):
     )
     scale: float | None = setting(
         None,
-        "Share of that to cut, and where calibration starts. null: 0.6, or 1 of a displacement.",
+        "Share of that to cut, and where calibration starts. null: 0.7, or 1 of a displacement.",
         ge=0,
         le=MAX_SCALE,
     )
@@ -45,7 +45,7 @@ class EaseConfig(Section):
         3, "Stretches that training is divided into. Each gives at most one direction a tower.", ge=1
     )
     probe_rounds: int = setting(2, "Local rounds that a holder repeats for each window, if it is probed.", ge=1)
-    rounds: int = setting(2, "Repair rounds on the retained records.", ge=0)
+    rounds: int = setting(3, "Repair rounds on the retained records.", ge=0)
     pull: float = setting(0.3, "2ηα: share of its drift along the lock that a client takes back each step.", ge=0, le=1)
 
 
