@@ -26,9 +26,9 @@ def grids(learning_rate: float) -> dict[str, list[dict[str, Any]]]:
         ],
         "ferrari": [step(size, epochs=1, samples=20) for size in (0.1, 0.4, 0.7, 1.1, 1.6, 2.3, 3.2, 4.5)],
         "pga": [
-            step(size, epochs=epochs, radius=radius, **pga)
-            for epochs, size, radii in ((5, 0.005, (0.8,)), (5, 0.015, (0.5, 0.9, 1.6)), (2, 0.05, (0.3, 0.6, 1, 1.8)))
-            for radius in radii
+            *(step(size, epochs=5, radius=0.8, **pga) for size in (0.0025, 0.005)),
+            *(step(0.015, epochs=5, radius=radius, **pga) for radius in (0.5, 0.9, 1.6)),
+            *(step(0.05, epochs=2, radius=radius, **pga) for radius in (0.18, 0.3, 0.6)),
         ],
         "gradascent": [
             *(step(size, epochs=5, early_stop=False) for size in (0.002, 0.004, 0.007, 0.01, 0.014)),
