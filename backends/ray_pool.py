@@ -8,9 +8,11 @@ from ..algorithms.federation.pool import Assignments, ClientPool, Failure, Host,
 from ..algorithms.federation.site import Site
 from ..domain.errors import InputError, RunFailed
 from ..domain.params.operation import PoolParams
+from ..domain.progress import progress
 
 _MOST_ACTORS = 8
 _START_SECONDS = 600
+_SECONDS_OF_SILENCE = 30
 
 
 class RayPool(ClientPool):
@@ -39,6 +41,8 @@ class RayPool(ClientPool):
         calls = {
             index: self._actors[index].attempt.remote(stored, share) for index, share in enumerate(shares) if share
         }
+        while busy := ray.wait(list(calls.values()), num_returns=len(calls), timeout=_SECONDS_OF_SILENCE)[1]:
+            progress.debug("%d of %d actors are still at work", len(busy), len(calls))
         replies: dict[str, Any] = {}
         for index, call in calls.items():
             try:

@@ -1,6 +1,7 @@
 """DVC and git: record data versions, and delete old ones."""
 
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -18,6 +19,9 @@ from .workspace import IGNORED_BY_GIT, Workspace
 STAGES = Path(__file__).with_name("stages.yaml")
 _RECORDED = (".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "dvc.yaml", "dvc.lock", "params.yaml")
 _METRICS = ("metrics/validation.json", "metrics/model.json")
+
+# DVC prints its advice for the command line on standard output.
+logging.getLogger("dvc").setLevel(logging.WARNING)
 
 
 def start_versioning(workspace: Workspace) -> None:

@@ -75,5 +75,5 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
-    print(pd.DataFrame(erasures(arguments.data, arguments.output)).to_string(index=False))
+    print(pd.DataFrame(erasures(arguments.data, arguments.output)).to_string(index=False, float_format="{:.0e}".format))
     print("A gap is the largest difference from the fresh workspace's scores, on 5,000 stays.")

@@ -18,6 +18,7 @@ from .store import Store
 _LOADER = "rescind.backends.tracking.pyfunc"
 # Rescind itself is installed from its source, so it is no requirement that pip could resolve.
 _REQUIREMENTS = ("torch", "numpy", "pandas", "pyarrow", "safetensors")
+_BACKBONE_REQUIREMENTS = ("open-clip-torch", "peft", "pillow", "timm", "transformers")
 _LONGEST_TAG = 5000
 
 
@@ -32,12 +33,13 @@ class Registry:
         metrics = {**draft.audit, "seconds": draft.seconds, "bytes": draft.bytes}
         run_id = self._store.log_run(draft.method, draft.params, metrics, _lineage_tags(draft))
         self._client.log_inputs(run_id, _datasets(draft))
+        needed = _REQUIREMENTS + (_BACKBONE_REQUIREMENTS if draft.params["model"]["backbone"] else ())
         with environment(MLFLOW_UV_AUTO_DETECT="false"):
             mlflow.pyfunc.save_model(
                 self._weights(run_id),
                 loader_module=_LOADER,
                 data_path=str(model_folder),
-                pip_requirements=[f"{name}=={installed_version(name).split('+')[0]}" for name in _REQUIREMENTS],
+                pip_requirements=[f"{name}=={installed_version(name).split('+')[0]}" for name in needed],
                 metadata={"rescind": draft.code_version},
             )
         if self.name not in [model.name for model in self._client.search_registered_models()]:

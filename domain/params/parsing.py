@@ -46,7 +46,7 @@ def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
             node = node[parent]
             if not isinstance(node, dict):
                 raise InputError(f"Cannot set {dotted}: {parent} is a value, not a group of parameters.")
-        node[leaf] = value
+        node[leaf] = copy.deepcopy(value)
     return result
 
 
