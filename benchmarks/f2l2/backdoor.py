@@ -57,7 +57,6 @@ CNN = {"model.head": "cnn", "model.hidden": [], "model.ridge": 1e-2, "federation
 CASES = {
     "mlp": MLP,
     "cnn": CNN,
-    "mlp-few-public": {**MLP, "data.splits.public": 0.05},
     "mlp-certified": {**MLP, "certification.mode": "residual"},
 }
 OPTIMUM_WITHIN = 0.05

@@ -78,7 +78,7 @@ def test_clipping_shortens_long_vectors_and_leaves_the_others(tmp_path, head):
         (digit_images(40), {}, r"model\.backbone.*model\.image_size"),
         (digit_images(40), {"model.image_size": 224}, "150,528 values"),
         (digit_images(40), {**PIXELS, "model.filters": []}, "filters must be"),
-        (digit_images(40).set_column(5, "image", pa.array([b"text"] * 40)), PIXELS, "damaged"),
+        (digit_images(40).set_column(5, "image", pa.array([b"text"] * 40)), PIXELS, "Row 1 .* damaged"),
     ],
 )
 def test_settings_that_do_not_suit_the_data_are_explained(tmp_path, records, settings, message):

@@ -16,6 +16,7 @@ from ...devices import compute_device
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..backbones import ImageBackbone, load_image_backbone
+from ..backbones.images import naming_the_bad_row
 from ..backbones.sources import locate
 from ..feature_cache import FeatureCache
 from ..retrieval.columns import read_items
@@ -112,7 +113,8 @@ class InputSpec:
         if self.backbone is None:
             return values
         backbone = self.load_backbone()
-        features = cache.features(backbone.fingerprint, values, backbone.embed)
+        with naming_the_bad_row(values):
+            features = cache.features(backbone.fingerprint, values, backbone.embed)
         return torch.stack(features) if features else torch.empty(0, backbone.width)
 
 
