@@ -2,7 +2,7 @@
 seed: 0  # Keys every split, partition and training stream.
 task: "classify"  # classify or retrieve.
 
-data:  # Fixed once the workspace has a model or a request.
+data:  # Takes effect at ingestion. Fixed once a request is filed.
   source: "bundled:digits"  # A table or a folder of class folders. Read at ingestion only.
   media_folder: null  # Where relative image paths start. null: beside the source.
   columns:  # The source's name for each role.

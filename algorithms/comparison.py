@@ -18,6 +18,7 @@ from .archive import Archive
 from .audit.auditing import untrained_reference
 from .audit.measuring import calibration_half, measure_utility, membership_scores
 from .audit.membership import Scores, attack
+from .closed_form import is_closed_form
 from .federation.federation import Federation
 from .federation.scope import Scope
 from .keeper import Keeper
@@ -50,7 +51,10 @@ def compare(federation: Federation, params: Params, method_names: Sequence[str],
         raise InputError("The request matches no training record, so there is nothing to forget. Name another value.")
     scratch.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=scratch) as folder:
-        reference = train_reference(federation, params, Archive(Path(folder, "reference")))
+        # A closed form has no randomness, so its reference would be the retrained model itself.
+        reference = (
+            None if is_closed_form(params) else train_reference(federation, params, Archive(Path(folder, "reference")))
+        )
         archive = Archive(Path(folder, ORIGINAL))
         original = train_original(federation, params, archive, _keepers(methods, params))
         assert original.model is not None
@@ -104,10 +108,10 @@ def attempt(method: Method, erasure: Erasure, scratch: Path) -> Entrant:
 class Scorer:
     """Measures models on one request. `audit_half` keeps every row's attack off the records that methods tune on."""
 
-    def __init__(self, erasure: Erasure, reference: Model, *, audit_half: bool) -> None:
+    def __init__(self, erasure: Erasure, reference: Model | None, *, audit_half: bool) -> None:
         self.federation, self.original, self.params = erasure.federation, erasure.model, erasure.params
         self.audit_half = audit_half
-        self._reference = membership_scores(self.federation, reference)
+        self._reference = reference and membership_scores(self.federation, reference)
         untrained = untrained_reference(self.original, self.params.seed)
         self._gate_reference = untrained and membership_scores(self.federation, untrained)
         self._utility_before = measure_utility(self.federation, self.original)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ..domain.errors import RunFailed
 from .environment import environment
@@ -71,7 +72,7 @@ class PrefectServer:
             raise RunFailed(f"The Prefect server did not start. Its messages are in {self._log_file}.") from None
         self.is_ready = True
         no_proxy = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy", os.environ.get("NO_PROXY"))]))
-        settings = {PREFECT_API_URL: self._url, PREFECT_API_AUTH_STRING: self._password}
+        settings: Any = {PREFECT_API_URL: self._url, PREFECT_API_AUTH_STRING: self._password}
         with environment(no_proxy=no_proxy), temporary_settings(settings):
             try:
                 yield

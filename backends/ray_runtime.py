@@ -21,6 +21,7 @@ def ray_runtime(address: str | None = None) -> Iterator[None]:
         # Read once, on import. Despite its name, it keeps Ray on loopback on every system.
         os.environ[_CLUSTER_SWITCH] = "0"
     import ray
+    from ray._raylet import AuthenticationTokenLoader  # pyright: ignore[reportAttributeAccessIssue]
 
     if ray.is_initialized():
         yield
@@ -31,6 +32,8 @@ def ray_runtime(address: str | None = None) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+            # Ray would keep the token in memory, and the next start would write none for its other processes.
+            AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _start(home: Path) -> None:

@@ -55,23 +55,38 @@ def delete_objects(workspace: Workspace, md5s: Collection[str]) -> dict[str, int
     with _reporting_dvc_errors(), Repo(str(workspace.root)) as repo:
         cache = repo.cache.local
         listings = [oid for oid in cache.all() if oid.endswith(".dir") and _lists_any(cache, oid, md5s)]
-        deleted = {}
+        deleted = {"DVC cache": _delete(cache, md5s)}
+        # `dvc cache dir` leaves behind what the default cache held.
+        for path in (workspace.root / ".dvc" / "cache" / "files" / "md5").glob("*/*"):
+            if path.parent.name + path.name in md5s:
+                path.unlink()
+                deleted["DVC cache"] += 1
         for name in repo.config.get("remote", {}):
-            try:
-                deleted[f"DVC remote {name}"] = _delete(repo.cloud.get_remote_odb(name), [*md5s, *listings])
-            except Exception as error:
-                raise RunFailed(
-                    f"Old data could not be deleted from the DVC remote {name!r} ({error}). "
-                    "The requests stay open. Make the remote reachable and run `rescind erase` again."
-                ) from error
-        return {"DVC cache": _delete(cache, [*md5s, *listings]), **deleted}
+            deleted[f"DVC remote {name}"] = _delete_from_remote(repo, name, [*md5s, *listings])
+        # Last, so that a second try still knows the remotes' listings.
+        deleted["DVC cache"] += _delete(cache, listings)
+        return deleted
+
+
+def _delete_from_remote(repo: Any, name: str, oids: Collection[str]) -> int:
+    try:
+        remote = repo.cloud.get_remote(name)
+        # A folder that is not mounted looks just like one that holds nothing.
+        if remote.fs.protocol == "local" and not Path(remote.path).is_dir():
+            raise FileNotFoundError(f"there is no folder {remote.path}")
+        return _delete(remote.odb, oids)
+    except Exception as error:
+        raise RunFailed(
+            f"Old data could not be deleted from the DVC remote {name!r} ({error}), so no request was marked erased. "
+            f"Make it reachable, or if it holds nothing run `dvc remote remove {name}`. Then run the command again."
+        ) from error
 
 
 def _lists_any(store: Any, oid: str, md5s: Collection[str]) -> bool:
     return any(entry.get("md5") in md5s for entry in json.loads(store.fs.read_bytes(store.oid_to_path(oid))))
 
 
-def _delete(store: Any, oids: Sequence[str]) -> int:
+def _delete(store: Any, oids: Collection[str]) -> int:
     paths = [path for path in map(store.oid_to_path, oids) if store.fs.exists(path)]
     for path in paths:
         store.fs.remove(path)

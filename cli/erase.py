@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _OUTCOMES = {
     RequestState.CLOSED: "Closed: {}. The data is purged, and the models that saw it are deleted.",
     RequestState.DATA_ERASED: "Data purged: {}. The champion has still seen it.",
-    RequestState.UNMATCHED: "Unmatched: {}. No stored record has that id, so nothing was erased.",
+    RequestState.UNMATCHED: "Unmatched: {}. No stored record has exactly that id, so nothing was erased.",
 }
 
 
@@ -69,6 +69,8 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
         say(f"Each closed request has a signed receipt: `rescind receipt show {closed[0]}`.")
     if erased.deferred:
         say(f"Still open: {id_ranges(erased.deferred)}. A held request keeps some of the same records.")
+    if ids := [one.id for one in erased.requests if one.state is RequestState.OPEN and one.id not in erased.deferred]:
+        say(f"Still open: {id_ranges(ids)}. No stored record matches, but the champion has seen some that are purged.")
     if any(request.records for request in erased.requests):
         say("Not reached: your source file, backups and exported models.")
     if version and version.kept_state:

@@ -74,7 +74,7 @@ def methods(
         "guarantee": "exact",
         "summary": "An exact or certified method where one applies, else retrain.",
     }
-    rows = {AUTO: _described(method_types()["retrain"]) | auto}
+    rows: dict[str, dict[str, Any]] = {AUTO: _described(method_types()["retrain"]) | auto}
     rows |= {key: _described(kind) for key, kind in method_types().items()}
     if name is not None and name not in rows:
         raise InputError(f"There is no method {name!r}. {suggest(name, rows)}")

@@ -114,8 +114,10 @@ def _say_receipt(receipt: "Document") -> None:
         say("", section.title)
         for label, text in section.rows:
             first = f"  {cell(label):{_LABEL_WIDTH}}  " if label else "  - "
-            indents = {"initial_indent": first, "subsequent_indent": " " * len(first)}
-            say(textwrap.fill(cell(text), _WIDTH, break_long_words=False, break_on_hyphens=False, **indents))
+            wrapper = textwrap.TextWrapper(
+                _WIDTH, first, " " * len(first), break_long_words=False, break_on_hyphens=False
+            )
+            say(wrapper.fill(cell(text)))
 
 
 def _say_findings(findings: "Findings", key: str) -> None:

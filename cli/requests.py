@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ..domain import schema
 from ..domain.deadlines import Regime
 from ..domain.manifest import Manifest, shard_file
 from ..domain.requests import RequestKind, id_ranges
@@ -41,7 +42,7 @@ def add(
     workspace, day = workspace_of(context), date.today() if received is None else parse_date(received)
     wishes = [Wish(kind, value, day, regime) for kind, value in targets(subjects, clients, classes, records)]
     filed = file_requests(workspace, wishes)
-    _warn_of_unknown_clients(workspace, filed)
+    _warn_of_likely_misses(workspace, filed)
     if as_json:
         rows = request_rows(workspace.ledger, [one.request for one in filed])
         return say_json(rows[0] if len(rows) == 1 else rows)
@@ -64,13 +65,14 @@ def import_file(
 
     workspace = workspace_of(context)
     filed = file_requests(workspace, read_wishes(file))
-    _warn_of_unknown_clients(workspace, filed)
+    _warn_of_likely_misses(workspace, filed)
     if as_json:
         return say_json(request_rows(workspace.ledger, [one.request for one in filed]))
-    new = [one.request.id for one in filed if one.is_new]
-    repeats = f" {len(filed) - len(new)} were already filed." if len(new) < len(filed) else ""
+    for kind in RequestKind:
+        if new := [one.request.id for one in filed if one.is_new and one.request.kind is kind]:
+            say(f"Filed {counted(len(new), f'{kind} request')}: {id_ranges(new)}.")
     return say(
-        f"Filed {counted(len(new), 'request')}{': ' * bool(new)}{id_ranges(new)}.{repeats} {file} still holds the ids."
+        f"{sum(not one.is_new for one in filed)} of {len(filed)} were already filed. {file} still holds the ids."
     )
 
 
@@ -129,11 +131,17 @@ def say_requests(rows: list[dict[str, Any]]) -> None:
     say_table([key.removeprefix("model_") for key in _LISTED], [[row[key] for key in _LISTED] for row in marked])
 
 
-def _warn_of_unknown_clients(workspace: "Workspace", filed: "list[Filed]") -> None:
-    clients = Manifest.read(workspace.shards).clients
+def _warn_of_likely_misses(workspace: "Workspace", filed: "list[Filed]") -> None:
+    manifest = Manifest.read(workspace.shards)
+    clients, kinds = manifest.clients, {one.request.kind for one in filed}
+    if kinds & {RequestKind.SUBJECT, RequestKind.RECORD} and not {schema.ID, schema.SUBJECT} & {
+        *manifest.ingestion.roles
+    }:
+        complain("The data had no id or subject column, so only the ids that Rescind made up can match.")
+    elif RequestKind.SUBJECT in kinds and schema.SUBJECT not in manifest.ingestion.roles:
+        complain("The data had no subject column, so a subject matches only the one record with that id.")
     for request in (one.request for one in filed if one.is_new and one.request.kind is RequestKind.CLIENT):
         if shard_file(request.selector.key) not in [client.file for client in clients]:
             names = ", ".join(client.name for client in clients[:20])
-            complain(
-                f"{request.id} names no client that holds records. There are: {names}{', ...' * (len(clients) > 20)}."
-            )
+            known = f"There are: {names}{', ...' * (len(clients) > 20)}."
+            complain(f"{request.id} names no client that trains, so only test or public records can match. {known}")

@@ -1,6 +1,7 @@
 """`rescind init`, and the stages that dvc.yaml runs."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -41,7 +42,7 @@ def init(
     return say(
         f"Stored {counted(sum(report['records'].values()), 'record')} ({splits}) "
         f"for {counted(report['clients'], 'client')} in {workspace.root}.",
-        f"Next: rescind -C {context.obj / folder} train",
+        f"Next: rescind -C {shlex.quote(str(context.obj / folder))} train",
     )
 
 

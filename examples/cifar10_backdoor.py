@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--method", choices=RUNS, action="append", help="by default both")
     arguments = parser.parse_args()
     output = arguments.output
     output.mkdir(parents=True, exist_ok=True)
@@ -97,7 +98,9 @@ def main() -> None:
         ("poisoned", "stamped"), poisoned(pd.read_parquet(arguments.data), arguments.seed), strict=True
     ):
         table.to_parquet(output / f"{name}.parquet", index=False)
-    rows = [row for method in RUNS for row in run(method, output, arguments.seed, output / "features")]
+    rows = [
+        row for method in arguments.method or RUNS for row in run(method, output, arguments.seed, output / "features")
+    ]
     (output / "results.json").write_text(json.dumps(rows, indent=1))
     print(pd.DataFrame(rows)[["run", "model", "accuracy", "backdoor"]].to_string(index=False))
 

@@ -28,6 +28,8 @@ SETTINGS = {
     "federation.clients": 4,
     "model.lora.depth": 1,
     "model.lora.layers": "mlp_output",
+    "methods.ease.scale": 0.6,
+    "methods.ease.rounds": 2,
     "pool.backend": "local",
 }
 

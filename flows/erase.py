@@ -68,10 +68,10 @@ def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, A
         elif batch.erasing:
             stage_retained(run, batch.selectors)
             commit_without_model(run, batch)
-        mark_unmatched(run, batch)
         if batch.erasing:
             purge_data(run, batch.erasing)
         settle(run)
+        mark_unmatched(run, batch)
         record_model(run, f"Register version {version.number}" if version else "Finish an erasure")
 
         requests = [request for request in run.ledger.requests() if request.id in pending | batch.records.keys()]

@@ -17,7 +17,7 @@ def predict(folder: Folder, data: Folder, version: int | None = None) -> pa.Tabl
     """`id`, then the model's outputs. Without an id column, rows are numbered from 1. Nothing is stored."""
     predictor = load_predictor(folder, version)
     id_name = predictor.columns[schema.ID]
-    source = read_source(Path(data), [id_name, *predictor.source_names.values()])
+    source = read_source(Path(data), [id_name, *predictor.source_names.values()], ids=[id_name])
     found = find_column(source.table, id_name)
     ids = as_text(source.table[found]) if found else pa.array(map(str, range(1, len(source.table) + 1)))
     return predictor.predict(source).add_column(0, schema.ID, ids)

@@ -2,6 +2,7 @@
 
 from ..domain.versions import Version
 from ..tasks import promoting
+from ..tasks.requests import without_identities
 from ..tasks.run import Run
 from .services import Folder
 
@@ -9,14 +10,14 @@ from .services import Folder
 def promote(folder: Folder, version: int, reason: str | None = None) -> Version:
     """Make it the champion, retire the versions that saw the data it has forgotten, and close those requests."""
     with Run.open(str(folder)) as run:
-        promoting.promote(run, run.ledger.version(version), reason)
+        promoting.promote(run, run.ledger.version(version), without_identities(run.workspace, reason))
         return _settled(run, version, "Promote")
 
 
 def reject(folder: Folder, version: int, reason: str | None = None) -> Version:
     """Delete the challenger's weights. Its requests wait for the next `erase`, which retrains."""
     with Run.open(str(folder)) as run:
-        promoting.reject(run, run.ledger.version(version), reason)
+        promoting.reject(run, run.ledger.version(version), without_identities(run.workspace, reason))
         return _settled(run, version, "Reject")
 
 

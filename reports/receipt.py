@@ -160,11 +160,11 @@ def _sample(attack: Mapping[str, Any]) -> str:
 
 def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """One row for each object, which lists its plain values."""
-    items = dict(enumerate(value, 1)) if isinstance(value, list) else value
+    items: dict[Any, Any] = dict(enumerate(value, 1)) if isinstance(value, list) else value
     plain = {name: item for name, item in items.items() if not isinstance(item, dict | list) and item is not None}
     shown = {name: f"{item:.6g}" if isinstance(item, float) else str(item) for name, item in plain.items()}
     if not path:
-        yield from ((name.replace("_", " "), text) for name, text in shown.items())
+        yield from ((str(name).replace("_", " "), text) for name, text in shown.items())
     elif shown:
         yield path, ", ".join(f"{name}={text}" for name, text in shown.items())
     for name, item in items.items():

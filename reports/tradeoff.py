@@ -1,6 +1,7 @@
 """A plan's trade-off: the noise and the accuracy that each number of rounds gives."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -39,6 +40,6 @@ def draw_tradeoff(plan: Plan, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _curve(axes: Axes, plan: Plan, field: str, **style: str) -> None:
+def _curve(axes: Axes, plan: Plan, field: str, **style: Any) -> None:
     if points := [(option.cost, value) for option in plan.options if (value := getattr(option, field))]:
         axes.plot(*zip(*points, strict=True), **style)

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..algorithms.federation.partition import placed
-from ..algorithms.federation.shards import Shards, hash_file
+from ..algorithms.federation.shards import Shards
+from ..backends import versioning
 from ..backends.sources import Source, read_source
 from ..backends.sources.digits import bundled_digits
 from ..backends.sources.roles import as_records
@@ -59,7 +60,7 @@ def store(workspace: Workspace, ingested: Ingested) -> None:
 def adopt_staged(workspace: Workspace) -> None:
     """Move the staged files in. At every moment, the manifest lists only files that exist."""
     staged = Shards.open(workspace.staging)
-    workspace.ledger.add_data_files(hash_file(path, "md5") for path in staged.files)
+    workspace.ledger.add_data_files(staged.md5s)
     workspace.shards.mkdir(parents=True, exist_ok=True)
     names = [*(path.name for path in staged.files), FILE_NAME]
     for name in names:
@@ -79,10 +80,21 @@ def ingest_again(workspace: Workspace, params: Params) -> None:
     ingested = read_and_validate(params, workspace.root)
     if workspace.ledger.versions() and not _identities(_stored(workspace)) <= _identities(ingested.records):
         raise InputError(
-            f"{params.data.source} no longer has every record that the models were trained on, so a request could "
-            "miss what they learned. Restore the source and file requests for those records, or make a new workspace."
+            f"Read with these params, {params.data.source} no longer has every record that the models were trained on, "
+            "under the same id, subject and label. A request could miss what they learned. Restore the source and "
+            "data.* in params.yaml, or make a new workspace."
         )
     store(workspace, ingested)
+    # What the new data lacks, no request could match and no purge would look for.
+    if not workspace.ledger.versions():
+        for folder in filter(Path.exists, (workspace.features, workspace.scratch)):
+            shutil.rmtree(folder)
+    delete_old_data(workspace)
+
+
+def delete_old_data(workspace: Workspace) -> dict[str, int]:
+    """Every data version but the stored one, from DVC's cache and remotes. Returns the counts of files."""
+    return versioning.delete_objects(workspace, workspace.ledger.data_files() - Shards.open(workspace.shards).md5s)
 
 
 def changed_settings(workspace: Workspace, params: Params) -> dict[str, object]:
@@ -124,7 +136,8 @@ def _source(params: Params, base: Path) -> Source:
     if data.source == BUNDLED_DIGITS:
         return bundled_digits()
     media_folder = base / data.media_folder if data.media_folder else None
-    return read_source(base / data.source, list(vars(data.columns).values()), media_folder=media_folder)
+    ids = (data.columns.id, data.columns.subject, data.columns.client)
+    return read_source(base / data.source, list(vars(data.columns).values()), ids=ids, media_folder=media_folder)
 
 
 def _stored(workspace: Workspace) -> pa.Table:

@@ -7,12 +7,12 @@ from datetime import date
 
 from ..algorithms.archive import Archive
 from ..algorithms.federation.deletion import purge_features, write_retained
-from ..algorithms.federation.shards import Shards, hash_file
+from ..algorithms.federation.shards import Shards
 from ..backends import versioning
 from ..backends.validation.retained import validate_retained
 from ..domain.progress import progress
 from ..domain.requests import Request, RequestState, Selector, id_ranges
-from .ingesting import adopt_staged
+from .ingesting import adopt_staged, delete_old_data
 from .run import Run
 from .step import step
 
@@ -59,9 +59,8 @@ def purge_data(run: Run, requests: Sequence[Request]) -> None:
         archive.remove()
     if workspace.scratch.exists():
         shutil.rmtree(workspace.scratch)
-    outdated = ledger.data_files() - {hash_file(path, "md5") for path in run.shards.files}
     versioning.record(workspace, ["ingest", "validate"], f"Erase the data of {id_ranges(ids)}")
-    purged |= versioning.delete_objects(workspace, outdated)
+    purged |= delete_old_data(workspace)
 
     detail = {"files_deleted": purged, "data_after": run.shards.digest}
     with ledger.transaction():

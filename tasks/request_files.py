@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..backends.sources import as_text, find_column, read_source
 from ..domain.deadlines import Regime
-from ..domain.errors import InputError, Refusal
+from ..domain.errors import InputError, Refusal, suggest
 from ..domain.requests import RequestKind
 from .requests import Wish, check_wish, parse_date
 
@@ -15,13 +15,15 @@ _FAULTS_SHOWN = 10
 
 def read_wishes(path: Path) -> list[Wish]:
     """Rows have `kind` and `value`, or one of `subject`, `client`, `class` and `record`."""
-    source = read_source(path, _COLUMNS)
+    source = read_source(path, _COLUMNS, ids=_COLUMNS)
     found = {name: theirs for name in _COLUMNS if (theirs := find_column(source.table, name))}
     if not ({"kind", "value"} <= found.keys() or found.keys() & set(RequestKind)):
         raise InputError(f"{path} needs a header with the columns kind and value, or one of: {', '.join(RequestKind)}.")
-    # A misspelt date column would otherwise start every deadline today.
-    if "received" not in found and (others := len(source.table.column_names) - len(found)):
-        raise InputError(f"{path} has no column `received`, and {others} that Rescind does not know. Rename or remove.")
+    # Skipping a column `patient` beside `client` would erase the whole client; skipping `date` would delay a deadline.
+    if unknown := [name for name in source.table.column_names if name not in found.values()]:
+        raise InputError(
+            f"{path} has the unknown column {unknown[0]!r}. Remove or rename it. {suggest(unknown[0], _COLUMNS)}"
+        )
     columns = {name: as_text(source.table[theirs]).to_pylist() for name, theirs in found.items()}
     wishes, faults = [], []
     for row, place in enumerate(source.places):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import product
 
 from ..backends.workspace import Workspace
 from ..domain import schema
@@ -46,21 +47,35 @@ def file_requests(workspace: Workspace, wishes: Sequence[Wish]) -> list[Filed]:
             check_wish(wish)
             selector, shown = selector_for(workspace, manifest, wish.kind, wish.value)
             earlier = known.setdefault(selector, [])
-            same = [
-                one
-                for one in earlier
-                if one.state in PENDING_STATES or (one.suppresses and one.received == wish.received)
-            ]
-            if not same:
+            same = next((place for place, one in enumerate(earlier) if _repeats(wish, one)), None)
+            if same is None:
                 due = due_date(wish.received, wish.regime)
-                earlier.append(
-                    ledger.add_request(Request("", selector, shown, RequestState.OPEN, wish.regime, wish.received, due))
-                )
-            filed.append(Filed(same[0] if same else earlier[-1], not same))
+                request = Request("", selector, shown, RequestState.OPEN, wish.regime, wish.received, due)
+                earlier.append(ledger.add_request(request))
+            else:
+                earlier[same] = _brought_forward(workspace, earlier[same], wish)
+            filed.append(Filed(earlier[-1 if same is None else same], same is None))
     return filed
 
 
+def _repeats(wish: Wish, request: Request) -> bool:
+    return request.state in PENDING_STATES or (request.suppresses and request.received == wish.received)
+
+
+def _brought_forward(workspace: Workspace, request: Request, wish: Wish) -> Request:
+    """Of two wishes for the same records, the one that falls due first sets the deadline."""
+    due = due_date(wish.received, wish.regime, extended=request.extended)
+    if request.state not in PENDING_STATES or due >= request.due:
+        return request
+    changes = {"received": wish.received, "regime": wish.regime, "due": due}
+    return workspace.ledger.change_request(request, "brought_forward", {"was_due": str(request.due)}, **changes)
+
+
 def check_wish(wish: Wish) -> None:
+    if re.search("[\ud800-\udfff]", wish.value):
+        raise InputError(f"The {wish.kind} is not UTF-8 text. Check the encoding of the terminal or script.")
+    if wish.received.year < 2000:
+        raise InputError(f"The date received, {wish.received}, is before 2000. Check the year.")
     if not wish.value.strip():
         raise InputError(f"The {wish.kind} is blank. Give its id as the data has it.")
     if wish.received > date.today():
@@ -115,7 +130,7 @@ def extend(workspace: Workspace, request_id: str, reason: str | None = None) -> 
             raise InputError(f"{request.id} is {'extended already' if request.extended else request.state}.")
         if date.today() > request.due:
             raise InputError(f"{request.id} was due on {request.due}. Notice of an extension must be given by then.")
-        note = _without_identity(workspace, request, reason)
+        note = without_identities(workspace, reason)
         due = due_date(request.received, request.regime, extended=True)
         return workspace.ledger.change_request(request, "extended", {"reason": note}, due=due, extended=True, note=note)
 
@@ -139,18 +154,21 @@ def _move(
             raise InputError(
                 "An erasure stopped before it had purged its data. Run `rescind erase` to finish it first."
             )
-        note = _without_identity(workspace, request, reason)
+        note = without_identities(workspace, reason)
         return ledger.change_request(request, what, {"reason": note}, state=state, note=note)
 
 
-def _without_identity(workspace: Workspace, request: Request, reason: str | None) -> str | None:
-    """People write the id into the reason. Replace any run of words that has the request's pseudonym."""
+def without_identities(workspace: Workspace, reason: str | None) -> str | None:
+    """People write ids into reasons. Replace any run of words that has a request's pseudonym."""
     if reason is None:
         return None
+    shown = {request.selector: request.shown for request in workspace.ledger.requests()}
     starts = [found.start() for found in re.finditer(r"(?<!\w)\S", reason)]
     ends = [found.end() for found in re.finditer(r"\S(?!\w)", reason)]
-    spans = {reason[start:end] for start in starts for end in ends if 0 < end - start <= 100}
-    for span in spans:
-        if workspace.pseudonym(request.kind, span) == request.selector.key:
-            reason = re.sub(rf"(?<!\w){re.escape(span)}(?!\w)", lambda _: request.shown, reason)
+    for span in sorted({reason[start:end] for start in starts for end in ends if 0 < end - start <= 100}, key=len)[
+        ::-1
+    ]:
+        for kind, text in product({one.kind for one in shown}, {span, span.lower(), span.upper(), span.title()}):
+            if name := shown.get(Selector(kind, workspace.pseudonym(kind, text))):
+                reason = re.sub(rf"(?<!\w){re.escape(span)}(?!\w)", name.replace("\\", r"\\"), reason)
     return reason

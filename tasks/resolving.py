@@ -10,6 +10,7 @@ from ..domain.errors import InputError
 from ..domain.progress import progress
 from ..domain.requests import Request, RequestState, Selector
 from ..domain.versions import Status, Version
+from .ingesting import delete_old_data
 from .run import Run
 from .step import step
 
@@ -70,6 +71,11 @@ def resolve_requests(run: Run) -> Batch:
 
 @step
 def mark_unmatched(run: Run, batch: Batch) -> None:
+    """Not while the champion has seen records that were purged earlier, which may have been theirs."""
+    still_waiting = {request.id for request in run.ledger.requests(RequestState.DATA_ERASED)}
+    if not batch.unmatched or still_waiting & {request.id for request in batch.waiting}:
+        return
+    delete_old_data(run.workspace)
     with run.ledger.transaction():
         for request in batch.unmatched:
             run.ledger.change_request(request, "unmatched", state=RequestState.UNMATCHED, records=0)

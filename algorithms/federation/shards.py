@@ -75,6 +75,11 @@ class Shards:
     def digest(self) -> str:
         return digest_of([hash_file(path, "sha256") for path in (self.folder / FILE_NAME, *self.files)])
 
+    @property
+    def md5s(self) -> set[str]:
+        """What DVC calls the files. The manifest counts, since a client's name can be a person's."""
+        return {hash_file(path, "md5") for path in (self.folder / FILE_NAME, *self.files)}
+
     def server(self, cache: FeatureCache | None = None) -> Site:
         return Site("server", self.folder / SERVER_FILE, 0, cache or FeatureCache())
 
@@ -90,8 +95,10 @@ def hash_file(path: Path, algorithm: str) -> str:
 def _with_keys(records: pa.Table, pseudonym: Pseudonymiser) -> pa.Table:
     for kind, column in schema.IDENTIFYING_COLUMN.items():
         values = records[column].to_pylist() if column in records.schema.names else [None] * len(records)
-        keys = {value: pseudonym(kind, value) for value in set(values) if value is not None}
-        records = records.append_column(schema.pseudonym_column(kind), pa.array(map(keys.get, values), pa.string()))
+        keys = {value: None if value is None else pseudonym(kind, value) for value in set(values)}
+        records = records.append_column(
+            schema.pseudonym_column(kind), pa.array([keys[value] for value in values], pa.string())
+        )
     for name, column in ((schema.RECORD_STREAM, schema.ID), (schema.SUBJECT_STREAM, schema.SUBJECT)):
         streams = [keyed_int(name, value) for value in records[column].to_pylist()]
         records = records.append_column(name, pa.array(streams, pa.int64()))

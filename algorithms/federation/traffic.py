@@ -12,7 +12,7 @@ class Traffic:
     bytes_down: int = 0
     bytes_up: int = 0
     contacted: set[str] = field(default_factory=set)
-    basis_held: dict[str, Tensor] = field(default_factory=dict, repr=False)
+    basis_held: dict[str, object] = field(default_factory=dict, repr=False)
     """The forget lock's basis that each client was last sent."""
 
     @property

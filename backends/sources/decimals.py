@@ -1,6 +1,6 @@
 """Numbers written with commas, which would otherwise pass for categories."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
@@ -14,18 +14,18 @@ _DECIMAL_POINT = rf"[-+]?(\d*|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d+)?{_EXPONENT}"
 _GAP = r"(?i:na|n/a|#n/a|#nv|nan|null|none|\?)"
 
 
-def with_decimal_points(table: pa.Table, places: Sequence[str], file: str) -> pa.Table:
+def with_decimal_points(table: pa.Table, places: Sequence[str], file: str, kept: Collection[str | None]) -> pa.Table:
     """Respell each column of numbers that uses commas, as 1.5 for 1,5 and 1234.5 for 1,234.5."""
     readings: dict[str, tuple[bool, bool]] = {}
     for name in table.column_names:
-        if not pc.any(pc.match_substring(table[name], ",")).as_py():
+        if name in kept or not pc.any(pc.match_substring(table[name], ",")).as_py():
             continue
         if _all_match(table[name], f"{_DECIMAL_COMMA}|{_DECIMAL_POINT}"):
             readings[name] = (_all_match(table[name], _DECIMAL_COMMA), _all_match(table[name], _DECIMAL_POINT))
     # A file has one convention, so a column that shows it settles those that could be read both ways.
     shown = {reading for reading in readings.values() if reading[0] != reading[1]}
     if (True, False) in shown:
-        _check_points(table.drop_columns(list(readings)), places, file)
+        _check_points(table.drop_columns([*readings, *filter(None, kept)]), places, file)
     for name, reading in readings.items():
         comma, point = next(iter(shown)) if all(reading) and len(shown) == 1 else reading
         column = table[name]

@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 
 from ...domain.errors import InputError
-from .decimals import with_decimal_points
 from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_header, used_width
 from .source import Source
 
@@ -28,7 +27,7 @@ def read_delimited(path: Path, text: str, expected: Collection[str]) -> Source:
     if header is None or not re.search(r'[^\s,;|"]', text):
         raise InputError(f"{path} has only empty cells. Give a file with a header and at least one record.")
     table, places = build_table(header, rows, file=str(path), unit="line")
-    return Source(with_decimal_points(table, places, str(path)), places, path.absolute().parent)
+    return Source(table, places, path.absolute().parent, typed_by_hand=True)
 
 
 def _rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:

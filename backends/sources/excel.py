@@ -13,7 +13,6 @@ from zipfile import BadZipFile, ZipFile
 
 from ...domain.errors import InputError
 from .columns import value_text
-from .decimals import with_decimal_points
 from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_header
 from .limits import MAX_TEXT_BYTES, check_size
 from .source import Source
@@ -40,7 +39,7 @@ def read_excel(path: Path, expected: Collection[str]) -> Source:
         raise InputError(
             f"{path} is damaged, has a password or is not an Excel workbook. Save it again as .xlsx or as CSV."
         ) from None
-    return Source(with_decimal_points(table, places, str(path)), places, path.absolute().parent)
+    return Source(table, places, path.absolute().parent, typed_by_hand=True)
 
 
 def _choose_sheet(path: Path, book: Any, formulas: Any, expected: Collection[str]) -> tuple[Any, list[Row]]:

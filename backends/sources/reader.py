@@ -6,6 +6,8 @@ from pathlib import Path
 
 from ...domain.errors import InputError
 from .captions import from_caption_columns, read_caption_json, read_flickr
+from .columns import find_column
+from .decimals import with_decimal_points
 from .delimited import read_delimited
 from .excel import read_excel
 from .folders import IMAGE_SUFFIXES, read_folder, read_image
@@ -15,10 +17,12 @@ from .source import Numbered, Source
 from .text import read_text
 
 
-def read_source(path: Path, expected: Collection[str] = (), *, media_folder: Path | None = None) -> Source:
+def read_source(
+    path: Path, expected: Collection[str] = (), *, ids: Collection[str] = (), media_folder: Path | None = None
+) -> Source:
     """Read a table, a caption file, an image or a folder of images. The result has at least one row.
 
-    The `expected` column names help to find a header that stands under a title.
+    The `expected` column names help to find a header that stands under a title. Columns of `ids` keep their commas.
     Relative media paths in a file resolve against `media_folder`, if it is given.
     """
     try:
@@ -40,6 +44,9 @@ def read_source(path: Path, expected: Collection[str] = (), *, media_folder: Pat
         raise InputError(f"{path} cannot be read ({error.strerror or error}). Check it and its permissions.") from None
     if len(source.table) == 0:
         raise InputError(f"{path} has no records. Give a file with a header and at least one record.")
+    if source.typed_by_hand:
+        kept = {find_column(source.table, name) for name in ids}
+        source = replace(source, table=with_decimal_points(source.table, source.places, str(path), kept))
     source = from_caption_columns(path, source, expected)
     return source if media_folder is None else replace(source, folder=media_folder.absolute())
 

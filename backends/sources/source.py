@@ -27,6 +27,7 @@ class Source:
     table: pa.Table
     places: Sequence[str]  # where the user finds each row, for error messages
     folder: Path  # relative media paths resolve against this
+    typed_by_hand: bool = False  # every cell is text, and numbers may be spelled with commas
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def validate_placement(frame: pd.DataFrame, places: Sequence[str], params: Param
         {
             "trains": trains,
             "has_client": frame[schema.CLIENT].notna() | splits.isin([split.value for split in schema.SERVER_SPLITS]),
-            "one_side": ~(splits.isin(list(drawn)) & subjects.astype(object).isin(set(subjects[trains]))),
+            "one_side": ~(splits.isin(list(drawn)) & subjects.astype(object).isin(list(subjects[trains]))),
         }
     )
     checks = [

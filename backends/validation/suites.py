@@ -49,6 +49,6 @@ def run_suite(name: str, frame: pd.DataFrame, checks: Sequence[Check], places: S
 
 
 def _rows(result: dict[str, Any], places: Sequence[str]) -> str:
-    named = [places[row] for row in result.get("partial_unexpected_index_list") or ()]
+    named = [places[int(row)] for row in result.get("partial_unexpected_index_list") or ()]
     more = (result.get("unexpected_count") or 0) - len(named)
     return ", ".join(named) + (f" and {more:,} more" if more > 0 else "")

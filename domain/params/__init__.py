@@ -15,7 +15,7 @@ from .setting import Section, setting
 class Params(Section):
     seed: int = setting(0, "Keys every split, partition and training stream.", ge=0)
     task: Literal["classify", "retrieve"] = setting("classify", "classify or retrieve.")
-    data: DataParams = setting(DataParams(), "Fixed once the workspace has a model or a request.")
+    data: DataParams = setting(DataParams(), "Takes effect at ingestion. Fixed once a request is filed.")
     model: ModelParams = setting(ModelParams(), "Takes effect at the next `rescind train`.")
     federation: FederationParams = setting(FederationParams(), "The clients and their training.")
     certification: CertificationParams = setting(CertificationParams(), "Takes effect at the next `rescind train`.")

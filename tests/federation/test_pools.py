@@ -27,6 +27,9 @@ def local(tmp_path_factory):
 @pytest.fixture(scope="module")
 def on_ray(local):
     shards = Shards.open(local.server.path.parent)
+    # As when a program calls one flow after another: the tests run on the second start.
+    with ray_runtime():
+        pass
     with ray_runtime():
         yield Federation.open(RayPool(shards.sites(), PoolParams(actors=2, cpus=0.5)), shards.server())
 

@@ -50,7 +50,7 @@ def test_no_trace_of_an_erased_person_is_left_in_any_file(tmp_path, method):
     rescind("request", "extend", filed["id"], "--reason", f"Waiting to hear from <{PERSON}>.")
     version = json.loads(rescind("erase", "--method", method, "--json"))["version"]
     if method == "finetune":
-        rescind("promote", version["version"])
+        rescind("promote", version["version"], "--reason", f"Checked for {PERSON}")
 
     assert json.loads(rescind("request", "list", "--json"))[-1]["state"] == "closed"
     assert all(

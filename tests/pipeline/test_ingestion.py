@@ -8,6 +8,7 @@ from rescind.algorithms.federation.deletion import PSEUDONYM_COLUMNS, Retained
 from rescind.backends.params_file import read_params
 from rescind.backends.validation.retained import validate_retained
 from rescind.domain.errors import CheckFailed, InputError
+from rescind.domain.keyed import keyed_int
 from rescind.domain.manifest import Manifest
 from rescind.domain.requests import RequestKind, Selector
 from rescind.flows.erase import erase_flow
@@ -85,17 +86,31 @@ def test_dirichlet_clients_are_skewed_by_label(tmp_path):
 def test_ids_are_text_and_a_row_without_one_is_named_by_its_content(tmp_path):
     workspace = make_workspace(tmp_path, changed("subject", [0, 1, 2], ["007", "7", "NA"]))
     assert {"007", "7", "NA"} <= set(stored(workspace).subject)
+    (tmp_path / "commas").mkdir()
+    commas = visits_frame().assign(subject=[f"8,222,{row:03}" for row in range(600)])
+    assert "8,222,157" in set(stored(make_workspace(tmp_path / "commas", commas)).subject)
     frame = visits_frame().drop(columns="id")
     assert set(ingested(frame[5:], tmp_path).id) < set(ingested(pd.concat([frame, frame[:1]]), tmp_path).id)
 
 
-def test_a_client_that_is_one_person_is_never_named(tmp_path):
+def test_a_client_that_is_one_person_is_never_named_and_leaves_no_hash(template, tmp_path):
     workspace = make_workspace(tmp_path, visits_frame(440)[380:], {"data.columns.client": "subject"})
     request(workspace, "client", "s195")
     assert not any(client.name.startswith("s") for client in Manifest.read(workspace.shards).clients)
     assert all(
         name.endswith(".parquet") or name.startswith(".dvc/cache") for name in files_holding(workspace.root, "s195")
     )
+    assert files_holding(workspace.root, plain_hash := str(keyed_int("client", "s195")))
+    erase_flow(str(workspace.root))
+    assert files_holding(workspace.root, "s195", plain_hash) == set()
+
+
+def test_ingesting_again_deletes_the_old_data_version(tmp_path):
+    workspace = make_workspace(tmp_path)
+    visits_frame().query("subject != 's123'").to_csv(tmp_path / "source.csv", index=False)
+    assert files_holding(workspace.root / ".dvc", "'s123'")
+    ingest_stage(workspace.root)
+    assert files_holding(workspace.root, "'s123'") == set()
 
 
 def test_class_folders_train_on_cached_features_which_go_with_their_record(template, tmp_path):

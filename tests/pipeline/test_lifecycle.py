@@ -68,12 +68,15 @@ def test_an_empirical_result_waits_for_review_but_the_data_does_not(workspace):
     assert (states(workspace), aliases(workspace)) == (["data_erased"], {"champion": 1, "challenger": 2})
     assert "c1" not in set(stored(workspace).client)
     assert not workspace.archive_folder(workspace.ledger.version(1).token).exists()
-    assert erased(workspace).version is None
+    # This person's rows went with the client, but the champion has seen them: too early to say that nothing matches.
+    request(workspace, "subject", "s1")
+    assert (erased(workspace).version, states(workspace)) == (None, ["data_erased", "open"])
 
     promote(workspace.root, 2)
-    assert (states(workspace), aliases(workspace), weight_files(workspace)) == (["closed"], {"champion": 2}, 2)
+    assert (states(workspace)[0], aliases(workspace), weight_files(workspace)) == ("closed", {"champion": 2}, 2)
     request(workspace, "subject", "s0")
     assert erased(workspace).version.guarantee.kind == "exact"
+    assert states(workspace) == ["closed", "unmatched", "closed"]
 
 
 @pytest.mark.parametrize("ending", ["rejected", "failed"])
@@ -140,13 +143,20 @@ def test_the_next_run_finishes_what_a_crash_left(workspace, monkeypatch, owner, 
 
 
 def test_an_unreachable_remote_keeps_the_request_open(workspace):
-    run("dvc", "remote", "add", "gone", "webhdfs://127.0.0.1:9/data", cwd=workspace.root)
+    run("dvc", "remote", "add", "gone", workspace.root.parent / "unmounted", cwd=workspace.root)
     request(workspace, "subject", "s0")
     with pytest.raises(RunFailed, match="remote 'gone'"):
         erased(workspace)
     assert states(workspace) == ["open"]
     with pytest.raises(InputError, match="finish it first"):
         requests.refuse(workspace, "R1")
+
+
+def test_the_cache_that_dvc_was_pointed_away_from_is_purged_too(workspace):
+    (workspace.root / ".dvc" / "config.local").write_text(f"[cache]\n    dir = {workspace.root.parent / 'cache'}\n")
+    request(workspace, "subject", "s123")
+    erased(workspace)
+    assert files_holding(workspace.root.parent, "'s123'") == set()
 
 
 def test_refusals_change_nothing(workspace):

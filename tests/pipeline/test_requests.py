@@ -33,8 +33,8 @@ def desk(tmp_path):
 def test_the_ledger_holds_pseudonyms_under_a_private_key(desk):
     for kind in ("subject", "record", "client"):
         request(desk, kind, "Zoë Example")
-    requests.hold(desk, "r1", "A claim by Zoë Example, case 12")
-    assert desk.ledger.request("R1").note == f"A claim by {desk.ledger.request('R1').shown}, case 12"
+    requests.hold(desk, "r1", "A claim by ZOË EXAMPLE, case 12")
+    assert desk.ledger.request("R1").note in [f"A claim by {one.shown}, case 12" for one in desk.ledger.requests()]
     assert files_holding(desk.root, "Example") == set()
     assert len({one.selector.key for one in desk.ledger.requests()}) == 3
     assert all(path.stat().st_mode & 0o077 == 0 for path in desk.keys.iterdir())
@@ -46,8 +46,18 @@ def test_the_same_person_is_filed_once_however_the_name_is_typed(desk):
     assert [request(desk, "subject", name) for name in ("Zoë", "7", "007")] == ["R2", "R3", "R4"]
 
 
+def test_a_repeat_can_only_bring_the_deadline_forward(desk):
+    days = [date(2026, 3, day) for day in (10, 2, 20)]
+    file_requests(desk, [Wish(SUBJECT, "a", day) for day in days])
+    assert [(one.received, one.due) for one in desk.ledger.requests()] == [(days[1], date(2026, 4, 2))]
+
+
 def test_a_bad_wish_files_none(desk):
-    for bad in (Wish(SUBJECT, " ", date.today()), Wish(SUBJECT, "b", date.today() + timedelta(days=1))):
+    for bad in (
+        Wish(SUBJECT, " ", date.today()),
+        Wish(SUBJECT, "\udcff", date.today()),
+        Wish(SUBJECT, "b", date.today() + timedelta(days=1)),
+    ):
         with pytest.raises(InputError):
             file_requests(desk, [Wish(SUBJECT, "a", date.today()), bad])
     assert states(desk) == []
@@ -84,7 +94,8 @@ def test_a_request_file_is_read_in_either_layout(tmp_path, text):
     ("text", "message"),
     [
         ("subject,received\na,01/02/2026\n", "line 2: .*YYYY-MM-DD"),
-        ("subject,date\na,2026-01-02\n", "no column `received`"),
+        ("subject,date\na,2026-01-02\n", "unknown column 'date'"),
+        ("patient,client,received\na,north,2026-01-02\n", "unknown column 'patient'"),
         ("subject,client\na,b\n", "exactly one"),
         ("kind,value\nperson,a\n", "kind must be"),
         ("a\nb\n", "needs a header"),
