@@ -32,7 +32,7 @@ def plan(
     given = {"certification.epsilon": epsilon, "certification.delta": delta}
     overrides |= {key: value for key, value in given.items() if value is not None}
     if plot and (plot.suffix.lower() not in _PLOT_SUFFIXES or plot.is_dir() or not plot.parent.is_dir()):
-        raise InputError(f"Cannot draw to {plot}. Name a {' or '.join(_PLOT_SUFFIXES)} file in a folder that exists.")
+        raise InputError(f"Cannot draw to {plot}. Name a .png, .svg or .pdf file in a folder that exists.")
     with running_flow(workspace, overrides):
         from ..flows.plan import plan
 

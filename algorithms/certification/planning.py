@@ -79,11 +79,12 @@ def refuse_unplannable(params: Params, share: float) -> None:
 
 
 def noisy_accuracy(federation: Federation, model: Model, sigma: float, seed: int) -> float:
-    """Seeded, because these draws are never released."""
+    """Seeded, because these draws are never released. Each is used with both signs, which steadies the mean."""
     task, weights, random = model.task, model.weights, torch.Generator().manual_seed(seed)
     test = federation.server.records(task, Part.TEST)
     draws = (torch.randn(len(weights), generator=random).to(weights) for _ in range(_NOISE_DRAWS if sigma else 1))
-    return fmean(task.assess(weights + sigma * draw, test).metrics[task.utility_metric].mean() for draw in draws)
+    noisy = (weights + sign * sigma * draw for draw in draws for sign in ((1, -1) if sigma else (1,)))
+    return fmean(task.assess(one, test).metrics[task.utility_metric].mean() for one in noisy)
 
 
 def _removed_records(federation: Federation, share: float) -> int:

@@ -1,0 +1,133 @@
+"""What a certificate at ε = 1, δ = 1e-5 costs: a softmax head on ResNet-18 features of CIFAR-10.
+
+Each case's σ comes from a plan on the tuning seed. The reported seeds then erase with `auto`.
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from common import RESULTS, TUNING_SEED, federate, mean_of, params_of, read_data, selectors, write_result
+
+from rescind.algorithms.archive import Archive
+from rescind.algorithms.certification.account import Account
+from rescind.algorithms.certification.planning import make_plan, noisy_accuracy
+from rescind.algorithms.certification.training import train_unnoised
+from rescind.algorithms.federation.federation import Federation
+from rescind.algorithms.federation.scope import Part, Scope
+from rescind.algorithms.models.backbones import load_image_backbone
+from rescind.algorithms.models.feature_cache import FeatureCache
+from rescind.algorithms.models.model import Model
+from rescind.algorithms.training import train
+from rescind.algorithms.unlearning.applying import apply
+from rescind.algorithms.unlearning.method import Erasure
+from rescind.algorithms.unlearning.registry import configured, keepers_for
+from rescind.reports.tradeoff import draw_tradeoff
+
+PROTOCOL = {
+    "model": {"head": "softmax", "fit_on": "public", "clip_norm": 1.0, "ridge": 0.01},
+    "data.splits.holdout": 0.0,
+    "federation.rounds": 300,
+    "certification.erasures": 1,
+    "erase.methods": ["r2d", "d2d"],
+}
+RECORDS, CLIENT = 0.001, 0.1
+# The step size may be up to 3.846. Full batches can use nearly all of it; sampled ones keep the default.
+FULL_BATCH = {"certification.mode": "full_batch", "federation.learning_rate": 3.8}
+SGD = {"certification.mode": "sgd"}
+FEDAVG = {"certification.mode": "fedavg", "federation.rounds": 60, "certification.radius": 8}
+CASES = {
+    "full batch, a quarter of 300": (RECORDS, 0.25, FULL_BATCH),
+    "full batch, a quarter of 400": (RECORDS, 0.25, FULL_BATCH | {"federation.rounds": 400}),
+    "full batch, 4 erasures": (RECORDS, None, FULL_BATCH | {"certification.erasures": 4}),
+    "sgd 1024": (RECORDS, None, SGD | {"federation.batch_size": 1024}),
+    "a client, fedavg": (CLIENT, None, FEDAVG),
+}
+"""The removed share, the cost that σ is chosen for (None: the plan's suggestion), and the params."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2], help="none: only show the plans")
+    parser.add_argument("--features", type=Path, default=Path("runs/features"), help="where features are cached")
+    arguments = parser.parse_args()
+
+    records = cifar_features(FeatureCache(arguments.features))
+    with tempfile.TemporaryDirectory() as scratch:
+        tuning, _ = federate(records, params_of(PROTOCOL | {"seed": TUNING_SEED}), Path(scratch, "tuning"))
+        sigmas = {name: choose_sigma(tuning, name) for name in CASES}
+        runs: dict[str, list[dict[str, Any]]] = {}
+        for seed in arguments.seeds:
+            federation, subjects = federate(records, params_of(PROTOCOL | {"seed": seed}), Path(scratch, str(seed)))
+            for name, (share, _, case) in CASES.items():
+                leaving = selectors("subject", subjects[: ceil(share * len(subjects))])
+                scope = Scope(forget=selectors("client", ["0"]) if share == CLIENT else leaving)
+                settings = PROTOCOL | case | {"seed": seed, "certification.sigma": sigmas[name]}
+                for method, row in measure(federation, scope, settings, Path(scratch, f"{seed} {name}")).items():
+                    runs.setdefault(f"{name}: {method}", []).append(row)
+                    print(seed, name, method, row, flush=True)
+    if runs:
+        means = {name: mean_of(rows) for name, rows in runs.items()}
+        result = {"protocol": PROTOCOL, "cases": CASES, "seeds": arguments.seeds, "means": means, "runs": runs}
+        write_result("certified-linear", result)
+
+
+def cifar_features(cache: FeatureCache) -> pa.Table:
+    table, backbone = read_data("cifar10.parquet"), load_image_backbone("timm/resnet18.a1_in1k", image_size=128)
+    features = cache.features(backbone.fingerprint, table["image"].to_pylist(), backbone.embed)
+    embeddings = pa.array([vector.float().numpy() for vector in features], pa.list_(pa.float32()))
+    columns = {"id": table["image_id"], "subject": table["image_id"], "split": table["split"]}
+    return pa.table(columns | {"label": table["label_name"], "image_embedding": embeddings})
+
+
+def choose_sigma(tuning: Federation, name: str) -> float:
+    share, cost, case = CASES[name]
+    plan = make_plan(tuning, params_of(PROTOCOL | case | {"seed": TUNING_SEED}), share)
+    print(name, f"{plan.accuracy:.4f}", plan.suggested, flush=True)
+    if name == "sgd 1024":
+        draw_tradeoff(plan, RESULTS / "certified-plan.png")
+    chosen = next((option for option in plan.options if option.cost == cost), plan.suggested or plan.configured)
+    return chosen.sigma
+
+
+def measure(federation: Federation, scope: Scope, settings: dict[str, Any], folder: Path) -> dict[str, dict[str, Any]]:
+    params, archive, retained = params_of(settings), Archive(folder / "trained"), federation.within(scope)
+    keepers, sigma = keepers_for(params), params.certification.sigma
+    model = train(federation, params, archive, keepers)
+
+    def accuracy(one: Model, noise: float = 0.0) -> float:
+        return noisy_accuracy(federation, one, noise, params.seed)
+
+    # Retraining, with its accuracy after every round: cut short, it is exact and needs no noise.
+    curve = [0.0]
+    retrained = train_unnoised(retained, params, [lambda done: curve.append(accuracy(model.with_weights(done.end)))])
+    rows = {}
+    for method in ("r2d", "d2d"):
+        erasure = Erasure(retained, model, params, archive.copy_to(folder / method), keepers)
+        row = {"removed": retained.count(Part.FORGET), "records": federation.count(), "sigma": sigma}
+        row |= {"retrained_without_noise": accuracy(retrained)}
+        outcome = apply(configured(method, params), erasure).outcome
+        unnoised = replace(model, weights=Account.load(erasure.archive).unnoised)
+        distance = (unnoised.weights - retrained.weights).norm().item()
+        bounds = outcome.guarantee.evidence["releases"][-1]["bounds"]
+        rows[method] = row | {
+            "guarantee": outcome.guarantee.kind.value,
+            "cost": outcome.details["share_of_retraining"],
+            "sensitivity": outcome.guarantee.evidence["sensitivity"],
+            "markov": bounds.get("markov"),
+            # Only full batches make the two runs comparable weight by weight.
+            "distance": distance if params.certification.mode == "full_batch" else None,
+            "without_noise": accuracy(unnoised),
+            "released": accuracy(outcome.model),
+            "mean_over_noise": accuracy(unnoised, sigma),
+            "retraining_cut_short": curve[outcome.details["rounds"]],
+        }
+    return rows
+
+
+if __name__ == "__main__":
+    main()
