@@ -11,7 +11,7 @@ import typer
 
 from ..domain.requests import RequestState, id_ranges
 from .options import AsJson, Reason, workspace_of
-from .output import say, say_json
+from .output import complain, say, say_json
 from .versions import utility_line
 from .working import running_flow, working
 
@@ -25,6 +25,8 @@ def train(context: typer.Context, as_json: AsJson = False) -> None:
         from ..flows.train import train
 
         version = train(workspace.root).to_json()
+    for warning in version["warnings"]:
+        complain(warning)
     if as_json:
         return say_json(version)
     return say(f"Registered version {version['version']} as {version['status']}; {utility_line(version)}.")

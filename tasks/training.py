@@ -46,5 +46,6 @@ def train_model(run: Run) -> Version:
         seconds=seconds,
         bytes=metered.traffic.bytes,
         clients_contacted=len(metered.traffic.contacted),
+        warnings=tuple(model.task.doubts(run.params)),
         promotes_itself=run.params.erase.promotion == "auto" or run.ledger.holder_of(Status.CHAMPION) is None,
     )

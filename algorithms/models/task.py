@@ -111,6 +111,10 @@ class LearningTask(ABC):
     def export(self, weights: Tensor, folder: Path) -> None:  # noqa: B027
         """Write the weights in any further format that other tools read, such as PEFT's."""
 
+    def doubts(self, params: Params) -> list[str]:
+        """What the user should check about how the columns were read. Never a value from them."""
+        return []
+
     def without_erased_values(self, federation: "Federation") -> Self:
         """The same layout, with every stored value that only erased records held blanked out."""
         return self

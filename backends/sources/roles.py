@@ -12,7 +12,8 @@ from ...domain import schema
 from ...domain.errors import InputError, suggest
 from ...domain.keyed import digest_of
 from ...domain.params import Params
-from .columns import as_captions, as_text, find_column, pc, plain
+from ...domain.pseudonyms import canonical
+from .columns import as_captions, as_text, find_column, plain
 from .media import load_media
 from .repeats import merge_repeated_captions
 from .source import SPLIT_NAMES, Source
@@ -63,7 +64,7 @@ def read_column(source: Source, name: str, shard_name: str, *, text: bool = Fals
             names = as_text(column).to_pylist()
             return pa.array([split and SPLIT_NAMES.get(split.lower(), split) for split in names], pa.string())
         if shard_name in TEXT_ROLES:
-            return pc.utf8_normalize(as_text(column), "NFC")
+            return pa.array([(cell and canonical(cell)) or None for cell in as_text(column).to_pylist()], pa.string())
         if pa.types.is_nested(column.type) or "binary" in str(column.type):
             raise InputError(f"A feature cannot hold {column.type}. Give it a role, or list it in data.ignore.")
         is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)

@@ -41,9 +41,9 @@ def test_the_ledger_holds_pseudonyms_under_a_private_key(desk):
 
 
 def test_the_same_person_is_filed_once_however_the_name_is_typed(desk):
-    assert {request(desk, "subject", name) for name in ("Zoë", " Zoë ", "Zoe\u0308")} == {"R1"}
+    assert {request(desk, "subject", name) for name in ("Zoë A", " Zoë\u00a0A ", "Zoe\u0308  A")} == {"R1"}
     requests.refuse(desk, "R1")
-    assert [request(desk, "subject", name) for name in ("Zoë", "7", "007")] == ["R2", "R3", "R4"]
+    assert [request(desk, "subject", name) for name in ("Zoë A", "7", "007")] == ["R2", "R3", "R4"]
 
 
 def test_a_repeat_can_only_bring_the_deadline_forward(desk):

@@ -19,7 +19,7 @@ from ..layout import Layout
 from ..task import Assessment, LearningTask, Records
 from .census import Census, take_census
 from .heads import make_head
-from .inputs import MAX_FEATURES, InputSpec, as_categories, survey, with_tuples
+from .inputs import MAX_FEATURES, InputSpec, as_categories, is_word, survey, with_tuples
 from .linearised import Linearised, Pretrained
 from .preprocessor import Preprocessor, positions
 from .pretraining import pretrain
@@ -119,6 +119,20 @@ class Classify(LearningTask):
     @property
     def input_columns(self) -> tuple[str, ...]:
         return self.preprocessor.spec.columns
+
+    def doubts(self, params: Params) -> list[str]:
+        doubts = []
+        for column, vocabulary in zip(self.preprocessor.spec.categorical, self.preprocessor.vocabularies, strict=True):
+            name, values = column.removeprefix(schema.FEATURE_PREFIX), [value for value in vocabulary if value]
+            if name in params.data.categorical:
+                continue
+            if not values:
+                doubts.append(
+                    f"Column {name!r} is unused: it has text, and no value repeats. Correct it, or ignore it."
+                )
+            elif is_word(pa.array(values)).mean() < 0.1:
+                doubts.append(f"Column {name!r} is read as categories, as a few of its values are not plain numbers.")
+        return doubts
 
     def without_erased_values(self, federation: Federation) -> Self:
         census = _census(federation, self.preprocessor.spec, self.settings)
