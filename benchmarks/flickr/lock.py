@@ -13,7 +13,6 @@ from rescind.algorithms.federation.fedavg import fedavg
 from rescind.domain.comparisons import ORIGINAL, RETRAIN, Row
 
 from .harness import REPORTED_SEEDS, ROOT, Trial, cached, write_result
-from .tables import PAPER_STYLE
 
 ROUNDS = range(0, 31, 6)
 FIGURES = {"attack_auc": "Attack AUC", "forget": "Forget R@1", "retain": "Retain R@1"}
@@ -21,8 +20,6 @@ CURVES: dict[str, tuple[str, Mapping[str, Any], dict[str, str]]] = {
     RETRAIN: (RETRAIN, {}, {"color": "black"}),
     "ease": ("ease", {}, {"color": "tab:blue"}),
     "ease, no lock": ("ease", {"lock": False}, {"color": "tab:blue", "linestyle": "--"}),
-    "paper-style": ("ease", PAPER_STYLE, {"color": "tab:orange"}),
-    "paper-style, no lock": ("ease", PAPER_STYLE | {"lock": False}, {"color": "tab:orange", "linestyle": "--"}),
 }
 
 
@@ -47,7 +44,7 @@ def draw(means: Mapping[str, np.ndarray], original: np.ndarray) -> Figure:
         for label, values in means.items():
             axes.plot(ROUNDS, values[:, place], marker=".", label=label, **CURVES[label][2])
         axes.set(title=title, xlabel="Further rounds on the retained clients", xticks=ROUNDS)
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
