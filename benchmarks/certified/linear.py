@@ -54,16 +54,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2], help="none: only show the plans")
     parser.add_argument("--features", type=Path, default=Path("runs/features"), help="where features are cached")
+    parser.add_argument("--case", choices=CASES, help="run this one only, and write certified-linear-case.json")
     arguments = parser.parse_args()
+    cases = {arguments.case: CASES[arguments.case]} if arguments.case else CASES
 
     records = cifar_features(FeatureCache(arguments.features))
     with tempfile.TemporaryDirectory() as scratch:
         tuning, _ = federate(records, params_of(PROTOCOL | {"seed": TUNING_SEED}), Path(scratch, "tuning"))
-        sigmas = {name: choose_sigma(tuning, name) for name in CASES}
+        sigmas = {name: choose_sigma(tuning, name) for name in cases}
         runs: dict[str, list[dict[str, Any]]] = {}
         for seed in arguments.seeds:
             federation, subjects = federate(records, params_of(PROTOCOL | {"seed": seed}), Path(scratch, str(seed)))
-            for name, (share, _, case) in CASES.items():
+            for name, (share, _, case) in cases.items():
                 leaving = selectors("subject", subjects[: ceil(share * len(subjects))])
                 scope = Scope(forget=selectors("client", ["0"]) if share == CLIENT else leaving)
                 settings = PROTOCOL | case | {"seed": seed, "certification.sigma": sigmas[name]}
@@ -72,8 +74,8 @@ def main() -> None:
                     print(seed, name, method, row, flush=True)
     if runs:
         means = {name: mean_of(rows) for name, rows in runs.items()}
-        result = {"protocol": PROTOCOL, "cases": CASES, "seeds": arguments.seeds, "means": means, "runs": runs}
-        write_result("certified-linear", result)
+        result = {"protocol": PROTOCOL, "cases": cases, "seeds": arguments.seeds, "means": means, "runs": runs}
+        write_result("certified-linear-case" if arguments.case else "certified-linear", result)
 
 
 def cifar_features(cache: FeatureCache) -> pa.Table:
