@@ -42,7 +42,7 @@ def demo(
         "", f"Guarantee: {erasure.guarantee.kind}. The weights are within {distance:.0e} of training without that data."
     )
 
-    programs, where = Path(sys.argv[0]).parent, shlex.quote(str(folder))
+    programs, where = Path(sys.argv[0]).absolute().parent, shlex.quote(str(folder))
     prefix = f"{programs.relative_to(Path.cwd())}/" if programs.is_relative_to(Path.cwd()) else ""
     commands = [f"rescind -C {where} {command}" for command in ("status", "lineage 2", "request show R2")]
     commands += [f"dvc --cd {where} metrics show"]
