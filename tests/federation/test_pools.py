@@ -17,6 +17,7 @@ from rescind.backends.ray_runtime import ray_runtime
 from rescind.domain.errors import InputError, RunFailed
 from rescind.domain.params.operation import PoolParams
 from support.federations import Trained, federation_of, params_with, selector, visits
+from support.workspaces import run
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +70,35 @@ def test_ray_listens_on_loopback_only_and_is_left_running_for_its_starter(on_ray
     sockets = [one for process in processes if process.status() != "zombie" for one in process.net_connections()]
     addresses = {end.ip.removeprefix("::ffff:") for one in sockets for end in (one.laddr, one.raddr) if end}
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1"}
+
+
+JOIN = """
+import sys
+from pathlib import Path
+from rescind.backends.ray_runtime import ray_runtime
+from rescind.backends.ray_pool import RayPool
+from rescind.algorithms.archive import Archive
+from rescind.algorithms.federation.federation import Federation
+from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.training import train
+from rescind.domain.params import Params
+from rescind.domain.params.operation import PoolParams
+
+shards = Shards.open(Path(sys.argv[2]))
+with ray_runtime(sys.argv[1]):
+    federation = Federation.open(RayPool(shards.sites(), PoolParams(actors=1, cpus=0.25)), shards.server())
+    print(train(federation, Params(), Archive(Path("archive"))).digest)
+"""
+
+
+def test_another_process_joins_the_cluster_by_its_address(local, on_ray, tmp_path, monkeypatch):
+    import ray
+
+    # The cluster's home holds its token.
+    monkeypatch.setenv("HOME", ray.get_runtime_context().get_temp_dir())
+    joined = run("python", "-c", JOIN, ray.get_runtime_context().gcs_address, local.server.path.parent, cwd=tmp_path)
+    assert train(local, params_with(), Archive(tmp_path / "here")).digest in joined.stdout
+    assert on_ray.run(lambda site: site.name)["c0"] == "c0"
 
 
 @pytest.mark.parametrize(("where", "dies"), [("local", False), ("on_ray", False), ("on_ray", True)])
