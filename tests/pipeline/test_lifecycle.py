@@ -11,6 +11,7 @@ from rescind.domain.errors import CheckFailed, InputError, RunFailed
 from rescind.domain.requests import Selector
 from rescind.flows.compare import compare_flow
 from rescind.flows.erase import erase, erase_flow, preview
+from rescind.flows.plan import plan_flow
 from rescind.flows.predict import predict
 from rescind.flows.review import promote, reject
 from rescind.flows.train import train_flow
@@ -196,3 +197,11 @@ def test_a_comparison_logs_nested_runs_and_changes_nothing(workspace):
     for child, parent in [("exact, seed 1", "exact"), ("exact", "compare")]:
         assert by_name[child].data.tags["mlflow.parentRunId"] == by_name[parent].info.run_id
     assert by_name["exact"].data.metrics["test"] == rows["exact"].test
+
+
+def test_a_plan_trades_rounds_for_noise_and_registers_nothing(workspace):
+    model = {"head": "softmax", "fit_on": "public", "clip_norm": 1, "ridge": 0.01}
+    settings = {"model": model, "federation.rounds": 20, "certification.mode": "full_batch"}
+    sigmas = [option.sigma for option in plan_flow(str(workspace.root), 0.01, "r2d", settings).options]
+    assert sigmas == sorted(sigmas, reverse=True) and sigmas[0] > sigmas[-1] == 0
+    assert (statuses(workspace), weight_files(workspace)) == (["champion"], 2)
