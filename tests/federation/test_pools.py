@@ -1,6 +1,7 @@
 import os
 import time
 
+import psutil
 import pytest
 import torch
 
@@ -26,7 +27,13 @@ def local(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def on_ray(local):
+def earlier_sockets():
+    """Those open before Ray starts, such as another test's to the model hub."""
+    return {(one.laddr, one.raddr) for one in psutil.Process().net_connections()}
+
+
+@pytest.fixture(scope="module")
+def on_ray(local, earlier_sockets):
     shards = Shards.open(local.server.path.parent)
     # As when a program calls one flow after another: the tests run on the second start.
     with ray_runtime():
@@ -59,8 +66,7 @@ def test_many_clients_share_long_lived_actors_and_replies_keep_their_order(on_ra
     assert on_ray.run(slow_first) == first
 
 
-def test_ray_listens_on_loopback_only_and_is_left_running_for_its_starter(on_ray):
-    import psutil
+def test_ray_listens_on_loopback_only_and_is_left_running_for_its_starter(on_ray, earlier_sockets):
     import ray
 
     with ray_runtime():
@@ -68,6 +74,7 @@ def test_ray_listens_on_loopback_only_and_is_left_running_for_its_starter(on_ray
     assert ray.is_initialized()
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     sockets = [one for process in processes if process.status() != "zombie" for one in process.net_connections()]
+    sockets = [one for one in sockets if (one.laddr, one.raddr) not in earlier_sockets]
     addresses = {end.ip.removeprefix("::ffff:") for one in sockets for end in (one.laddr, one.raddr) if end}
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1"}
 
