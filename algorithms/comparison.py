@@ -26,7 +26,7 @@ from .models.model import Model
 from .training import train
 from .unlearning.applying import apply, model_faults
 from .unlearning.method import Erasure, Method
-from .unlearning.registry import configured
+from .unlearning.registry import configured, keepers_of
 
 log = logging.getLogger(__name__)
 
@@ -141,5 +141,4 @@ class Scorer:
 
 
 def _keepers(methods: Sequence[Method], params: Params) -> list[Keeper]:
-    usable = [method for method in methods if not model_faults(method, params)]
-    return list({keeper.name: keeper for method in usable for keeper in method.keepers(params)}.values())
+    return keepers_of([method for method in methods if not model_faults(method, params)], params)

@@ -77,7 +77,7 @@ def settle(run: Run) -> None:
 @step
 def record_model(run: Run, message: str) -> None:
     """Tell DVC that the model is current, unless params.yaml has moved on since it was trained."""
-    newest = run.ledger.holder_of(Status.CHALLENGER) or run.ledger.holder_of(Status.CHAMPION)
+    newest = run.ledger.newest_live()
     if newest and as_trained(run.params, newest.params) == run.params:
         versioning.record(run.workspace, ["ingest", "validate", "train"], message)
 

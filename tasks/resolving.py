@@ -9,7 +9,7 @@ from ..algorithms.federation.scope import Scope
 from ..domain.errors import InputError
 from ..domain.progress import progress
 from ..domain.requests import Request, RequestState, Selector
-from ..domain.versions import Status, Version
+from ..domain.versions import Version
 from .ingesting import delete_old_data
 from .run import Run
 from .step import step
@@ -39,7 +39,7 @@ class Batch:
 def resolve_requests(run: Run) -> Batch:
     progress.info("Resolving the requests")
     requests = run.ledger.requests()
-    parent = run.ledger.holder_of(Status.CHALLENGER) or run.ledger.holder_of(Status.CHAMPION)
+    parent = run.ledger.newest_live()
     opened, held = ([one for one in requests if one.state is state] for state in (RequestState.OPEN, RequestState.HELD))
     replies = run.everywhere(
         count_matches, selectors={one.selector for one in (*opened, *held)}, held={one.selector for one in held}

@@ -55,7 +55,8 @@ def audit_and_judge(run: Run, batch: Batch, staged: Staged, unlearned: Unlearned
     found = audit(federation, erasure.model, outcome.model, erasure.params.seed, calibrated=outcome.calibrated)
     judgement, model, kept_state = judge(outcome.guarantee.kind, found, erasure.params.gate), outcome.model, []
     if not outcome.rebuilt:
-        if parent.status is Status.CHALLENGER and parent.verdict is not judgement.verdict is Verdict.PASS:
+        parent_in_doubt = parent.status is Status.CHALLENGER and parent.verdict is not Verdict.PASS
+        if parent_in_doubt and judgement.verdict is Verdict.PASS:
             reason = f"It builds on version {parent.number}, which was inconclusive and never promoted."
             judgement = Judgement(Verdict.INCONCLUSIVE, (reason,))
         # After the audit, which thus sees all that the weights still hold of an erased class or category.

@@ -1,5 +1,6 @@
 """The unlearning methods, by name. Other packages add theirs under the entry-point group `rescind.methods`."""
 
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
@@ -64,6 +65,9 @@ def prepared_methods(params: Params) -> list[Method]:
 
 
 def keepers_for(params: Params) -> list[Keeper]:
-    return list(
-        {keeper.name: keeper for method in prepared_methods(params) for keeper in method.keepers(params)}.values()
-    )
+    return keepers_of(prepared_methods(params), params)
+
+
+def keepers_of(methods: Iterable[Method], params: Params) -> list[Keeper]:
+    """One of each, since methods that need the same thing share a keeper."""
+    return list({keeper.name: keeper for method in methods for keeper in method.keepers(params)}.values())

@@ -104,6 +104,10 @@ class Ledger:
         """The champion or the challenger."""
         return next((version for version in self.versions() if version.status is status), None)
 
+    def newest_live(self) -> Version | None:
+        """The version that the next erasure starts from."""
+        return self.holder_of(Status.CHALLENGER) or self.holder_of(Status.CHAMPION)
+
     def add_version(self, version: Version) -> None:
         with self.transaction() as connection:
             values = {"number": version.number, "status": version.status, "record": version.to_json()}
