@@ -77,6 +77,11 @@ erase:  # What `rescind erase` does.
   methods: null  # Methods that training stores state for. null: all that suit the model.
   promotion: "auto"  # auto promotes exact and certified results; review leaves every result to `rescind promote`.
 
+retain:  # What orthograd and its baselines are given to keep.
+  source: "auto"  # The holder's other records, or the public split. auto: the first of those that has any.
+  proxy: null  # A table or folder from another source, used in place of either.
+  max_records: null  # Most retained records that a holder uses. null: all.
+
 gate:  # What a result must show to pass.
   leakage_margin: 0.1  # How far an empirical result's attack AUC may be from 0.5.
   max_utility_drop: 0.1  # How much test utility an inexact result may lose.

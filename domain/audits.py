@@ -12,6 +12,8 @@ class Utility:
     test: float | None
     metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """Every metric of the task, under forget, retain and test."""
+    unseen: float | None = None
+    """On the test and held-out records that the requests remove."""
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,14 @@ def measure_utility(federation: Federation, model: Model) -> Utility:
     shared = {"task": task, "weights": model.weights, "gallery": _gallery(federation, task)}
     replies = {
         name: list(federation.run(_summed_metrics, federation.clients(part), part=part, **shared).values())
-        for name, part in (("forget", Part.FORGET), ("retain", Part.RETAINED))
+        for name, part in (("forget", Part.FORGET), ("retain", Part.RETAINED), ("unseen", Part.FORGET_UNSEEN))
     }
-    replies["test"] = [_summed_metrics(server, part=Part.TEST, **shared)] if server.count(Part.TEST) else []
+    for name, part in (("test", Part.TEST), ("unseen", Part.FORGET_UNSEEN)):
+        replies.setdefault(name, []).extend(
+            [_summed_metrics(server, part=part, **shared)] if server.count(part) else []
+        )
     means = {name: _means(sums) for name, sums in replies.items()}
-    forget, retain, test = (means[name].get(task.utility_metric) for name in ("forget", "retain", "test"))
-    return Utility(task.utility_metric, forget, retain, test, means)
+    return Utility(task.utility_metric, metrics=means, **{name: means[name].get(task.utility_metric) for name in means})
 
 
 def membership_scores(federation: Federation, model: Model, reference: Model | None = None) -> Scores:

@@ -81,4 +81,4 @@ class Federation:
 
 
 def _count_parts(site: Site) -> dict[Part, int]:
-    return {part: site.count(part) for part in (Part.RETAINED, Part.FORGET, Part.NON_MEMBERS)}
+    return {part: site.count(part) for part in (Part.RETAINED, Part.FORGET, Part.NON_MEMBERS, Part.FORGET_UNSEEN)}

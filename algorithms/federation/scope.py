@@ -24,6 +24,8 @@ class Part(Enum):
     PUBLIC = auto()
     FORGET_PUBLIC = auto()
     """The server's public records that the requests remove."""
+    FORGET_UNSEEN = auto()
+    """Test and held-out records that the requests remove: the same speaker or class, never trained on."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Scope:
                 return present & ~leaving & (splits == Split.PUBLIC.value)
             case Part.FORGET_PUBLIC:
                 return present & leaving & (splits == Split.PUBLIC.value)
+            case Part.FORGET_UNSEEN:
+                return present & leaving & np.isin(splits, [Split.TEST.value, Split.HOLDOUT.value])
             case Part.NON_MEMBERS:
                 by_class = self.by_class(keys)
                 members = present & leaving & (splits == Split.TRAIN.value)

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from ...domain.goals import Goal
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params import Params
 from ...domain.params.setting import Section
@@ -14,6 +15,9 @@ from ..federation.federation import Federation
 from ..federation.local_training import Schedule
 from ..keeper import Keeper
 from ..models.model import Model
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Config = TypeVar("Config", bound=Section)
 
@@ -33,6 +37,9 @@ class Erasure:
     """Of all the methods that later erasures may use."""
     guarantee: Guarantee | None = None
     """The model's own, if it came from an erasure."""
+    goal: Goal = Goal.MATCH_RETRAIN
+    proxy: "pa.Table | None" = None
+    """The rows of `retain.proxy`, under a shard's column names. They may have no labels."""
 
     @property
     def kinds(self) -> frozenset[RequestKind]:
@@ -65,6 +72,7 @@ class Method(ABC, Generic[Config]):
     """The strongest that it can give."""
     tasks: ClassVar[tuple[str, ...]] = ("classify", "retrieve")
     kinds: ClassVar[tuple[RequestKind, ...]] = tuple(RequestKind)
+    goals: ClassVar[tuple[Goal, ...]] = (Goal.MATCH_RETRAIN,)
     contacts: ClassVar[str] = "the remaining clients"
     """Who must take part."""
 

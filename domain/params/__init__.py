@@ -7,7 +7,7 @@ from .certification import CertificationParams
 from .data import DataParams
 from .federation import FederationParams
 from .model import ModelParams
-from .operation import EraseParams, GateParams, PoolParams, RegistryParams
+from .operation import EraseParams, GateParams, PoolParams, RegistryParams, RetainParams
 from .setting import Section, setting
 
 
@@ -21,7 +21,14 @@ class Params(Section):
     certification: CertificationParams = setting(CertificationParams(), "Takes effect at the next `rescind train`.")
     pool: PoolParams = setting(PoolParams(), "Where the clients run.")
     erase: EraseParams = setting(EraseParams(), "What `rescind erase` does.")
+    retain: RetainParams = setting(RetainParams(), "What orthograd and its baselines are given to keep.")
     gate: GateParams = setting(GateParams(), "What a result must show to pass.")
     registry: RegistryParams = setting(RegistryParams(), "MLflow's model registry.")
     # Each method checks its own entry, because methods can come from other packages.
     methods: dict[str, dict[str, Any]] = setting({}, "methods.<name>.<key>; `rescind methods NAME` lists the keys.")
+
+    @property
+    def brings_own_model(self) -> bool:
+        """The model is a pretrained one as it came. Rescind did not train it, and so cannot retrain it."""
+        is_whole = self.task != "classify" or self.model.head == "pretrained"
+        return self.federation.rounds == 0 and is_whole

@@ -33,6 +33,15 @@ class EraseParams(Section):
 
 
 @dataclass(frozen=True)
+class RetainParams(Section):
+    source: Literal["auto", "client", "public"] = setting(
+        "auto", "The holder's other records, or the public split. auto: the first of those that has any."
+    )
+    proxy: str | None = setting(None, "A table or folder from another source, used in place of either.")
+    max_records: int | None = setting(None, "Most retained records that a holder uses. null: all.", ge=1)
+
+
+@dataclass(frozen=True)
 class GateParams(Section):
     leakage_margin: float = setting(0.1, "How far an empirical result's attack AUC may be from 0.5.", gt=0, lt=0.5)
     max_utility_drop: float = setting(0.1, "How much test utility an inexact result may lose.", ge=0, le=1)
