@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
@@ -66,11 +66,17 @@ class LearningTask(ABC):
     """Whether `assess` ranks records against the server's test records."""
     starts_pretrained: ClassVar[bool] = False
     """Whether the initial weights already make a useful model, which an attack can use as its reference."""
+    label_column: ClassVar[str | None] = None
+    """The shard column that `predict`'s `prediction` can fill, so that the model can label rows that lack it."""
+    couples_records: ClassVar[bool] = False
+    """Whether a record's loss depends on the rest of its batch. Such a task overrides `separate_losses`."""
 
     layout: Layout
     ridge: float
     """μ in the penalty (μ/2)‖w‖² that `objective` adds."""
     default_learning_rate: float
+    embedding_kind: Literal["signed", "non-negative"] | None = None
+    """Of what `embedded` gives. None if no trained weight comes before the output layer."""
 
     @classmethod
     @abstractmethod
@@ -107,6 +113,29 @@ class LearningTask(ABC):
     @abstractmethod
     def input_columns(self) -> tuple[str, ...]:
         """The shard columns that `predict` can read."""
+
+    @property
+    def classes(self) -> tuple[str | None, ...]:
+        """A classifier's, in the order of its logits. An erased one is None. Its records' `label` is a place here."""
+        return ()
+
+    def logits(self, weights: Tensor, batch: Records, seed: int = 0) -> tuple[Tensor, Tensor]:
+        """For distillation: differentiable, finite logits (records, steps, choices), and which steps are not padding.
+
+        A classifier has one step. Shapes and the mask do not depend on the weights.
+        """
+        raise NotImplementedError(f"The task {self.name} gives no logits.")
+
+    def embedded(self, weights: Tensor, batch: Records) -> tuple[Tensor, Tensor]:
+        """The differentiable input of the output layer (records, width), and the logits (records, classes)."""
+        raise NotImplementedError(f"The task {self.name} gives no embedding.")
+
+    def separate_losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
+        """The values of `losses`, and the same gradient of their sum, but each differentiable through its own record.
+
+        Their gradients are what "a record's gradient" means.
+        """
+        return self.losses(weights, batch, seed)
 
     def export(self, weights: Tensor, folder: Path) -> None:  # noqa: B027
         """Write the weights in any further format that other tools read, such as PEFT's."""

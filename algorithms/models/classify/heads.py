@@ -20,9 +20,15 @@ class Head(ABC):
     dtype = torch.float32
     learning_rate: float
     shapes: Mapping[str, tuple[int, ...]]
+    has_embedding = False
+    """Whether trained layers come before the output layer. Their last step is the activation."""
 
     @abstractmethod
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor: ...
+
+    def embedded(self, tensors: Mapping[str, Tensor], features: Tensor) -> tuple[Tensor, Tensor]:
+        """The output layer's input, and the outputs."""
+        return features, self.outputs(tensors, features)
 
     def initial(self, seed: int) -> dict[str, Tensor]:
         return {name: torch.zeros(shape, dtype=self.dtype) for name, shape in self.shapes.items()}
@@ -68,6 +74,7 @@ class Mlp(Head):
     def __init__(self, features: int, classes: int, hidden: Sequence[int], activation: Activation) -> None:
         self.activation = activation
         self.layers = len(hidden) + 1
+        self.has_embedding = bool(hidden)
         shapes: dict[str, tuple[int, ...]] = {}
         for layer, (inputs, outputs) in enumerate(pairwise([features, *hidden, classes])):
             shapes[f"{layer}.weight"] = (outputs, inputs)
@@ -85,16 +92,21 @@ class Mlp(Head):
         return tensors
 
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor:
-        hidden = linear(features, tensors["0.weight"])
+        return self.embedded(tensors, features)[1]
+
+    def embedded(self, tensors: Mapping[str, Tensor], features: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, hidden = features, linear(features, tensors["0.weight"])
         for layer in range(1, self.layers):
-            hidden = linear(self.activation(hidden), tensors[f"{layer}.weight"], tensors[f"{layer}.bias"])
-        return hidden
+            inputs = self.activation(hidden)
+            hidden = linear(inputs, tensors[f"{layer}.weight"], tensors[f"{layer}.bias"])
+        return inputs, hidden
 
 
 class Cnn(Head):
     """Strided 3×3 convolutions, then dense layers. Without pooling or batch norm it is as smooth as its activation."""
 
     learning_rate = 0.05
+    has_embedding = True
 
     def __init__(self, settings: ModelParams, classes: int, activation: Activation) -> None:
         assert settings.image_size is not None
@@ -116,14 +128,17 @@ class Cnn(Head):
         return tensors
 
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor:
+        return self.embedded(tensors, features)[1]
+
+    def embedded(self, tensors: Mapping[str, Tensor], features: Tensor) -> tuple[Tensor, Tensor]:
         # From about unit length to about unit entries.
-        hidden = features[:, :-1].unflatten(1, self.image) * sqrt(prod(self.image))
+        inputs = hidden = features[:, :-1].unflatten(1, self.image) * sqrt(prod(self.image))
         for layer, shape in enumerate(self.layers):
-            hidden = self.activation(hidden) if layer else hidden
+            inputs = self.activation(hidden) if layer else hidden
             weight, bias = tensors[f"{layer}.weight"], tensors[f"{layer}.bias"]
             is_dense = len(shape) == 2
-            hidden = linear(hidden.flatten(1), weight, bias) if is_dense else conv2d(hidden, weight, bias, 2, 1)
-        return hidden
+            hidden = linear(inputs.flatten(1), weight, bias) if is_dense else conv2d(inputs, weight, bias, 2, 1)
+        return inputs.flatten(1), hidden
 
 
 def squared_error(outputs: Tensor, labels: Tensor) -> Tensor:

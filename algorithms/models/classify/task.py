@@ -33,6 +33,7 @@ class Classify(LearningTask):
 
     name = "classify"
     utility_metric = "accuracy"
+    label_column = schema.LABEL
 
     def __init__(
         self,
@@ -52,6 +53,7 @@ class Classify(LearningTask):
         self.layout = Layout(self.head.shapes)
         self.ridge = settings.ridge
         self.default_learning_rate = self.head.learning_rate
+        self.embedding_kind = "non-negative" if self.head.has_embedding else None
 
     @classmethod
     def fit(cls, params: Params, federation: Federation) -> Self:
@@ -102,6 +104,17 @@ class Classify(LearningTask):
 
     def losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
         return self.head.losses(self.outputs(weights, batch["features"]), batch["label"])
+
+    @property
+    def classes(self) -> tuple[str | None, ...]:
+        return self.preprocessor.classes
+
+    def logits(self, weights: Tensor, batch: Records, seed: int = 0) -> tuple[Tensor, Tensor]:
+        outputs = self.outputs(weights, batch["features"])
+        return outputs[:, None], outputs.new_ones(len(outputs), 1, dtype=torch.bool)
+
+    def embedded(self, weights: Tensor, batch: Records) -> tuple[Tensor, Tensor]:
+        return self.head.embedded(self.layout.unflatten(weights), batch["features"])
 
     @torch.no_grad()
     def assess(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
