@@ -73,7 +73,8 @@ pool:  # Where the clients run.
   retries: 2  # Further tries for a failed client, before the run fails.
 
 erase:  # What `rescind erase` does.
-  method: "auto"  # The default method. auto: exact or certified where one applies, else retrain.
+  method: "auto"  # The default method. auto escalates from the cheapest that can pass the gate.
+  candidates: ["ease", "orthograd"]  # The empirical methods that auto may try, in order.
   methods: null  # Methods that training stores state for. null: all that suit the model.
   promotion: "auto"  # auto promotes exact and certified results; review leaves every result to `rescind promote`.
 
@@ -85,6 +86,11 @@ retain:  # What orthograd and its baselines are given to keep.
 gate:  # What a result must show to pass.
   leakage_margin: 0.1  # How far an empirical result's attack AUC may be from 0.5.
   max_utility_drop: 0.1  # How much test utility an inexact result may lose.
+
+compare:  # When the champion is compared with a retrained challenger.
+  after_erasures: 10  # Approximate erasures since the last retraining. null: never.
+  after_removed_share: 0.3  # Share of the training records that they removed.
+  after_utility_drop: 0.1  # Test utility that they lost together.
 
 registry:  # MLflow's model registry.
   name: "rescind"  # The registered model's name in MLflow.

@@ -35,6 +35,34 @@ class Row:
     """What the method chose in this run. Empty in a mean of several."""
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """As the ledger keeps it."""
+
+    created: str
+    rows: tuple[Row, ...]
+    """Means over the seeds."""
+    seeds: int
+    kinds: tuple[str, ...]
+    """Of what it forgot."""
+    goal: str
+    requests: tuple[str, ...] = ()
+    """The filed requests that it forgot. Empty if it forgot anything that is not under one."""
+    version: int | None = None
+    """If a rule triggered it: the champion, which is its `original` row. Otherwise every row is trained afresh."""
+    trigger: str | None = None
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Comparison":
+        def row(found: Mapping[str, Any]) -> Row:
+            guarantee, verdict = found["guarantee"], found["verdict"]
+            typed = {"guarantee": guarantee and GuaranteeKind(guarantee), "verdict": verdict and Verdict(verdict)}
+            return Row(**{**found, **typed})
+
+        lists = {name: tuple(values[name]) for name in ("kinds", "requests")}
+        return cls(**{**values, **lists, "rows": tuple(map(row, values["rows"]))})
+
+
 def mean_rows(runs: Sequence[Sequence[Row]]) -> list[Row]:
     """One row for each method, over runs of the same methods: mean figures, weakest guarantee, worst verdict.
 

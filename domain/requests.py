@@ -7,6 +7,7 @@ from enum import StrEnum
 from itertools import groupby
 
 from .deadlines import Regime
+from .goals import Goal
 
 
 class RequestKind(StrEnum):
@@ -61,6 +62,7 @@ class Request:
     model_version: int | None = None
     data_erased_on: date | None = None
     closed_on: date | None = None
+    goal: Goal = Goal.MATCH_RETRAIN
 
     @property
     def kind(self) -> RequestKind:

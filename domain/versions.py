@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from .attempts import Attempt
 from .gate import Verdict
+from .goals import Goal
 from .guarantees import Guarantee
 
 TRAINED = "train"
@@ -62,6 +64,11 @@ class Version:
     """What is stored with it for later erasures, and is still shaped by records that it has unlearned."""
     promotes_itself: bool = False
     run_id: str = ""
+    goal: Goal = Goal.MATCH_RETRAIN
+    attempts: tuple[Attempt, ...] = ()
+    """Every method that was tried or passed over for its requests, in order, its own among them."""
+    training_records: int = 0
+    """Those that it has learned from and not unlearned."""
 
     def to_json(self) -> dict[str, Any]:
         values = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
@@ -72,4 +79,5 @@ class Version:
         plain: dict[str, Any] = {key: tuple(item) if isinstance(item, list) else item for key, item in values.items()}
         plain |= {"status": Status(plain["status"]), "verdict": Verdict(plain["verdict"])}
         plain["guarantee"] = Guarantee.from_json(plain["guarantee"])
+        plain |= {"goal": Goal(plain["goal"]), "attempts": tuple(map(Attempt.from_json, plain["attempts"]))}
         return cls(number=plain.pop("version"), **plain)

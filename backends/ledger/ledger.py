@@ -4,15 +4,17 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Row, insert, select, update
 
+from ...domain.comparisons import Comparison
 from ...domain.deadlines import Regime
 from ...domain.errors import CheckFailed, InputError
+from ...domain.goals import Goal
 from ...domain.receipts.documents import Document, parse
 from ...domain.requests import Request, RequestKind, RequestState, Selector
 from ...domain.versions import Status, Version
@@ -85,7 +87,8 @@ class Ledger:
     ) -> Request:
         number = _number(request.id)
         with self.transaction() as connection:
-            connection.execute(update(tables.requests).where(tables.requests.c.number == number).values(changes))
+            if changes:
+                connection.execute(update(tables.requests).where(tables.requests.c.number == number).values(changes))
             self._record(what, detail or {}, request=number)
         return replace(request, **changes)
 
@@ -142,6 +145,15 @@ class Ledger:
         rows = self._rows(select(tables.receipts).order_by(tables.receipts.c.number.desc()).limit(1))
         return _receipt(rows[0]) if rows else None
 
+    def comparisons(self) -> list[Comparison]:
+        """Oldest first."""
+        rows = self._rows(select(tables.comparisons).order_by(tables.comparisons.c.number))
+        return [Comparison.from_json(row.record) for row in rows]
+
+    def add_comparison(self, comparison: Comparison) -> None:
+        with self.transaction() as connection:
+            connection.execute(insert(tables.comparisons).values(record=asdict(comparison)))
+
     def data_files(self) -> set[str]:
         return {row.md5 for row in self._rows(select(tables.data_files))}
 
@@ -174,5 +186,5 @@ def _receipt(row: Row) -> Document:
 
 def _request(row: Row) -> Request:
     values = {name: getattr(row, name) for name in _PLAIN_FIELDS}
-    values |= {"state": RequestState(row.state), "regime": Regime(row.regime)}
+    values |= {"state": RequestState(row.state), "regime": Regime(row.regime), "goal": Goal(row.goal)}
     return Request(f"R{row.number}", Selector(RequestKind(row.kind), row.key, row.keyword), **values)

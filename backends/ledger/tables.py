@@ -24,6 +24,7 @@ requests = Table(
     Column("model_version", Integer, ForeignKey("versions.number")),
     Column("data_erased_on", Date),
     Column("closed_on", Date),
+    Column("goal", String(16), nullable=False),
 )
 
 versions = Table(
@@ -56,3 +57,7 @@ receipts = Table(
 
 # Every shard file there has ever been, so that a purge finds old data versions in DVC's cache and remotes.
 data_files = Table("data_files", metadata, Column("md5", String(32), primary_key=True))
+
+comparisons = Table(
+    "comparisons", metadata, Column("number", Integer, primary_key=True), Column("record", JSON, nullable=False)
+)

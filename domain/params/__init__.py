@@ -7,7 +7,7 @@ from .certification import CertificationParams
 from .data import DataParams
 from .federation import FederationParams
 from .model import ModelParams
-from .operation import EraseParams, GateParams, PoolParams, RegistryParams, RetainParams
+from .operation import CompareParams, EraseParams, GateParams, PoolParams, RegistryParams, RetainParams
 from .setting import Section, setting
 
 
@@ -23,6 +23,7 @@ class Params(Section):
     erase: EraseParams = setting(EraseParams(), "What `rescind erase` does.")
     retain: RetainParams = setting(RetainParams(), "What orthograd and its baselines are given to keep.")
     gate: GateParams = setting(GateParams(), "What a result must show to pass.")
+    compare: CompareParams = setting(CompareParams(), "When the champion is compared with a retrained challenger.")
     registry: RegistryParams = setting(RegistryParams(), "MLflow's model registry.")
     # Each method checks its own entry, because methods can come from other packages.
     methods: dict[str, dict[str, Any]] = setting({}, "methods.<name>.<key>; `rescind methods NAME` lists the keys.")

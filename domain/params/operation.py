@@ -23,7 +23,8 @@ class PoolParams(Section):
 
 @dataclass(frozen=True)
 class EraseParams(Section):
-    method: str = setting("auto", "The default method. auto: exact or certified where one applies, else retrain.")
+    method: str = setting("auto", "The default method. auto escalates from the cheapest that can pass the gate.")
+    candidates: tuple[str, ...] = setting(("ease", "orthograd"), "The empirical methods that auto may try, in order.")
     methods: tuple[str, ...] | None = setting(
         None, "Methods that training stores state for. null: all that suit the model."
     )
@@ -45,6 +46,13 @@ class RetainParams(Section):
 class GateParams(Section):
     leakage_margin: float = setting(0.1, "How far an empirical result's attack AUC may be from 0.5.", gt=0, lt=0.5)
     max_utility_drop: float = setting(0.1, "How much test utility an inexact result may lose.", ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class CompareParams(Section):
+    after_erasures: int | None = setting(10, "Approximate erasures since the last retraining. null: never.", ge=1)
+    after_removed_share: float | None = setting(0.3, "Share of the training records that they removed.", gt=0, le=1)
+    after_utility_drop: float | None = setting(0.1, "Test utility that they lost together.", gt=0, le=1)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Requests, versions, events, receipts and data files."""
+"""Requests, versions, events, receipts, data files and comparisons."""
 
 from alembic import op
 from sqlalchemy import JSON, Boolean, Column, Date, ForeignKey, Integer, String, Text
@@ -31,6 +31,7 @@ def upgrade() -> None:
         Column("model_version", Integer, ForeignKey("versions.number")),
         Column("data_erased_on", Date),
         Column("closed_on", Date),
+        Column("goal", String(16), nullable=False),
     )
     op.create_table(
         "events",
@@ -48,3 +49,4 @@ def upgrade() -> None:
         Column("document", Text, nullable=False),
     )
     op.create_table("data_files", Column("md5", String(32), primary_key=True))
+    op.create_table("comparisons", Column("number", Integer, primary_key=True), Column("record", JSON, nullable=False))

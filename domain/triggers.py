@@ -1,0 +1,35 @@
+"""The rules by which approximate erasures call for a comparison with retraining."""
+
+from collections.abc import Mapping
+
+from .guarantees import GuaranteeKind
+from .params.operation import CompareParams
+from .versions import Version
+
+
+def since_rebuild(version: Version, versions: Mapping[int, Version]) -> list[Version]:
+    """Its line of descent, from the last model that was trained from scratch."""
+    line = [version]
+    while line[0].guarantee.kind is not GuaranteeKind.EXACT and line[0].parent is not None:
+        line.insert(0, versions[line[0].parent])
+    return line
+
+
+def trigger(champion: Version, versions: Mapping[int, Version], rules: CompareParams) -> str | None:
+    """The first rule that the champion meets, in words."""
+    rebuilt, *erasures = since_rebuild(champion, versions)
+    if not erasures:
+        return None
+    since = f"since version {rebuilt.number}"
+    if rules.after_erasures is not None and len(erasures) >= rules.after_erasures:
+        return f"Approximate erasures {since}: {len(erasures)} (compare.after_erasures is {rules.after_erasures})."
+    share = 1 - champion.training_records / rebuilt.training_records
+    if rules.after_removed_share is not None and share >= rules.after_removed_share - 1e-12:
+        limit = f"compare.after_removed_share is {rules.after_removed_share:g}"
+        return f"{share:.1%} of the training records were removed {since} ({limit})."
+    # Each step's own fall, on one test set: an erasure can shrink that set, and so make it easier.
+    steps = [(one.audit["utility_before"]["test"], one.audit["utility"]["test"]) for one in erasures]
+    fall = sum(before - after for before, after in steps if before is not None and after is not None)
+    if rules.after_utility_drop is not None and fall >= rules.after_utility_drop:
+        return f"Test utility fell by {fall:.3f} {since} (compare.after_utility_drop is {rules.after_utility_drop:g})."
+    return None
