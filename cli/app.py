@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import compare, demo, erase, inspect, models, plan, receipts, requests, setup
+from . import compare, demo, erase, inspect, models, plan, receipts, requests, review, setup
 
 app = typer.Typer(
     help="Erase data from a federated model, and show that it worked.",
@@ -47,4 +47,5 @@ app.command()(inspect.status)
 app.command()(inspect.lineage)
 app.command()(inspect.methods)
 app.add_typer(receipts.app, name="receipt")
+app.command()(review.ui)
 app.command(hidden=True)(setup.stage)

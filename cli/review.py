@@ -1,0 +1,37 @@
+"""`rescind review` and `ui`."""
+
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import Annotated
+
+import typer
+
+from .options import AsJson, workspace_of
+from .output import say, say_json, say_table
+from .working import working
+
+Port = Annotated[int, typer.Option(min=0, max=65535, show_default=False, help="By default any free one.")]
+
+
+def ui(context: typer.Context, mlflow_port: Port = 0, prefect_port: Port = 0, as_json: AsJson = False) -> None:
+    """Serve MLflow's and Prefect's own web pages on 127.0.0.1, until Ctrl-C."""
+    from ..domain.progress import progress
+
+    workspace = workspace_of(context)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with working(workspace.log_file):
+            progress.info("Starting MLflow and Prefect")
+            from ..backends.web_uis import web_uis
+
+            pages = stack.enter_context(web_uis(workspace, mlflow_port, prefect_port))
+        if as_json:
+            say_json({page.server.name.lower(): page.link for page in pages})
+        else:
+            say_table([], [(page.server.name, page.link) for page in pages])
+            say("", "Each link holds its password. Press Ctrl-C to stop.")
+        sys.stdout.flush()
+        while True:
+            time.sleep(1)
+            for page in pages:
+                page.server.check_running()
