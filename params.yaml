@@ -83,9 +83,17 @@ retain:  # What orthograd and its baselines are given to keep.
   proxy: null  # A table or folder from another source, used in place of either.
   max_records: null  # Most retained records that a holder uses. null: all.
 
+audit:  # Which attacks test a result.
+  level: "standard"  # quick trains nothing; standard, a fifth of a retraining at most; thorough, shadow models.
+  shadows: 16  # thorough: shadow models, an even number. Each costs a training.
+  triggers: null  # A table or folder of backdoor inputs, labelled as the attacker wants.
+
 gate:  # What a result must show to pass.
+  least_guarantee: "empirical"  # The weakest that may pass.
   leakage_margin: 0.1  # How far an empirical result's attack AUC may be from 0.5.
   max_utility_drop: 0.1  # How much test utility an inexact result may lose.
+  min_utility: 0.0  # The test utility that it must keep.
+  max_suppressed_utility: 0.25  # Goal suppress: most utility left on the forgotten records, and on unseen ones like them.
 
 compare:  # When the champion is compared with a retrained challenger.
   after_erasures: 10  # Approximate erasures since the last retraining. null: never.

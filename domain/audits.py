@@ -1,7 +1,58 @@
 """What an audit measured. None always means not measured."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+from .errors import InputError
+
+FORMAT_VERSION = 1
+
+Level = Literal["quick", "standard", "thorough"]
+LEVELS: tuple[Level, ...] = ("quick", "standard", "thorough")
+
+
+@dataclass(frozen=True)
+class AttackKind:
+    title: str
+    sentence: str
+    gates: bool = False
+    """Whether it is a membership attack on the new model alone, which an empirical result must withstand."""
+
+
+ATTACKS = {
+    "loss": AttackKind("Loss threshold", "Takes a record with a low loss for a training record.", True),
+    "reference": AttackKind(
+        "Calibrated loss", "Compares each record's loss with its loss under a model that never saw it.", True
+    ),
+    "cosine": AttackKind(
+        "Cosine", "Takes an image and caption that training has drawn together for a training pair.", True
+    ),
+    "lira_online": AttackKind(
+        "LiRA, online", "Asks whether a record scores as in shadow models trained with it, or without it.", True
+    ),
+    "lira_offline": AttackKind(
+        "LiRA, offline", "Asks how unusual a record's score would be in shadow models trained without it.", True
+    ),
+    "rmia": AttackKind("RMIA", "Ranks a record's gain over the shadow models among the gains of test records.", True),
+    "u_lira": AttackKind(
+        "U-LiRA",
+        "Asks whether a record scores as in shadow models that learned and then unlearned it, or that never had it.",
+        True,
+    ),
+    "mia_u": AttackKind(
+        "Two versions (MIA-U)",
+        "Finds the erased records by comparing the old model with the new. It works against retraining too.",
+    ),
+    "backdoor": AttackKind("Backdoor", "Counts the triggered inputs that still get the attacker's label."),
+    "relearning": AttackKind("Relearning", "Trains on the erased records again, and counts the rounds to regain them."),
+    "canary": AttackKind(
+        "Canaries", "Plants and erases records in a test run, then guesses which. Right guesses bound ε from below."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -18,7 +69,7 @@ class Utility:
 
 @dataclass(frozen=True)
 class Attack:
-    """A membership attack's AUC and its 95% interval. 0.5 is chance; below it is over-forgetting, also a leak."""
+    """A membership attack's AUC and its interval. 0.5 is chance; below it is over-forgetting, also a leak."""
 
     auc: float
     low: float
@@ -27,6 +78,88 @@ class Attack:
     non_members: int
     unmatched_members: int = 0
     """Forgotten records that had no held-out record of their client or class to be compared with."""
+    confidence: float = 0.95
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A share from 0 to 1, and its interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Counts of scores in equal bins from `low` to `high`. The outer bins also hold what lies beyond."""
+
+    low: float
+    high: float
+    members: tuple[int, ...]
+    non_members: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Exposed:
+    record: str
+    """The start of a forgotten record's keyed pseudonym."""
+    score: float
+    outranks: float
+    """The share of comparable held-out records that score lower."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One attack on one model."""
+
+    attack: Attack
+    tpr_at_1_percent: Rate | None = None
+    """The share of forgotten records caught while 1% of the held-out ones are. None if those are too few."""
+    tpr_at_01_percent: Rate | None = None
+    roc: tuple[tuple[float, float], ...] = ()
+    """(FPR, TPR), spaced for logarithmic axes. FPR is above 0, and TPR may be 0."""
+    histogram: Histogram | None = None
+    exposed: tuple[Exposed, ...] = ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    before: Result
+    after: Result
+
+
+@dataclass(frozen=True)
+class Backdoor:
+    before: Rate
+    after: Rate
+    records: int
+
+
+@dataclass(frozen=True)
+class Relearning:
+    target: float
+    """The old model's mean loss on the forgotten records."""
+    losses: tuple[float, ...]
+    """The new model's, after 0, 1, … rounds of training on them."""
+    rounds: int | None
+    """The first to reach the target. None if none did."""
+    retrained_losses: tuple[float, ...] = ()
+    """The same from a retrained model, where one can be made."""
+    retrained_rounds: int | None = None
+
+
+@dataclass(frozen=True)
+class CanaryBound:
+    epsilon: float
+    """A lower bound on the ε of any true certificate for this pipeline. 0 proves nothing."""
+    claimed: float | None
+    """The certificate's ε, if there is one."""
+    ceiling: float
+    """The bound that guesses without a mistake would have given. No claim above it could have been refuted."""
+    canaries: int
+    guesses: int
+    right: int
 
 
 @dataclass(frozen=True)
@@ -35,3 +168,51 @@ class Audit:
     utility: Utility
     attack_before: Attack | None
     attack: Attack | None
+    """That of `findings[headline]`."""
+    level: Level = "quick"
+    headline: str | None = None
+    findings: Mapping[str, Finding] = field(default_factory=dict)
+    """The attacks that gate, by their names in ATTACKS."""
+    mia_u: Result | None = None
+    """A risk of releasing both versions, and no sign that unlearning failed."""
+    backdoor: Backdoor | None = None
+    relearning: Relearning | None = None
+    canary: CanaryBound | None = None
+    removed_class_recall: float | None = None
+    """The share of a removed class's records that the new weights still give that class."""
+    not_run: Mapping[str, str] = field(default_factory=dict)
+    """Every other name in ATTACKS, with the reason."""
+    failed: tuple[str, ...] = ()
+    """Those of `not_run` that were due to run, and gave no result."""
+    share: float = 1.0
+    """This attempt's share of the request's error budget."""
+
+    @property
+    def attacks_run(self) -> list[str]:
+        return [name for name in ATTACKS if name in self.findings or getattr(self, name, None)]
+
+    def to_json(self) -> dict[str, Any]:
+        """A figure that is not finite becomes null."""
+        return json.loads(json.dumps({"format": FORMAT_VERSION, **asdict(self)}), parse_constant=lambda _: None)
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Audit":
+        """Of a version that an erasure made. A trained one holds only `utility`."""
+        if values.get("format", FORMAT_VERSION) > FORMAT_VERSION:
+            raise InputError(f"An audit has format {values['format']}. Upgrade Rescind to read it.")
+        return TypeAdapter(cls).validate_python(values)
+
+
+@dataclass(frozen=True)
+class AuditCost:
+    """What one level would do for one attempt."""
+
+    level: Level
+    attacks: tuple[str, ...]
+    trainings: float
+    """As a multiple of one retraining."""
+    unlearnings: int
+    """Further runs of the method."""
+    scoring_passes: int
+    """Of one model over the forgotten and held-out records."""
+    not_run: Mapping[str, str]

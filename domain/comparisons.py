@@ -11,7 +11,7 @@ from .guarantees import GuaranteeKind
 ORIGINAL = "original"
 RETRAIN = "retrain"
 
-FIGURES = ("forget", "retain", "test", "attack_auc", "seconds", "bytes", "storage")
+FIGURES = ("forget", "retain", "test", "unseen", "uis", "attack_auc", "seconds", "bytes", "storage")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,13 @@ class Row:
     """Why there are no figures, or the method's warnings."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """What the method chose in this run. Empty in a mean of several."""
+    unseen: float | None = None
+    """Utility on the test and held-out records that the requests remove."""
+    uis: float | None = None
+    """The Unlearning Impact Score, where lower is better."""
+    attack_low: float | None = None
+    attack_high: float | None = None
+    """The 95% interval of `attack_auc`. None in a mean of several."""
 
 
 @dataclass(frozen=True)

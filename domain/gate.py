@@ -1,13 +1,19 @@
-"""From evidence to a verdict. Missing evidence is inconclusive, never a pass."""
+"""From evidence to a verdict. Missing evidence is inconclusive, never a pass. docs/audits.md argues the error rates."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from math import isfinite
+from statistics import NormalDist
 
-from .audits import Attack, Audit
+from .audits import ATTACKS, Attack, Audit
+from .goals import SUPPRESSION_CAVEAT, Goal
 from .guarantees import GuaranteeKind
 from .params.operation import GateParams
 
 CHANCE = 0.5
+ERROR_RATE = 0.05
+"""Of a wrong pass, and of a wrong fail, over all the attacks and methods that one request tries."""
 
 
 class Verdict(StrEnum):
@@ -22,39 +28,124 @@ class Judgement:
     reasons: tuple[str, ...]
 
 
-def judge(guarantee: GuaranteeKind, audit: Audit, policy: GateParams) -> Judgement:
-    if guarantee is GuaranteeKind.EXACT:
-        return Judgement(Verdict.PASS, ("The model is what training without these records gives.",))
-    findings = [_utility(audit, policy)]
-    if guarantee is GuaranteeKind.EMPIRICAL:
-        findings.append(_leakage(audit.attack_before, audit.attack, policy.leakage_margin))
-    verdicts = {verdict for verdict, _ in findings}
+Checks = Iterator[tuple[Verdict, str]]
+
+
+def judge(guarantee: GuaranteeKind, audit: Audit, policy: GateParams, goal: Goal = Goal.MATCH_RETRAIN) -> Judgement:
+    """The worst verdict of any check, with the reasons of the checks that gave it."""
+    checks = [*_strength(guarantee, policy), *_canary(audit)]
+    if goal is Goal.SUPPRESS:
+        checks += [*_suppression(audit, policy.max_suppressed_utility), *_utility(audit, policy)]
+    elif guarantee is GuaranteeKind.EXACT:
+        checks.append((Verdict.PASS, "The model is what training without these records gives."))
+    else:
+        checks += [*_utility(audit, policy), *_removed_class(audit)]
+        if guarantee is GuaranteeKind.EMPIRICAL:
+            checks += _leakage(audit, policy.leakage_margin)
+    verdicts = {verdict for verdict, _ in checks}
     worst = next(verdict for verdict in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS) if verdict in verdicts)
-    return Judgement(worst, tuple(reason for verdict, reason in findings if verdict is worst))
+    caveats = [SUPPRESSION_CAVEAT] if goal is Goal.SUPPRESS else []
+    return Judgement(worst, (*(reason for verdict, reason in checks if verdict is worst), *caveats))
 
 
-def _utility(audit: Audit, policy: GateParams) -> tuple[Verdict, str]:
+def confidence_for(share: float) -> float:
+    """Of an attempt's intervals. A wrong pass needs one end to be wrong, so each end may use the whole share."""
+    if not 0 < share <= 1:
+        raise ValueError(f"a share of the error budget must be above 0 and at most 1, not {share}")
+    return max(0.95, 1 - 2 * ERROR_RATE * share)
+
+
+def normal_reach(confidence: float) -> float:
+    """Standard errors from the middle of an interval to each end."""
+    return NormalDist().inv_cdf((1 + confidence) / 2)
+
+
+def simultaneous(attack: Attack, attacks: int, share: float) -> tuple[float, float]:
+    """The interval, widened so that it holds for all the attempt's attacks at once (Bonferroni)."""
+    error = max(attack.high - attack.auc, attack.auc - attack.low) / normal_reach(attack.confidence)
+    reach = error * normal_reach(1 - ERROR_RATE * share / attacks)
+    return attack.auc - reach, attack.auc + reach
+
+
+def why_no_pass(before: Collection[Attack], least_reach: float, margin: float, share: float) -> str | None:
+    """Why no new model could pass on these attacks. `least_reach` is half the narrowest interval on these records."""
+    if not before:
+        return "No attack can run: that needs forgotten records and held-out ones like them."
+    if unmatched := max(attack.unmatched_members for attack in before):
+        return f"{unmatched} forgotten records have no held-out ones to be compared with."
+    if least_reach > margin:
+        return f"There are too few records: an AUC is known to ±{least_reach:.2f}, and the margin is {margin:g}."
+    if all(simultaneous(attack, len(before), share)[0] <= CHANCE for attack in before):
+        best = max(attack.auc for attack in before)
+        return f"No attack detects the records in the old model (best AUC {best:.2f}), so none can vouch for a new one."
+    return None
+
+
+def _strength(guarantee: GuaranteeKind, policy: GateParams) -> Checks:
+    if guarantee.strength < GuaranteeKind(policy.least_guarantee).strength:
+        yield Verdict.FAIL, f"The guarantee is {guarantee}, and gate.least_guarantee is {policy.least_guarantee}."
+
+
+def _canary(audit: Audit) -> Checks:
+    if (bound := audit.canary) and bound.claimed is not None and bound.epsilon > bound.claimed:
+        yield Verdict.FAIL, f"Canaries show that ε is at least {bound.epsilon:.2f}, and {bound.claimed:g} is claimed."
+
+
+def _utility(audit: Audit, policy: GateParams) -> Checks:
     before, after = audit.utility_before.test, audit.utility.test
     if before is None or after is None:
-        return Verdict.INCONCLUSIVE, "There are no test records to measure utility on."
+        yield Verdict.INCONCLUSIVE, "There are no test records to measure utility on."
+        return
     change = f"Test {audit.utility.metric} went from {before:.3f} to {after:.3f}"
-    if before - after > policy.max_utility_drop:
-        return Verdict.FAIL, f"{change}, a larger drop than gate.max_utility_drop ({policy.max_utility_drop:g})."
-    return Verdict.PASS, f"{change}."
+    if not isfinite(before - after):
+        yield Verdict.INCONCLUSIVE, f"{change}."
+    elif before - after > policy.max_utility_drop:
+        yield Verdict.FAIL, f"{change}, a larger drop than gate.max_utility_drop ({policy.max_utility_drop:g})."
+    elif after < policy.min_utility:
+        yield Verdict.FAIL, f"{change}, which is below gate.min_utility ({policy.min_utility:g})."
+    else:
+        yield Verdict.PASS, f"{change}."
 
 
-def _leakage(before: Attack | None, after: Attack | None, margin: float) -> tuple[Verdict, str]:
-    if before is None or after is None:
-        return Verdict.INCONCLUSIVE, "The attack could not run: it needs forgotten records and held-out ones like them."
-    found = f"The attack's AUC is {after.auc:.2f} ({after.low:.2f} to {after.high:.2f})"
-    if after.low > CHANCE + margin:
-        return Verdict.FAIL, f"{found}: the records still look like training data."
-    if after.high < CHANCE - margin:
-        return Verdict.FAIL, f"{found}: the records are over-forgotten, which also gives them away."
-    if after.low < CHANCE - margin or after.high > CHANCE + margin:
-        return Verdict.INCONCLUSIVE, f"{found}, and the interval is not within {margin:g} of chance."
-    if before.low <= max(CHANCE, after.auc):
-        return Verdict.INCONCLUSIVE, f"{found}, but it does no better on the old model ({before.auc:.2f})."
-    if after.unmatched_members:
-        return Verdict.INCONCLUSIVE, f"{found}, but {after.unmatched_members} records had nothing to be compared with."
-    return Verdict.PASS, f"{found}, within {margin:g} of chance; on the old model it was {before.auc:.2f}."
+def _suppression(audit: Audit, most: float) -> Checks:
+    utility = audit.utility
+    if utility.unseen is None:
+        yield Verdict.INCONCLUSIVE, "The requests match no test or held-out record to show the suppression on."
+    for records, value in (("forgotten", utility.forget), ("unseen", utility.unseen)):
+        if value is not None:
+            verdict, side = (Verdict.PASS, "within") if value <= most else (Verdict.FAIL, "above")
+            found = f"On the {records} records {utility.metric} is {value:.3f}"
+            yield verdict, f"{found}, {side} gate.max_suppressed_utility ({most:g})."
+
+
+def _removed_class(audit: Audit) -> Checks:
+    if recall := audit.removed_class_recall:
+        yield Verdict.FAIL, f"The model still predicts the removed class, for {recall:.1%} of that class's records."
+
+
+def _leakage(audit: Audit, margin: float) -> Checks:
+    for name in audit.failed:
+        if ATTACKS[name].gates:
+            yield Verdict.INCONCLUSIVE, f"{ATTACKS[name].title}: no result. {audit.not_run[name]}"
+    if not audit.findings:
+        yield Verdict.INCONCLUSIVE, "No attack could run: that needs forgotten records and held-out ones like them."
+        return
+    attacks, detected = len(audit.findings), False
+    for name, finding in audit.findings.items():
+        before, after = finding.before.attack, finding.after.attack
+        detected |= simultaneous(before, attacks, audit.share)[0] > max(CHANCE, after.auc)
+        low, high = simultaneous(after, attacks, audit.share)
+        found = f"{ATTACKS[name].title}: the AUC is {after.auc:.2f} ({after.low:.2f} to {after.high:.2f})"
+        if low > CHANCE + margin:
+            yield Verdict.FAIL, f"{found}, so the records still look like training data."
+        elif high < CHANCE - margin:
+            yield Verdict.FAIL, f"{found}, so the records are over-forgotten, which also gives them away."
+        elif after.low >= CHANCE - margin and after.high <= CHANCE + margin:
+            yield Verdict.PASS, f"{found}, within {margin:g} of chance; on the old model it was {before.auc:.2f}."
+        else:
+            yield Verdict.INCONCLUSIVE, f"{found}, and the interval is not within {margin:g} of chance."
+    if not detected:
+        best = max(finding.before.attack.auc for finding in audit.findings.values())
+        yield Verdict.INCONCLUSIVE, f"No attack does clearly better on the old model (best AUC {best:.2f})."
+    if unmatched := max(finding.after.attack.unmatched_members for finding in audit.findings.values()):
+        yield Verdict.INCONCLUSIVE, f"{unmatched} forgotten records had no held-out ones to be compared with."

@@ -52,6 +52,8 @@ class Assessment:
     losses: Tensor
     metrics: Mapping[str, Tensor]
     """Each from 0 to 1, the task's `utility_metric` among them."""
+    cosines: Tensor | None = None
+    """Between each record's two sides, if it is a pair."""
 
 
 class LearningTask(ABC):
@@ -136,6 +138,10 @@ class LearningTask(ABC):
         Their gradients are what "a record's gradient" means.
         """
         return self.losses(weights, batch, seed)
+
+    def assess_losses(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
+        """As `assess`, but the metrics may be left out. Attacks call this, so override it where they are costly."""
+        return self.assess(weights, records, gallery)
 
     def export(self, weights: Tensor, folder: Path) -> None:  # noqa: B027
         """Write the weights in any further format that other tools read, such as PEFT's."""

@@ -7,7 +7,7 @@ from .certification import CertificationParams
 from .data import DataParams
 from .federation import FederationParams
 from .model import ModelParams
-from .operation import CompareParams, EraseParams, GateParams, PoolParams, RegistryParams, RetainParams
+from .operation import AuditParams, CompareParams, EraseParams, GateParams, PoolParams, RegistryParams, RetainParams
 from .setting import Section, setting
 
 
@@ -22,6 +22,7 @@ class Params(Section):
     pool: PoolParams = setting(PoolParams(), "Where the clients run.")
     erase: EraseParams = setting(EraseParams(), "What `rescind erase` does.")
     retain: RetainParams = setting(RetainParams(), "What orthograd and its baselines are given to keep.")
+    audit: AuditParams = setting(AuditParams(), "Which attacks test a result.")
     gate: GateParams = setting(GateParams(), "What a result must show to pass.")
     compare: CompareParams = setting(CompareParams(), "When the champion is compared with a retrained challenger.")
     registry: RegistryParams = setting(RegistryParams(), "MLflow's model registry.")

@@ -43,9 +43,27 @@ class RetainParams(Section):
 
 
 @dataclass(frozen=True)
+class AuditParams(Section):
+    level: Literal["quick", "standard", "thorough"] = setting(
+        "standard", "quick trains nothing; standard, a fifth of a retraining at most; thorough, shadow models."
+    )
+    shadows: int = setting(16, "thorough: shadow models, an even number. Each costs a training.", ge=4, le=512)
+    triggers: str | None = setting(None, "A table or folder of backdoor inputs, labelled as the attacker wants.")
+
+    def __post_init__(self) -> None:
+        if self.shadows % 2:
+            raise ValueError(f"shadows must be even, not {self.shadows}, so that half of them train on each record")
+
+
+@dataclass(frozen=True)
 class GateParams(Section):
+    least_guarantee: Literal["empirical", "certified", "exact"] = setting("empirical", "The weakest that may pass.")
     leakage_margin: float = setting(0.1, "How far an empirical result's attack AUC may be from 0.5.", gt=0, lt=0.5)
     max_utility_drop: float = setting(0.1, "How much test utility an inexact result may lose.", ge=0, le=1)
+    min_utility: float = setting(0.0, "The test utility that it must keep.", ge=0, le=1)
+    max_suppressed_utility: float = setting(
+        0.25, "Goal suppress: most utility left on the forgotten records, and on unseen ones like them.", ge=0, le=1
+    )
 
 
 @dataclass(frozen=True)

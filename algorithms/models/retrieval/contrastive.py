@@ -53,7 +53,7 @@ def against_gallery(queries: Embedded, gallery: Embedded, scale: float) -> Asses
     losses = (softplus(image_mass - scale * own) + softplus(caption_mass[owner] - scale * own)) / 2
     metrics = {f"text_to_image_r{k}": over_captions((images_ahead < k).float(), "mean") for k in RANKS}
     metrics |= {f"image_to_text_r{k}": (captions_ahead < k).float() for k in RANKS}
-    return Assessment(over_captions(losses, "mean"), metrics)
+    return Assessment(over_captions(losses, "mean"), metrics, over_captions(own, "mean"))
 
 
 def _rivals(
