@@ -1,10 +1,10 @@
 # Rescind's parameters. An unknown key is an error.
 seed: 0  # Keys every split, partition and training stream.
-task: "classify"  # classify or retrieve.
+task: "classify"  # classify, retrieve or transcribe.
 
 data:  # Takes effect at ingestion. Fixed once a request is filed.
   source: "bundled:digits"  # A table or a folder of class folders. Read at ingestion only.
-  media_folder: null  # Where relative image paths start. null: beside the source.
+  media_folder: null  # Where relative image and audio paths start. null: beside the source.
   columns:  # The source's name for each role.
     id: "id"  # Names a record. Absent: a digest of the row's content.
     subject: "subject"  # Names the person behind a record. Absent: each record is its own subject.
@@ -13,6 +13,8 @@ data:  # Takes effect at ingestion. Fixed once a request is filed.
     label: "label"  # The class.
     image: "image"  # Image paths or bytes.
     captions: "captions"  # One caption or a list of them.
+    audio: "audio"  # Audio paths or bytes: WAV, FLAC or Ogg, up to 30 seconds each.
+    text: "text"  # What is said in the clip.
     image_embedding: "image_embedding"  # Precomputed image features, in place of a backbone.
     text_embedding: "text_embedding"  # Precomputed text features, in place of a backbone.
   ignore: []  # Columns that are neither stored nor used as features.
@@ -23,12 +25,13 @@ data:  # Takes effect at ingestion. Fixed once a request is filed.
     holdout: 0.1  # Share of subjects never trained on: the audit's non-members.
 
 model:  # Takes effect at the next `rescind train`.
-  backbone: null  # A frozen timm, open_clip or transformers model, by name or folder.
+  backbone: null  # A timm, open_clip or transformers model, by name or folder.
   image_size: null  # Side of an image. null: the backbone's own. With no backbone, the head reads the pixels.
   greyscale: false  # classify: read raw pixels as one channel, not three.
-  head: "ridge"  # classify: ridge, softmax, mlp, or cnn (on raw pixels).
+  head: "ridge"  # classify: ridge, softmax, mlp, cnn (on raw pixels), or pretrained (the backbone's own classifier).
+  fine_tune: null  # classify: train lora or the last_block too. null: neither, but a pretrained head gets lora.
   solver: "auto"  # auto solves a ridge head in closed form; fedavg trains it in rounds, like the other heads.
-  ridge: 0.001  # classify: μ in the penalty (μ/2)‖w‖², on every parameter.
+  ridge: 0.001  # classify: μ in the penalty (μ/2)‖w‖², on every parameter. Unused in fine-tuning.
   hidden: [64]  # Widths of the hidden layers of an mlp, or of a cnn's dense ones.
   filters: [8, 16]  # Channels of the cnn's convolutions. Each halves the image's side.
   activation: "relu"  # Of an mlp or cnn: relu, or smelu, which is smooth.
@@ -38,8 +41,9 @@ model:  # Takes effect at the next `rescind train`.
   fit_on: "clients"  # Whose records the scaler, vocabulary and class list are fitted on.
   max_categories: 100  # Most frequent categories kept for each column.
   min_category_records: 2  # Records that a category needs to get a feature.
-  lora:  # retrieve: the adapters on both towers.
-    depth: "output"  # Where the adapters sit: output (on the embeddings), a number k (the last k blocks), or all.
+  language: "en"  # transcribe: the language that is spoken, by Whisper's code for it.
+  lora:  # The LoRA adapters of a backbone.
+    depth: "output"  # Where they sit: a number k (the last k blocks), all, or output (the embeddings; classify: as 1).
     layers: "mlp"  # Which layers of a block get one: mlp_output (the cheapest), mlp, or all (attention too).
     rank: 64  # Rank of each adapter.
     train_a: false  # Train A as well as B. FedAvg's mean of the factors is then not the mean of B·A.

@@ -18,7 +18,7 @@ def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the workspace.")],
     data: Annotated[str, typer.Option(metavar="PATH", help="A table, a caption file or a folder of class folders.")],
-    task: Annotated[str, typer.Option(help="classify or retrieve.")] = "classify",
+    task: Annotated[str, typer.Option(help="classify, retrieve or transcribe.")] = "classify",
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:

@@ -11,6 +11,8 @@ SPLIT = "split"
 LABEL = "label"
 IMAGE = "image"
 CAPTIONS = "captions"
+AUDIO = "audio"
+TEXT = "text"
 IMAGE_EMBEDDING = "image_embedding"
 TEXT_EMBEDDING = "text_embedding"
 

@@ -19,7 +19,11 @@ from ..domain.progress import progress
 from ..tasks.ingesting import ingest_again, read_and_validate, store, validate_stored
 from .services import Folder
 
-DEFAULT_BACKBONES = {"classify": "timm/resnet18.a1_in1k", "retrieve": "google/siglip-base-patch16-224"}
+DEFAULT_BACKBONES = {
+    "classify": "timm/resnet18.a1_in1k",
+    "retrieve": "google/siglip-base-patch16-224",
+    "transcribe": "openai/whisper-tiny",
+}
 _OWN_PATHS = (".rescind", ".dvc", "params.yaml", "dvc.yaml", "dvc.lock", "data/shards", "mlflow.db", "mlruns")
 
 
@@ -35,7 +39,8 @@ def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mappin
     ingested = read_and_validate(params, Path.cwd())
     roles = ingested.ingestion.roles
     raw_pixels = params.task == "classify" and params.model.head == "cnn"
-    if schema.IMAGE in roles and schema.IMAGE_EMBEDDING not in roles and "model.backbone" not in overrides:
+    raw_media = schema.AUDIO in roles or (schema.IMAGE in roles and schema.IMAGE_EMBEDDING not in roles)
+    if raw_media and "model.backbone" not in overrides:
         params = replace(
             params, model=replace(params.model, backbone=None if raw_pixels else DEFAULT_BACKBONES[params.task])
         )

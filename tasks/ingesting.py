@@ -145,5 +145,6 @@ def _stored(workspace: Workspace) -> pa.Table:
 
 
 def _identities(records: pa.Table) -> set[tuple[object, ...]]:
-    names = [name for name in (schema.ID, schema.SUBJECT, schema.LABEL, schema.IMAGE) if name in records.column_names]
+    identifying = (schema.ID, schema.SUBJECT, schema.LABEL, schema.IMAGE, schema.AUDIO)
+    names = [name for name in identifying if name in records.column_names]
     return set(zip(*(records[name].to_pylist() for name in names), strict=True))

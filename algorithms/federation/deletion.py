@@ -50,12 +50,12 @@ def write_retained(site: Site, selectors: Collection[Selector], folder: Path) ->
 
 def purge_features(site: Site, selectors: Collection[Selector]) -> int:
     """Delete what backbones computed from the selected records. Returns the number of files."""
-    media = [name for name in (schema.IMAGE, schema.CAPTIONS) if name in site.columns]
+    media = [name for name in (schema.IMAGE, schema.CAPTIONS, schema.AUDIO) if name in site.columns]
     if not (media and selected(site.keys, selectors).any()):
         return 0
     rows = pq.read_table(site.path, columns=media).filter(_mask(site, selectors)).to_pydict()
     captions = [caption for listed in rows.get(schema.CAPTIONS, ()) for caption in listed or ()]
-    return site.cache.purge([*rows.get(schema.IMAGE, ()), *captions])
+    return site.cache.purge([*rows.get(schema.IMAGE, ()), *captions, *rows.get(schema.AUDIO, ())])
 
 
 def _mask(site: Site, selectors: Collection[Selector]) -> pa.Array:

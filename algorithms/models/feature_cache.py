@@ -18,7 +18,7 @@ _CHUNK = 256
 
 @dataclass(frozen=True)
 class FeatureCache:
-    """One file for each image or caption, so that a purge can take out exactly one record's."""
+    """One file for each image, caption or clip, so that a purge can take out exactly one record's."""
 
     folder: Path | None = None
     """None computes everything and stores nothing."""

@@ -7,6 +7,7 @@ from .task import LearningTask
 _TASKS = {
     "classify": "classify.task:Classify",
     "retrieve": "retrieval.task:Retrieve",
+    "transcribe": "transcription.task:Transcribe",
 }
 
 

@@ -51,7 +51,7 @@ class Assessment:
 
     losses: Tensor
     metrics: Mapping[str, Tensor]
-    """Each from 0 to 1, the task's `utility_metric` among them."""
+    """Shares from 0 to 1, the task's `utility_metric` among them, and counts whose means give a pooled rate."""
     cosines: Tensor | None = None
     """Between each record's two sides, if it is a pair."""
 

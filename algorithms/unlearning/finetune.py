@@ -17,6 +17,7 @@ class Finetune(Method[FinetuneConfig]):
     name = "finetune"
     summary = "Carry on training without the removed records. The control."
     config_type = FinetuneConfig
+    tasks = ("classify", "retrieve", "transcribe")
 
     def run(self, erasure: Erasure) -> Outcome:
         schedule = replace(erasure.schedule, learning_rate=self.config.learning_rate or erasure.schedule.learning_rate)

@@ -10,6 +10,7 @@ class Retrain(Method[Section]):
     name = "retrain"
     summary = "Train again from scratch on the retained records. The reference."
     guarantee = GuaranteeKind.EXACT
+    tasks = ("classify", "retrieve", "transcribe")
 
     def run(self, erasure: Erasure) -> Outcome:
         model = train(erasure.federation, erasure.params, erasure.archive, erasure.keepers)

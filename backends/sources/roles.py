@@ -22,6 +22,11 @@ TEXT_ROLES = (schema.ID, schema.SUBJECT, schema.CLIENT, schema.SPLIT, schema.LAB
 _INPUT_ROLES = {
     "classify": (schema.IMAGE, schema.IMAGE_EMBEDDING),
     "retrieve": (schema.IMAGE, schema.CAPTIONS, schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING),
+    "transcribe": (schema.AUDIO, schema.TEXT),
+}
+_NEEDED_ROLES = {
+    "retrieve": ((schema.IMAGE, schema.IMAGE_EMBEDDING), (schema.CAPTIONS, schema.TEXT_EMBEDDING)),
+    "transcribe": ((schema.AUDIO,), (schema.TEXT,)),
 }
 
 
@@ -54,8 +59,10 @@ def read_column(source: Source, name: str, shard_name: str, *, text: bool = Fals
     """The source's column `name` as the shard column holds it. `text` keeps numeric codes as categories."""
     column = plain(source.table[name])
     try:
-        if shard_name == schema.IMAGE:
+        if shard_name in (schema.IMAGE, schema.AUDIO):
             return load_media(source, name)
+        if shard_name == schema.TEXT:
+            return _transcripts(column)
         if shard_name == schema.CAPTIONS:
             return as_captions(column)
         if shard_name in (schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING):
@@ -80,9 +87,8 @@ def _find_roles(table: pa.Table, params: Params) -> dict[str, str]:
         needed = names[role] != role or (role == schema.LABEL and params.task == "classify")
         if found := _required(table, names[role], f"data.columns.{role}") if needed else find_column(table, role):
             roles[role] = found
-    if params.task == "retrieve":
-        _need_one_of(roles, (schema.IMAGE, schema.IMAGE_EMBEDDING), table)
-        _need_one_of(roles, (schema.CAPTIONS, schema.TEXT_EMBEDDING), table)
+    for choices in _NEEDED_ROLES.get(params.task, ()):
+        _need_one_of(roles, choices, table, params.task)
     return roles
 
 
@@ -92,12 +98,18 @@ def _required(table: pa.Table, name: str, setting: str) -> str:
     raise InputError(f"The data has no column {name!r}, which {setting} names. {suggest(name, table.column_names)}")
 
 
-def _need_one_of(roles: Collection[str], choices: tuple[str, str], table: pa.Table) -> None:
+def _need_one_of(roles: Collection[str], choices: tuple[str, ...], table: pa.Table, task: str) -> None:
     if not any(role in roles for role in choices):
         raise InputError(
-            f"retrieve needs a column {choices[0]!r} or {choices[1]!r}, and the data has "
+            f"{task} needs a column {' or '.join(map(repr, choices))}, and the data has "
             f"{', '.join(table.column_names)}. Name one with --set data.columns.{choices[0]}=NAME."
         )
+
+
+def _transcripts(column: pa.Array) -> pa.Array:
+    if pa.types.is_nested(column.type):
+        raise InputError(f"A transcript cannot be {column.type}. Give each clip one text.")
+    return as_text(column)
 
 
 def _embeddings(column: pa.Array) -> pa.Array:

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ...algorithms.models.backbones.images import decode_image
+from ...algorithms.models.transcription.audio import MAX_SECONDS, ClipTooLong, read_clip
 from ...domain import schema
 from ...domain.errors import InputError
 from ...domain.params import Params
@@ -21,6 +22,7 @@ from .suites import Check, expect, holds, run_suite
 MAX_CLASSES = 5_000
 _LARGEST_NUMBER = 1e140  # its square, summed over any table, stays finite
 _EMBEDDINGS = (schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING)
+_SHORT_ENOUGH = "short_enough"
 
 
 def describe(records: pa.Table) -> pd.DataFrame:
@@ -31,6 +33,12 @@ def describe(records: pa.Table) -> pd.DataFrame:
         columns[schema.IMAGE] = [_is_readable(image.as_py()) for image in records[schema.IMAGE]]
     if schema.CAPTIONS in names:
         columns[schema.CAPTIONS] = [bool(captions) for captions in records[schema.CAPTIONS].to_pylist()]
+    if schema.AUDIO in names:
+        faults = [_fault_of_clip(clip.as_py()) for clip in records[schema.AUDIO]]
+        columns[schema.AUDIO] = [fault is not InputError for fault in faults]
+        columns[_SHORT_ENOUGH] = [fault is not ClipTooLong for fault in faults]
+    if schema.TEXT in names:
+        columns[schema.TEXT] = [bool(text) for text in records[schema.TEXT].to_pylist()]
     for name in set(_EMBEDDINGS).intersection(names):
         columns[name] = _embedding_widths(records[name].combine_chunks())
     numeric = [name for name in names if name.startswith(schema.FEATURE_PREFIX) and records[name].type == pa.float64()]
@@ -97,11 +105,16 @@ def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], task: str) -> 
     faults = {
         schema.IMAGE: "is missing, damaged or too large in {rows}. Check the files, and data.media_folder.",
         schema.CAPTIONS: "has no caption in {rows}. Add one, or remove those records.",
+        schema.AUDIO: "is missing, damaged or no WAV, FLAC or Ogg in {rows}. Check the files, and data.media_folder.",
+        schema.TEXT: "is blank in {rows}. Write what is said, or remove those records.",
         **dict.fromkeys(_EMBEDDINGS, embedding),
     }
     for role, fault in faults.items():
         if role in frame:
             yield holds(role, f"Column {names[role]!r} {fault}")
+    if schema.AUDIO in frame:
+        too_long = f"is longer than {MAX_SECONDS} seconds in {{rows}}. Cut each clip, and its text, into parts."
+        yield holds(_SHORT_ENOUGH, f"Column {names[schema.AUDIO]!r} {too_long}")
     for name in frame.columns:
         if name.startswith(schema.FEATURE_PREFIX) and not frame[name].to_numpy().all():
             shown = name.removeprefix(schema.FEATURE_PREFIX)
@@ -113,6 +126,14 @@ def _is_readable(image: bytes | None) -> bool:
         return image is not None and decode_image(image).width > 0
     except InputError:
         return False
+
+
+def _fault_of_clip(clip: bytes | None) -> type[InputError] | None:
+    try:
+        read_clip(clip or b"")
+    except InputError as fault:
+        return type(fault)
+    return None
 
 
 def _embedding_widths(column: pa.Array) -> np.ndarray:

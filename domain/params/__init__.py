@@ -14,7 +14,7 @@ from .setting import Section, setting
 @dataclass(frozen=True)
 class Params(Section):
     seed: int = setting(0, "Keys every split, partition and training stream.", ge=0)
-    task: Literal["classify", "retrieve"] = setting("classify", "classify or retrieve.")
+    task: Literal["classify", "retrieve", "transcribe"] = setting("classify", "classify, retrieve or transcribe.")
     data: DataParams = setting(DataParams(), "Takes effect at ingestion. Fixed once a request is filed.")
     model: ModelParams = setting(ModelParams(), "Takes effect at the next `rescind train`.")
     federation: FederationParams = setting(FederationParams(), "The clients and their training.")

@@ -16,6 +16,8 @@ class Columns(Section):
     label: str = setting("label", "The class.")
     image: str = setting("image", "Image paths or bytes.")
     captions: str = setting("captions", "One caption or a list of them.")
+    audio: str = setting("audio", "Audio paths or bytes: WAV, FLAC or Ogg, up to 30 seconds each.")
+    text: str = setting("text", "What is said in the clip.")
     image_embedding: str = setting("image_embedding", "Precomputed image features, in place of a backbone.")
     text_embedding: str = setting("text_embedding", "Precomputed text features, in place of a backbone.")
 
@@ -34,7 +36,7 @@ class Splits(Section):
 @dataclass(frozen=True)
 class DataParams(Section):
     source: str = setting(BUNDLED_DIGITS, "A table or a folder of class folders. Read at ingestion only.")
-    media_folder: str | None = setting(None, "Where relative image paths start. null: beside the source.")
+    media_folder: str | None = setting(None, "Where relative image and audio paths start. null: beside the source.")
     columns: Columns = setting(Columns(), "The source's name for each role.")
     ignore: tuple[str, ...] = setting((), "Columns that are neither stored nor used as features.")
     categorical: tuple[str, ...] = setting((), "Columns of numeric codes to treat as categories.")

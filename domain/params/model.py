@@ -9,18 +9,23 @@ from .setting import Section, setting
 
 @dataclass(frozen=True)
 class ModelParams(Section):
-    backbone: str | None = setting(None, "A frozen timm, open_clip or transformers model, by name or folder.")
+    backbone: str | None = setting(None, "A timm, open_clip or transformers model, by name or folder.")
     image_size: int | None = setting(
         None, "Side of an image. null: the backbone's own. With no backbone, the head reads the pixels.", ge=8, le=2048
     )
     greyscale: bool = setting(False, "classify: read raw pixels as one channel, not three.")
-    head: Literal["ridge", "softmax", "mlp", "cnn"] = setting(
-        "ridge", "classify: ridge, softmax, mlp, or cnn (on raw pixels)."
+    head: Literal["ridge", "softmax", "mlp", "cnn", "pretrained"] = setting(
+        "ridge", "classify: ridge, softmax, mlp, cnn (on raw pixels), or pretrained (the backbone's own classifier)."
+    )
+    fine_tune: Literal["lora", "last_block"] | None = setting(
+        None, "classify: train lora or the last_block too. null: neither, but a pretrained head gets lora."
     )
     solver: Literal["auto", "fedavg"] = setting(
         "auto", "auto solves a ridge head in closed form; fedavg trains it in rounds, like the other heads."
     )
-    ridge: float = setting(1e-3, "classify: μ in the penalty (μ/2)‖w‖², on every parameter.", ge=0)
+    ridge: float = setting(
+        1e-3, "classify: μ in the penalty (μ/2)‖w‖², on every parameter. Unused in fine-tuning.", ge=0
+    )
     hidden: tuple[int, ...] = setting((64,), "Widths of the hidden layers of an mlp, or of a cnn's dense ones.")
     filters: tuple[int, ...] = setting((8, 16), "Channels of the cnn's convolutions. Each halves the image's side.")
     activation: Literal["relu", "smelu"] = setting("relu", "Of an mlp or cnn: relu, or smelu, which is smooth.")
@@ -36,14 +41,24 @@ class ModelParams(Section):
     )
     max_categories: int = setting(100, "Most frequent categories kept for each column.", ge=1)
     min_category_records: int = setting(2, "Records that a category needs to get a feature.", ge=1)
-    lora: LoraParams = setting(LoraParams(), "retrieve: the adapters on both towers.")
+    language: str = setting("en", "transcribe: the language that is spoken, by Whisper's code for it.")
+    lora: LoraParams = setting(LoraParams(), "The LoRA adapters of a backbone.")
 
     @property
     def is_quadratic(self) -> bool:
         """Whether a classifier's loss is quadratic in its weights."""
         return self.head == "ridge" or self.linearise
 
+    @property
+    def tunes_backbone(self) -> bool:
+        """Whether a classifier has trained weights inside its backbone."""
+        return self.fine_tune is not None or self.head == "pretrained"
+
     def __post_init__(self) -> None:
+        if self.fine_tune and self.head not in ("softmax", "pretrained"):
+            raise ValueError(f"fine_tune={self.fine_tune} needs head=softmax or head=pretrained, not {self.head}")
+        if self.tunes_backbone and self.clip_norm is not None:
+            raise ValueError("clip_norm bounds frozen features, so it must be null when the backbone is trained")
         if self.is_quadratic and self.ridge == 0:
             raise ValueError("a ridge head or a linearised network needs ridge above 0")
         if self.linearise and (self.head not in ("mlp", "cnn") or self.fit_on != "public"):

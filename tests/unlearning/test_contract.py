@@ -26,6 +26,7 @@ from rescind.domain.schema import IDENTIFYING_COLUMN, SERVER_SPLITS
 from support.certified import CERTIFIED
 from support.erasures import RETRIEVE, captioned, with_lock
 from support.federations import Trained, next_erasure, params_with, selector, visits
+from support.speech import TRANSCRIBE, spoken
 
 TINY = {"federation.rounds": 4, "federation.local_epochs": 1, "data.splits.holdout": 0.2}
 SETTINGS = {
@@ -34,6 +35,7 @@ SETTINGS = {
     "softmax": {"model.head": "softmax", "federation.client_fraction": 0.75},
     "mlp": {"model.head": "mlp", "model.hidden": [6], "federation.batch_size": 16},
     "retrieve": {**RETRIEVE, "federation.batch_size": 16, "federation.learning_rate": 0.1},
+    "transcribe": {**TRANSCRIBE, "federation.rounds": 1},
     "descent": {**CERTIFIED, "certification.sigma": 0.5},
     "residual": {**CERTIFIED, "model.head": "ridge", "federation.rounds": 4, "certification.mode": "residual"},
 }
@@ -59,7 +61,8 @@ def cases(pairs):
 @cache
 def table(setting):
     """With its splits drawn. The server's records belong to no client."""
-    records = placed(captioned(200) if PARAMS[setting].task == "retrieve" else visits(200), PARAMS[setting])
+    make, count = {"retrieve": (captioned, 200), "transcribe": (spoken, 60)}.get(PARAMS[setting].task, (visits, 200))
+    records = placed(make(count), PARAMS[setting])
     at_server = pc.is_in(records["split"], pa.array([split.value for split in SERVER_SPLITS]))
     clients = pc.if_else(at_server, None, records["client"])
     return records.drop_columns("client").append_column("client", clients)

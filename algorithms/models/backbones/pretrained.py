@@ -25,12 +25,7 @@ class Pretrained:
 
     @cached_property
     def weights_digest(self) -> str:
-        """Follows the content, so a moved folder keeps it and an edited one does not."""
-        digest = hashlib.sha256()
-        for name, tensor in sorted(self.model.state_dict().items()):
-            digest.update(f"{name}{tuple(tensor.shape)}".encode())
-            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return digest_of_weights(self.model)
 
     @property
     def digest(self) -> str:
@@ -38,16 +33,26 @@ class Pretrained:
         return hashlib.sha256(described.encode()).hexdigest()
 
 
-def load_pretrained(source: Source, image_size: int | None = None) -> Pretrained:
+def digest_of_weights(model: torch.nn.Module) -> str:
+    """Follows the content, so a moved folder keeps it and an edited one does not."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(model.state_dict().items()):
+        digest.update(f"{name}{tuple(tensor.shape)}".encode())
+        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def load_pretrained(source: Source, image_size: int | None = None, *, as_classifier: bool = False) -> Pretrained:
+    """`as_classifier` keeps the checkpoint's own classifier, and `encode_image` then gives its logits."""
     load = {"timm": _load_timm, "open_clip": _load_open_clip, "transformers": _load_transformers}[source.library]
     # Building a model draws initial weights; the caller's random stream must not notice.
     with loading(source.name), torch.random.fork_rng(devices=[]):
-        pretrained = load(source, image_size)
+        pretrained = load(source, image_size, as_classifier)
     pretrained.model.eval().requires_grad_(False)
     return pretrained
 
 
-def _load_timm(source: Source, image_size: int | None) -> Pretrained:
+def _load_timm(source: Source, image_size: int | None, as_classifier: bool) -> Pretrained:
     import timm
     import timm.data
 
@@ -62,12 +67,17 @@ def _load_timm(source: Source, image_size: int | None) -> Pretrained:
     return Pretrained(
         model,
         transform,
-        lambda pixels: model.forward_head(model.forward_features(pixels), pre_logits=True),
+        lambda pixels: model.forward_head(model.forward_features(pixels), pre_logits=not as_classifier),
         {"config": read_config(source.location, CONFIG_FILES["timm"]), "preprocessing": preprocessing},
     )
 
 
-def _load_open_clip(source: Source, image_size: int | None) -> Pretrained:
+def _load_open_clip(source: Source, image_size: int | None, as_classifier: bool) -> Pretrained:
+    if as_classifier:
+        raise InputError(
+            f"The backbone {source.name!r} is an open_clip model, which has no classifier of its own. "
+            "Use model.head=softmax to train one, or the task retrieve to use it as it is."
+        )
     import open_clip
 
     quick_gelu = _trained_with_quick_gelu(source)
@@ -116,13 +126,17 @@ def _trained_with_quick_gelu(source: Source) -> bool:
     return bool(stated) or twin == "quick_gelu"
 
 
-def _load_transformers(source: Source, image_size: int | None) -> Pretrained:
-    from transformers import AutoImageProcessor, AutoModel
+def _load_transformers(source: Source, image_size: int | None, as_classifier: bool) -> Pretrained:
+    from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassification
 
-    model, report = AutoModel.from_pretrained(
+    model, report = (AutoModelForImageClassification if as_classifier else AutoModel).from_pretrained(
         source.location, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
     )
     missing = sorted(report["missing_keys"])
+    if as_classifier and any(key.startswith("classifier.") for key in missing):
+        raise InputError(
+            f"The backbone {source.name!r} has no classifier of its own. Use model.head=softmax to train one."
+        )
     # A classifier's checkpoint (ViT, DeiT) has no pooling layer: it reads the class token.
     if absent := [key for key in missing if not key.startswith("pooler.dense.")]:
         raise InputError(
@@ -146,6 +160,8 @@ def _load_transformers(source: Source, image_size: int | None) -> Pretrained:
 
     def encode_image(pixels: torch.Tensor) -> torch.Tensor:
         output = forward(pixel_values=pixels)
+        if as_classifier:
+            return output.logits
         return output.last_hidden_state[:, 0] if missing else output.pooler_output.flatten(1)
 
     if missing:

@@ -33,6 +33,7 @@ class GradAscent(Method[AscentConfig]):
     name = "gradascent"
     summary = "SGA: gradient ascent on the forgotten records."
     config_type = AscentConfig
+    tasks = ("classify", "retrieve", "transcribe")
     contacts = "the holders"
 
     def run(self, erasure: Erasure) -> Outcome:

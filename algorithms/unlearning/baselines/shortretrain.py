@@ -25,6 +25,7 @@ class ShortRetrain(Method[ShortRetrainConfig]):
     name = "shortretrain"
     summary = "Train again from scratch on the retained records, for a few rounds only."
     config_type = ShortRetrainConfig
+    tasks = ("classify", "retrieve", "transcribe")
 
     def faults(self, params: Params) -> list[str]:
         if params.certification.enabled:

@@ -1,0 +1,1 @@
+"""The `transcribe` task: Whisper, with LoRA adapters on its decoder."""

@@ -1,0 +1,173 @@
+"""The `transcribe` task: speech to text, by LoRA on the decoder of a frozen Whisper."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from ....domain import schema
+from ....domain.errors import InputError
+from ....domain.params import Params
+from ....domain.params.retrieval import LoraParams
+from ....domain.progress import progress
+from ...devices import compute_device
+from ...federation.federation import Federation
+from ..backbones.sources import locate
+from ..feature_cache import FeatureCache
+from ..layout import Layout
+from ..retrieval.lora import A, save_adapter, seeded_a
+from ..retrieval.task import ADAPTER_FOLDER
+from ..task import Assessment, LearningTask, Records
+from .audio import seconds_of
+from .columns import naming_the_bad_clip, read_clips, read_targets
+from .decoding import forced_logits, greedy
+from .scoring import WORD_ACCURACY, word_metrics
+from .whisper import AdaptedWhisper, load_whisper
+
+_CLIPS_AT_ONCE = 24
+
+
+class Transcribe(LearningTask):
+    """Records hold `state` (the encoder's output), `seconds`, `tokens` (padded with the end) and their `length`."""
+
+    name = "transcribe"
+    utility_metric = WORD_ACCURACY
+    starts_pretrained = True
+    label_column = schema.TEXT
+
+    def __init__(
+        self,
+        backbone: str,
+        weights_digest: str,
+        language: str,
+        lora: LoraParams,
+        seed: int,
+        shapes: Mapping[str, tuple[int, ...]],
+        variances: Mapping[str, float],
+    ) -> None:
+        self.backbone, self.weights_digest, self.language = backbone, weights_digest, language
+        self.lora, self.seed, self.shapes, self.variances = lora, seed, shapes, variances
+        self.layout = Layout({name: shape for name, shape in shapes.items() if lora.train_a or not name.endswith(A)})
+        self.ridge = 0.0
+        self.default_learning_rate = 0.05
+
+    @classmethod
+    def fit(cls, params: Params, federation: Federation) -> Self:
+        model = params.model
+        if not model.backbone:
+            raise InputError("transcribe needs a Whisper, and model.backbone is not set. Try openai/whisper-tiny.")
+        name = locate(model.backbone).full_name
+        loaded = load_whisper(name, model.language, model.lora, compute_device())
+        return cls(
+            name, loaded.weights_digest, model.language, model.lora, params.seed, loaded.shapes, loaded.variances
+        )
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        shapes = {name: tuple(shape) for name, shape in values["shapes"]}
+        return cls(**{**values, "lora": LoraParams(**values["lora"]), "shapes": shapes})
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {name: getattr(self, name) for name in ("backbone", "weights_digest", "language", "seed", "variances")}
+        # A list keeps the order, which is that of the flat weights.
+        return {
+            **plain,
+            "lora": asdict(self.lora),
+            "shapes": [[name, list(shape)] for name, shape in self.shapes.items()],
+        }
+
+    def initial_weights(self, seed: int) -> Tensor:
+        """B is zero, so this is the pretrained model."""
+        return self.layout.flatten(
+            {name: torch.zeros(shape) for name, shape in self.shapes.items()} | self._seeded(seed)
+        )
+
+    def factors(self, weights: Tensor) -> dict[str, Tensor]:
+        """Every A and B, trained or not."""
+        return self._seeded(self.seed) | self.layout.unflatten(weights)
+
+    def encode(self, rows: pa.Table, cache: FeatureCache) -> dict[str, Tensor]:
+        whisper, clips = self._whisper(), read_clips(rows)
+        targets = read_targets(rows, whisper.vocabulary)
+        with naming_the_bad_clip(clips, whisper.max_seconds):
+            return self._heard(clips, cache) | targets
+
+    def losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
+        """The mean cross-entropy of each clip's tokens, its end included."""
+        logits, real = self._forced(weights, batch)
+        each_token = cross_entropy(
+            logits, batch["tokens"][:, : real.shape[1]][real].to(logits.device), reduction="none"
+        )
+        return torch.zeros(real.shape).masked_scatter(real, each_token.cpu()).sum(dim=1) / batch["length"]
+
+    def logits(self, weights: Tensor, batch: Records, seed: int = 0) -> tuple[Tensor, Tensor]:
+        logits, real = self._forced(weights, batch)
+        return torch.zeros(*real.shape, logits.shape[1]).index_put((real,), logits.cpu()), real
+
+    @torch.no_grad()
+    def assess(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
+        vocabulary = self._whisper().vocabulary
+        losses = torch.zeros(len(records))
+        for index in _alike(records["length"]):
+            losses[index] = self.losses(weights, records.take(index))
+        references = [vocabulary.text(tokens) for tokens in records["tokens"].tolist()]
+        return Assessment(
+            losses, word_metrics(references, self.transcripts(weights, records.tensors), vocabulary.normalise)
+        )
+
+    def transcripts(self, weights: Tensor, heard: Mapping[str, Tensor]) -> list[str]:
+        """By greedy search, from `state` and `seconds`."""
+        whisper, texts = self._whisper(), {}
+        vocabulary = whisper.vocabulary
+        for index in _alike(heard["seconds"]):
+            progress.debug("Transcribing clips: %d of %d", len(texts), len(heard["seconds"]))
+            with whisper.adapted(self.factors(weights)) as model:
+                written = greedy(model, vocabulary, heard["state"][index], vocabulary.caps(heard["seconds"][index]))
+            texts.update(zip(index.tolist(), map(vocabulary.text, written), strict=True))
+        return [texts[row] for row in range(len(texts))]
+
+    def predict(self, weights: Tensor, rows: pa.Table) -> dict[str, Any]:
+        clips, texts = read_clips(rows), []
+        with naming_the_bad_clip(clips, self._whisper().max_seconds):
+            for start in range(0, len(clips), _CLIPS_AT_ONCE):
+                texts += self.transcripts(weights, self._heard(clips[start : start + _CLIPS_AT_ONCE], FeatureCache()))
+        return {"prediction": texts}
+
+    @property
+    def input_columns(self) -> tuple[str, ...]:
+        return (schema.AUDIO,)
+
+    def export(self, weights: Tensor, folder: Path) -> None:
+        base_model = self.backbone.removeprefix("transformers:")
+        save_adapter(self.factors(weights), self.lora.rank, base_model, folder / ADAPTER_FOLDER)
+
+    def _heard(self, clips: list[bytes], cache: FeatureCache) -> dict[str, Tensor]:
+        return {"state": self._whisper().states(clips, cache), "seconds": torch.tensor(list(map(seconds_of, clips)))}
+
+    def _forced(self, weights: Tensor, batch: Records) -> tuple[Tensor, Tensor]:
+        whisper, longest = self._whisper(), int(batch["length"].max())
+        real = torch.arange(longest) < batch["length"][:, None]
+        with whisper.adapted(self.factors(weights)) as model:
+            return forced_logits(model, whisper.vocabulary, batch["state"], batch["tokens"][:, :longest], real), real
+
+    def _seeded(self, seed: int) -> dict[str, Tensor]:
+        return {name: seeded_a(seed, name, self.shapes[name], variance) for name, variance in self.variances.items()}
+
+    def _whisper(self) -> AdaptedWhisper:
+        loaded = load_whisper(self.backbone, self.language, self.lora, compute_device())
+        if loaded.weights_digest != self.weights_digest:
+            raise InputError(
+                f"The Whisper {self.backbone!r} has changed since this model's adapters were made for it. "
+                "Restore its weights, or train again."
+            )
+        return loaded
+
+
+def _alike(sizes: Tensor) -> tuple[Tensor, ...]:
+    """The rows in batches of similar size, so that little is padding."""
+    return sizes.argsort(stable=True).tensor_split(-(-len(sizes) // _CLIPS_AT_ONCE)) if len(sizes) else ()

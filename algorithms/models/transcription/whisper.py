@@ -1,0 +1,107 @@
+"""A frozen Whisper with PEFT's LoRA layers in its decoder, run with factors that the caller holds."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from threading import Lock
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ....domain.errors import InputError
+from ....domain.params.retrieval import LoraParams
+from ....domain.progress import progress
+from ..backbones.pretrained import digest_of_weights
+from ..backbones.running import Hardware
+from ..backbones.sources import Source, loading, locate, read_config
+from ..feature_cache import FeatureCache
+from ..retrieval.lora import A, B, path_of, peft_settings
+from ..retrieval.split_tower import overriding
+from .audio import decode_clip
+from .placement import place_adapters
+from .vocabulary import Vocabulary
+
+
+class AdaptedWhisper:
+    """A state is the frozen encoder's output for one clip: (frames, width)."""
+
+    def __init__(self, name: str, language: str, lora: LoraParams, device: str) -> None:
+        from peft import LoraConfig, inject_adapter_in_model
+
+        self._hardware = Hardware.named(device)
+        # The factors are put into the shared model for as long as it runs.
+        self._in_use = Lock()
+        # Building a model draws initial weights; the caller's random stream must not notice.
+        with loading(name), torch.random.fork_rng(devices=[]):
+            self.model, self._extractor, tokenizer = _load(locate(name))
+            self.weights_digest = digest_of_weights(self.model)
+            self.vocabulary = Vocabulary(name, tokenizer, self.model, language)
+            self.variances = place_adapters(self.model, lora)
+            paths = [path_of(factor).removesuffix(A) for factor in self.variances]
+            inject_adapter_in_model(LoraConfig(**peft_settings(paths, lora.rank)), self.model)
+        self.model.to(self._hardware.device).eval().requires_grad_(False)
+        self._factor_layers = {
+            factor: self.model.get_submodule(path_of(factor).removesuffix("weight") + "default")
+            for a in self.variances
+            for factor in (a, a.removesuffix(A) + B)
+        }
+        settings = json.dumps(self._extractor.to_dict(), sort_keys=True, default=str)
+        self._fingerprint = self._hardware.fingerprint("speech", self.weights_digest, settings)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(layer.weight.shape) for name, layer in self._factor_layers.items()}
+
+    @property
+    def max_seconds(self) -> float:
+        return self._extractor.chunk_length
+
+    def states(self, clips: Sequence[bytes], cache: FeatureCache) -> Tensor:
+        found = cache.features(self._fingerprint, clips, self._encoded)
+        config = self.model.config
+        return torch.stack(found) if found else torch.empty(0, config.max_source_positions, config.d_model)
+
+    @contextmanager
+    def adapted(self, factors: Mapping[str, Tensor]) -> Iterator[Any]:
+        """transformers' model, with these factors in it."""
+        weights = {self._factor_layers[name]: factor.to(self._hardware.device) for name, factor in factors.items()}
+        with self._in_use, overriding("weight", weights):
+            yield self.model
+
+    def _encoded(self, clips: Sequence[bytes]) -> Iterator[Tensor]:
+        """One at a time: a clip fills a core by itself, and its state then depends on no other clip."""
+        rate = self._extractor.sampling_rate
+        for done, clip in enumerate(clips):
+            progress.debug("Encoding clips: %d of %d", done, len(clips))
+            heard = self._extractor(decode_clip(clip, rate, self.max_seconds), sampling_rate=rate, return_tensors="pt")
+            with torch.no_grad(), self._hardware.autocast():
+                state = self.model.model.encoder(heard.input_features.to(self._hardware.device)).last_hidden_state
+            yield state[0].float().cpu()
+
+
+@lru_cache(maxsize=2)
+def load_whisper(name: str, language: str, lora: LoraParams, device: str) -> AdaptedWhisper:
+    return AdaptedWhisper(name, language, lora, device)
+
+
+def _load(source: Source) -> tuple[Any, Any, Any]:
+    from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration, WhisperTokenizer
+
+    config = read_config(source.location, "config.json") if source.library == "transformers" else None
+    if (config or {}).get("model_type") != "whisper":
+        raise InputError(
+            f"The backbone {source.name!r} is no Whisper in transformers' format, which transcribe needs. "
+            "Set model.backbone to one, such as openai/whisper-tiny."
+        )
+    loaded: Any = WhisperForConditionalGeneration.from_pretrained(
+        source.location, dtype=torch.float32, output_loading_info=True
+    )
+    model, report = loaded
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"The backbone {source.name!r} lacks {missing[0]} and {len(missing) - 1} more tensors. Save it again."
+        )
+    extractor = WhisperFeatureExtractor.from_pretrained(source.location, dither=0.0)
+    return model, extractor, WhisperTokenizer.from_pretrained(source.location)
