@@ -28,6 +28,12 @@ def mode_faults(params: Params, modes: Sequence[str]) -> list[str]:
             "the contrastive loss ties the records of a batch together, and the proofs need each record's loss to "
             "stand alone. Use certification.mode=none, and retrain or an empirical method.",
         ]
+    if model.tunes_backbone:
+        return [
+            *faults,
+            "the backbone is trained too, and its loss is neither convex nor of known smoothness. Use retrain or an "
+            "empirical method, or put a softmax or ridge head on frozen features with model.fine_tune=null.",
+        ]
     if model.fit_on != "public":
         faults.append(
             "the scaler, vocabulary and class list are fitted on the clients' records, and no noise covers them. "
@@ -44,6 +50,8 @@ def mode_faults(params: Params, modes: Sequence[str]) -> list[str]:
 def proof_gaps(params: Params, route: str = "r2d") -> list[str]:
     """Why the constants of r2d or d2d cannot be proved, each with its fix."""
     model, gaps = params.model, []
+    if model.tunes_backbone:
+        return ["No constants are proved for a backbone that is trained. Use a softmax head with model.fine_tune=null."]
     if model.head not in LINEAR_HEADS:
         return [f"No constants are proved for model.head={model.head}. Use softmax or ridge."]
     if route == "d2d" and not model.ridge:

@@ -1,4 +1,4 @@
-"""The adapters and loss of the `retrieve` task."""
+"""The LoRA adapters, and the loss of the `retrieve` task."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from .setting import Section, setting
 @dataclass(frozen=True)
 class LoraParams(Section):
     depth: Literal["output", "all"] | int = setting(
-        "output", "Where the adapters sit: output (on the embeddings), a number k (the last k blocks), or all."
+        "output", "Where they sit: a number k (the last k blocks), all, or output (the embeddings; classify: as 1)."
     )
     layers: Literal["mlp_output", "mlp", "all"] = setting(
         "mlp", "Which layers of a block get one: mlp_output (the cheapest), mlp, or all (attention too)."

@@ -1,11 +1,8 @@
 import shutil
 
-import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from backbones import tiny_models as tiny
-from PIL import Image
 
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.federation.scope import Part
@@ -15,20 +12,10 @@ from rescind.algorithms.models.feature_cache import FeatureCache
 from rescind.algorithms.models.model import Model
 from rescind.algorithms.training import train
 from rescind.domain.errors import InputError
+from support.classifiers import COLOURS, swatches
 from support.federations import federation_of, params_with
 
-COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
-
-
-def swatches(count=60):
-    random, labels = np.random.default_rng(0), list(COLOURS) * (count // 3)
-    pixels = (np.add(COLOURS[label], random.integers(-40, 40, (16, 16, 3))).astype(np.uint8) for label in labels)
-    ids = [f"r{row}" for row in range(count)]
-    images = [tiny.encoded(Image.fromarray(values)) for values in pixels]
-    return pa.table({"id": ids, "subject": ids, "label": labels, "image": images})
-
-
-ROWS = swatches()
+ROWS = swatches().select(["id", "subject", "label", "image"])
 
 
 def probe(backbone, folder):

@@ -120,10 +120,10 @@ def transformers_siglip(folder):
     save_tokenizer(folder)
 
 
-def transformers_classifier(folder):
+def transformers_classifier(folder, **config):
     from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessor
 
-    ViTForImageClassification(ViTConfig(**_VISION)).save_pretrained(folder)
+    ViTForImageClassification(ViTConfig(**_VISION, **config)).save_pretrained(folder)
     ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
 
 

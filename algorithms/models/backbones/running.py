@@ -41,13 +41,14 @@ class Hardware:
         forward: Callable[[torch.Tensor], torch.Tensor],
         prepare: Callable[[Item], torch.Tensor],
         items: Sequence[Item],
+        size: int | None = None,
     ) -> Iterator[torch.Tensor]:
         """The float32 outputs on the CPU, a batch at a time.
 
         Every batch is padded to one size. Kernels are chosen by shape and round differently, so an item's output
         would otherwise change when an erasure shortens its batch.
         """
-        size = 8 if self.device.type == "cpu" else 64
+        size = size or (8 if self.device.type == "cpu" else 64)
         for start in range(0, len(items), size):
             progress.debug("Running the backbone: %d of %d", start, len(items))
             inputs = [prepare(item) for item in items[start : start + size]]

@@ -61,6 +61,14 @@ def read_config(location: str, filename: str) -> dict[str, Any] | None:
         return None
 
 
+def require_weights(name: str, digest: str, trained_on: str | None) -> None:
+    if digest != trained_on:
+        raise InputError(
+            f"The backbone {name!r} no longer has the weights that this model was trained on. "
+            "Put those back, or train again."
+        )
+
+
 def _library_of(name: str, location: str) -> str:
     with loading(name):
         if read_config(location, CONFIG_FILES["open_clip"]) is not None:

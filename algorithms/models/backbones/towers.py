@@ -1,4 +1,4 @@
-"""The image and text towers of a CLIP-style model, described alike for open_clip and transformers."""
+"""A model's image and text towers, described alike for timm, open_clip and transformers."""
 
 import re
 from collections.abc import Callable
@@ -18,7 +18,8 @@ from .sources import Source, loading
 PickToken = Callable[[Tensor, Tensor], Tensor]
 """(hidden states, the tower's inputs) to each item's one token that the pooling reads."""
 
-_BLOCK_PATH = re.compile(r".*\.(resblocks|blocks?|layers?|layer\d)\.\d+")
+_BLOCK_PATH = re.compile(r"(.*\.)?(resblocks|blocks?|layers?|layer\d)\.\d+")
+_RESNET_SUBLAYER = re.compile(r"\.layers\.\d+\.layer\.\d+$")
 _SAMPLE_CAPTIONS = ("A dog's  Café, on the grass.", "snow")
 
 
@@ -43,13 +44,11 @@ def towers_of(source: Source, pretrained: Pretrained) -> dict[str, Tower]:
         if source.library == "open_clip":
             tokenize, vocabulary = _open_clip_tokenizer(source)
             encode_text = model.encode_text
-            image_root, text_root = "visual", "text" if hasattr(model, "text") else "transformer"
-            pick_image, pick_text = _open_clip_pooling(model)
+            text_root, pick_text = "text" if hasattr(model, "text") else "transformer", _open_clip_text_pooling(model)
         elif source.library == "transformers" and model.config.model_type in ("clip", "siglip"):
             tokenize, vocabulary = _transformers_tokenizer(source, model)
             encode_text = lambda tokens: model.get_text_features(input_ids=tokens).pooler_output  # noqa: E731
-            image_root, text_root = "vision_model", "text_model"
-            pick_image, pick_text = _transformers_pooling(model)
+            text_root, pick_text = "text_model", _transformers_text_pooling(model)
         else:
             raise InputError(
                 f"The backbone {source.name!r} has no text tower that `retrieve` can use. "
@@ -58,19 +57,10 @@ def towers_of(source: Source, pretrained: Pretrained) -> dict[str, Tower]:
         # Without its files, transformers makes up a tokenizer for which every word is unknown.
         if torch.equal(tokenize("a dog"), tokenize("a cat")):
             raise InputError(f"The backbone {source.name!r} has no vocabulary. Save its tokenizer beside its weights.")
-        gradients = (Image.radial_gradient("L"), Image.linear_gradient("L"))
-        pixels = torch.stack([pretrained.preprocess(image.convert("RGB")) for image in gradients])
         tokens = torch.stack([tokenize(caption) for caption in _SAMPLE_CAPTIONS])
 
     return {
-        "image": Tower(
-            lambda data: pretrained.preprocess(decode_image(data)),
-            pretrained.encode_image,
-            pixels,
-            _blocks(model, image_root),
-            pick_image,
-            pretrained.digest,
-        ),
+        "image": image_tower_of(source, pretrained),
         "text": Tower(
             tokenize,
             encode_text,
@@ -82,8 +72,31 @@ def towers_of(source: Source, pretrained: Pretrained) -> dict[str, Tower]:
     }
 
 
+def image_tower_of(source: Source, pretrained: Pretrained) -> Tower:
+    """Of a CLIP-style model, or the whole of a model that reads only images."""
+    model = pretrained.model
+    with loading(source.name):
+        gradients = (Image.radial_gradient("L"), Image.linear_gradient("L"))
+        pixels = torch.stack([pretrained.preprocess(image.convert("RGB")) for image in gradients])
+    if source.library == "transformers":
+        root = "vision_model" if hasattr(model, "vision_model") else ""
+        reads_first_token = type(model).__name__ in ("CLIPModel", "ViTModel", "ViTForImageClassification")
+    else:
+        root = "visual" if source.library == "open_clip" else ""
+        reads_first_token = _pools_first_token(model.get_submodule(root))
+    return Tower(
+        lambda data: pretrained.preprocess(decode_image(data)),
+        pretrained.encode_image,
+        pixels,
+        _blocks(model, root),
+        _first_token if reads_first_token else None,
+        pretrained.digest,
+    )
+
+
 def _blocks(model: nn.Module, root: str) -> tuple[str, ...]:
     paths = [path for path, _ in model.get_submodule(root).named_modules(prefix=root) if _BLOCK_PATH.fullmatch(path)]
+    paths = [path for path in paths if not _RESNET_SUBLAYER.search(path)]
     # A stage of a hierarchical model is named like the blocks inside it.
     return tuple(path for path in paths if not any(other.startswith(path + ".") for other in paths))
 
@@ -100,22 +113,25 @@ def _open_clip_tokenizer(source: Source) -> tuple[Callable[[str], Tensor], dict[
     return lambda caption: tokenizer([caption])[0], vocabulary
 
 
-def _open_clip_pooling(model: Any) -> tuple[PickToken | None, PickToken | None]:
-    from open_clip.transformer import TextTransformer, text_global_pool
+def _pools_first_token(visual: nn.Module) -> bool:
+    """Of a timm or an open_clip image model. A distilled ViT reads two tokens."""
+    image = getattr(visual, "trunk", visual)
+    pool = getattr(image, "pool_type", None) or getattr(image, "global_pool", None)
+    return pool in ("tok", "token") and getattr(image, "attn_pool", None) is None and not hasattr(image, "dist_token")
 
-    image = getattr(model.visual, "trunk", model.visual)
-    image_pool = getattr(image, "pool_type", None) or getattr(image, "global_pool", None)
-    pick_image = _first_token if image_pool in ("tok", "token") and getattr(image, "attn_pool", None) is None else None
+
+def _open_clip_text_pooling(model: Any) -> PickToken | None:
+    from open_clip.transformer import TextTransformer, text_global_pool
 
     if not hasattr(model, "text"):
         pool, end = model.text_pool_type, getattr(model, "text_eos_id", None)
     elif isinstance(model.text, TextTransformer) and model.text.cls_emb is None:
         pool, end = model.text.pool_type, getattr(model.text, "eos_id", None)
     else:
-        return pick_image, None
+        return None
     if pool not in ("first", "last", "argmax", "eos"):
-        return pick_image, None
-    return pick_image, lambda hidden, tokens: text_global_pool(hidden, tokens, pool, eos_token_id=end)
+        return None
+    return lambda hidden, tokens: text_global_pool(hidden, tokens, pool, eos_token_id=end)
 
 
 def _transformers_tokenizer(source: Source, model: Any) -> tuple[Callable[[str], Tensor], dict[str, int]]:
@@ -131,9 +147,9 @@ def _transformers_tokenizer(source: Source, model: Any) -> tuple[Callable[[str],
     return tokenize, tokenizer.get_vocab()
 
 
-def _transformers_pooling(model: Any) -> tuple[PickToken | None, PickToken | None]:
+def _transformers_text_pooling(model: Any) -> PickToken:
     if model.config.model_type == "siglip":
-        return None, lambda hidden, _: hidden[:, -1]
+        return lambda hidden, _: hidden[:, -1]
     end = model.config.text_config.eos_token_id
 
     def end_token(hidden: Tensor, tokens: Tensor) -> Tensor:
@@ -141,4 +157,4 @@ def _transformers_pooling(model: Any) -> tuple[PickToken | None, PickToken | Non
         positions = (tokens if end == 2 else (tokens == end).int()).argmax(1)
         return hidden[torch.arange(len(hidden)), positions]
 
-    return _first_token, end_token
+    return end_token

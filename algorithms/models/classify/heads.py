@@ -21,7 +21,9 @@ class Head(ABC):
     learning_rate: float
     shapes: Mapping[str, tuple[int, ...]]
     has_embedding = False
-    """Whether trained layers come before the output layer. Their last step is the activation."""
+    """Whether trained layers come before the output layer."""
+    is_signed = False
+    """Whether that embedding can be negative."""
 
     @abstractmethod
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor: ...

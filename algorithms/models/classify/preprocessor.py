@@ -1,6 +1,6 @@
 """From raw columns to a feature vector. Everything here is fitted on data, and so is part of the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from math import sqrt
 from typing import Any
@@ -44,7 +44,7 @@ class Preprocessor:
             gains.tolist(),
             np.flatnonzero(census.present < census.records).tolist(),
             [_vocabulary(tally, settings) for tally in census.categories],
-            sorted(census.labels, key=_natural_order),
+            in_natural_order(census.labels),
         )
 
     @classmethod
@@ -92,8 +92,10 @@ class Preprocessor:
             means=np.where(census.present > 0, self.means, 0.0).tolist(),
             gains=np.where(census.present > 0, self.gains, 0.0).tolist(),
             vocabularies=[[value if value in tally else None for value in vocabulary] for vocabulary, tally in pairs],
-            classes=[name if name in census.labels else None for name in self.classes],
-        )
+        ).with_only(census.labels)
+
+    def with_only(self, labels: Container[str | None]) -> "Preprocessor":
+        return replace(self, classes=[name if name in labels else None for name in self.classes])
 
 
 def positions(text: pa.Array, vocabulary: Sequence[str | None]) -> np.ndarray:
@@ -107,5 +109,5 @@ def _vocabulary(tally: Mapping[str, int], settings: ModelParams) -> list[str]:
     return sorted(sorted(common, key=lambda value: (-tally[value], value))[: settings.max_categories])
 
 
-def _natural_order(label: str) -> tuple[int, int, str]:
-    return (0, len(label), label) if label.isdecimal() else (1, 0, label)
+def in_natural_order(labels: Iterable[str]) -> list[str]:
+    return sorted(labels, key=lambda label: (0, len(label), label) if label.isdecimal() else (1, 0, label))

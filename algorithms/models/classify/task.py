@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
@@ -14,14 +15,17 @@ from ....domain.params import Params
 from ....domain.params.model import ModelParams
 from ...federation.federation import Federation
 from ...federation.scope import Part
+from ..backbones.sources import require_weights
 from ..feature_cache import FeatureCache
 from ..layout import Layout
 from ..task import Assessment, LearningTask, Records
 from .census import Census, take_census
+from .fine_tuning import FineTuned, Tuning
 from .heads import make_head
 from .inputs import MAX_FEATURES, InputSpec, as_categories, is_word, survey, with_tuples
+from .labels import held_labels
 from .linearised import Linearised, Pretrained
-from .preprocessor import Preprocessor, positions
+from .preprocessor import Preprocessor, in_natural_order, positions
 from .pretraining import pretrain
 
 # Certificates rely on the clipped norm, so rounding to single precision must not carry it over the limit.
@@ -41,22 +45,28 @@ class Classify(LearningTask):
         preprocessor: Preprocessor,
         backbone_digest: str | None = None,
         pretrained: Pretrained | None = None,
+        tuning: Tuning | None = None,
     ) -> None:
         self.settings = settings
         self.preprocessor = preprocessor
         self.backbone_digest = backbone_digest
         self.pretrained = pretrained
-        self.head = make_head(settings, preprocessor.width, len(preprocessor.classes))
+        self.tuning = tuning
+        classes = len(preprocessor.classes)
+        self.head = FineTuned(tuning, classes) if tuning else make_head(settings, preprocessor.width, classes)
         if pretrained is not None:
             self.head = Linearised(self.head, pretrained)
             self.starts_pretrained = True  # pyright: ignore[reportAttributeAccessIssue]
         self.layout = Layout(self.head.shapes)
-        self.ridge = settings.ridge
+        # A ridge would pull the backbone's own weights towards zero.
+        self.ridge = 0.0 if tuning else settings.ridge
         self.default_learning_rate = self.head.learning_rate
-        self.embedding_kind = "non-negative" if self.head.has_embedding else None
+        self.embedding_kind = ("signed" if self.head.is_signed else "non-negative") if self.head.has_embedding else None
 
     @classmethod
     def fit(cls, params: Params, federation: Federation) -> Self:
+        if params.model.tunes_backbone:
+            return cls._for_fine_tuning(params, federation)
         task = cls.fit_preprocessing(params, federation)
         if not params.model.linearise:
             return task
@@ -72,6 +82,17 @@ class Classify(LearningTask):
         return cls.of(params, spec, _census(federation, spec, params.model))
 
     @classmethod
+    def _for_fine_tuning(cls, params: Params, federation: Federation) -> Self:
+        """The backbone prepares its own images, so at most the class list is fitted."""
+        tuning = Tuning.of(params, federation.server.columns)
+        if tuning.classes:
+            labels = held_labels(federation, Part.TEST, Part.PUBLIC)
+            tuning.classes.check(labels.names, labels.private)
+        classes = tuning.classes.names if tuning.classes else in_natural_order(_labels(federation, params.model))
+        spec = InputSpec(vector=schema.IMAGE, backbone=tuning.backbone, image_size=tuning.image_size)
+        return cls(params.model, Preprocessor(spec, [], [], [], [], classes), tuning.weights_digest, tuning=tuning)
+
+    @classmethod
     def of(cls, params: Params, spec: InputSpec, census: Census) -> Self:
         preprocessor = Preprocessor.fit(spec, census, params.model)
         if preprocessor.width > MAX_FEATURES:
@@ -85,19 +106,21 @@ class Classify(LearningTask):
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         settings = ModelParams(**with_tuples(values["model"]))
         pretrained = Pretrained.from_json(values["pretrained"]) if "pretrained" in values else None
-        return cls(settings, Preprocessor.from_json(values["preprocessor"]), values["backbone_digest"], pretrained)
+        tuning = Tuning.from_json(values["tuning"]) if "tuning" in values else None
+        preprocessor = Preprocessor.from_json(values["preprocessor"])
+        return cls(settings, preprocessor, values["backbone_digest"], pretrained, tuning)
 
     def to_json(self) -> dict[str, Any]:
         settings = {item.name: getattr(self.settings, item.name) for item in fields(ModelParams) if item.name != "lora"}
         fitted = {"preprocessor": self.preprocessor.to_json(), "backbone_digest": self.backbone_digest}
-        return {"model": settings, **fitted, **({"pretrained": self.pretrained.to_json()} if self.pretrained else {})}
+        optional = {"pretrained": self.pretrained, "tuning": self.tuning}
+        return {"model": settings, **fitted, **{key: part.to_json() for key, part in optional.items() if part}}
 
     def initial_weights(self, seed: int) -> Tensor:
         return self.layout.flatten(self.head.initial(seed))
 
     def encode(self, rows: pa.Table, cache: FeatureCache) -> dict[str, Tensor]:
-        labels = positions(as_categories(rows[schema.LABEL]), self.preprocessor.classes)
-        return {"features": self._features(rows, cache), "label": torch.from_numpy(labels)}
+        return {"features": self._features(rows, cache), "label": self._places(as_categories(rows[schema.LABEL]))}
 
     def outputs(self, weights: Tensor, features: Tensor) -> Tensor:
         return self.head.outputs(self.layout.unflatten(weights), features)
@@ -147,9 +170,24 @@ class Classify(LearningTask):
                 doubts.append(f"Column {name!r} is read as categories, as a few of its values are not plain numbers.")
         return doubts
 
+    def export(self, weights: Tensor, folder: Path) -> None:
+        if isinstance(self.head, FineTuned):
+            self.head.export(self.layout.unflatten(weights), folder)
+
     def without_erased_values(self, federation: Federation) -> Self:
+        if self.tuning and self.tuning.classes:
+            # The class list is the checkpoint's, and no record shaped it.
+            return self
+        if self.tuning:
+            preprocessor = self.preprocessor.with_only(_labels(federation, self.settings))
+            return type(self)(self.settings, preprocessor, self.backbone_digest, tuning=self.tuning)
         census = _census(federation, self.preprocessor.spec, self.settings)
         return type(self)(self.settings, self.preprocessor.limited_to(census), self.backbone_digest, self.pretrained)
+
+    def _places(self, labels: pa.Array) -> Tensor:
+        if self.tuning and self.tuning.classes:
+            return torch.tensor(list(map(self.tuning.classes.place, labels.to_pylist())), dtype=torch.int64)
+        return torch.from_numpy(positions(labels, self.preprocessor.classes))
 
     def _live(self, outputs: Tensor) -> Tensor:
         """An erased class keeps its place in the weights, but is never predicted."""
@@ -161,11 +199,10 @@ class Classify(LearningTask):
             name.removeprefix(schema.FEATURE_PREFIX) for name in spec.columns if name not in rows.schema.names
         ]:
             raise InputError(f"The input lacks columns that the model reads: {', '.join(map(repr, missing))}.")
-        if spec.backbone and spec.load_backbone().weights_digest != self.backbone_digest:
-            raise InputError(
-                f"The backbone {spec.backbone!r} no longer has the weights that this model was trained on. "
-                "Put those back, or train again."
-            )
+        if isinstance(self.head, FineTuned):
+            return self.head.features(rows, cache)
+        if spec.backbone:
+            require_weights(spec.backbone, spec.load_backbone().weights_digest, self.backbone_digest)
         inputs = spec.read(rows, cache, len(self.preprocessor.means))
         features = torch.from_numpy(self.preprocessor.features(inputs))
         if self.settings.clip_norm is not None:
@@ -174,13 +211,24 @@ class Classify(LearningTask):
 
 
 def public_survey(federation: Federation) -> tuple[str, ...]:
-    if not federation.server.count(Part.PUBLIC):
-        raise InputError("model.fit_on is public, but the server has no public records. Use model.fit_on=clients.")
+    _require_public_records(federation)
     return survey(federation.server, Part.PUBLIC)
 
 
 def public_census(federation: Federation, spec: InputSpec) -> Census:
     return take_census(federation.server, spec, Part.PUBLIC)
+
+
+def _require_public_records(federation: Federation) -> None:
+    if not federation.server.count(Part.PUBLIC):
+        raise InputError("model.fit_on is public, but the server has no public records. Use model.fit_on=clients.")
+
+
+def _labels(federation: Federation, settings: ModelParams) -> frozenset[str]:
+    if settings.fit_on == "clients":
+        return held_labels(federation).names
+    _require_public_records(federation)
+    return held_labels(federation, Part.PUBLIC, clients=False).names
 
 
 def _census(federation: Federation, spec: InputSpec, settings: ModelParams) -> Census:

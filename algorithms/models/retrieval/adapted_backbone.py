@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from ....domain.errors import InputError
 from ....domain.params.retrieval import LoraParams
-from ..backbones.pretrained import load_pretrained
+from ..backbones.pretrained import Pretrained, load_pretrained
 from ..backbones.running import Hardware
-from ..backbones.sources import loading, locate
-from ..backbones.towers import towers_of
+from ..backbones.sources import Source, loading, locate
+from ..backbones.towers import Tower, towers_of
 from ..feature_cache import FeatureCache
 from .lora import A, B, peft_settings
 from .placement import place_adapters, trace_layers
@@ -24,12 +24,13 @@ from .split_tower import SplitTower, overriding
 class AdaptedBackbone:
     """At depth `output` the model gets no adapter, and a state is the tower's embedding."""
 
+    remedy = "Use model.lora.depth=output."
+    """For a model that cannot be split."""
+
     def __init__(self, name: str, image_size: int | None, lora: LoraParams, device: str) -> None:
-        source = locate(name)
-        pretrained = load_pretrained(source, image_size)
+        pretrained, self._towers = self._load(locate(name), image_size)
         self._name = name
         self.weights_digest = pretrained.weights_digest
-        self._towers = towers_of(source, pretrained)
         self._hardware = Hardware.named(device)
         self.model: nn.Module = pretrained.model.to(self._hardware.device)
         # The halves of a tower switch parts of the shared model off while they run.
@@ -37,8 +38,10 @@ class AdaptedBackbone:
         self._splits: dict[str, SplitTower] = {}
         self._factor_layers: dict[str, Any] = {}
         self.variances: dict[str, float] = {}
+        self.state_widths: dict[str, int] = {}
+        *_, tower = self._towers
         with loading(name), torch.no_grad():
-            self.width: int = self._towers["text"].encode(self._sample("text")).shape[1]
+            self.width: int = self._towers[tower].encode(self._sample(tower)).shape[1]
             if lora.depth != "output":
                 self._add_adapters(lora)
 
@@ -71,18 +74,30 @@ class AdaptedBackbone:
                 return self._splits[tower].rest(batch)
 
         if not torch.is_grad_enabled():
-            return torch.stack(list(self._each(rest, torch.as_tensor, states.unbind())))
+            return torch.stack(list(self._each(rest, torch.as_tensor, states.unbind(), self._batch_size(tower))))
         with self._in_use, self._hardware.autocast():
             return rest(states.to(device)).float().cpu()
 
+    def _load(self, source: Source, image_size: int | None) -> tuple[Pretrained, dict[str, Tower]]:
+        pretrained = load_pretrained(source, image_size)
+        return pretrained, towers_of(source, pretrained)
+
+    def _batch_size(self, tower: str) -> int | None:
+        """Of states. None is the hardware's own."""
+        return None
+
     def _each(
-        self, forward: Callable[[Tensor], Tensor], prepare: Callable[[Any], Tensor], items: Sequence[Any]
+        self,
+        forward: Callable[[Tensor], Tensor],
+        prepare: Callable[[Any], Tensor],
+        items: Sequence[Any],
+        size: int | None = None,
     ) -> Iterator[Tensor]:
         def alone(batch: Tensor) -> Tensor:
             with self._in_use:
                 return forward(batch)
 
-        for batch in self._hardware.run(alone, prepare, items):
+        for batch in self._hardware.run(alone, prepare, items, size):
             yield from batch
 
     def _sample(self, tower: str) -> Tensor:
@@ -116,10 +131,9 @@ class AdaptedBackbone:
         state = split.front(self._sample(tower))
         if split.last_layer:
             state = split.through_a(self._factor_layers[f"{tower}.{split.last_layer}{A}"].weight, state)
+        self.state_widths[tower] = state.shape[1]
         if not (split.rest(state) - expected).norm() <= 1e-3 * expected.norm():
-            raise InputError(
-                f"The {tower} tower of {self._name!r} cannot be split at {split.name}. Use model.lora.depth=output."
-            )
+            raise InputError(f"The {tower} tower of {self._name!r} cannot be split at {split.name}. {self.remedy}")
 
 
 @lru_cache(maxsize=4)

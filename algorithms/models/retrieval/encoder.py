@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ....domain.errors import InputError
 from ....domain.params.retrieval import LoraParams
 from ...devices import compute_device
 from ..backbones.images import naming_the_bad_row
-from ..backbones.sources import locate
+from ..backbones.sources import locate, require_weights
 from ..feature_cache import FeatureCache
 from .adapted_backbone import AdaptedBackbone, load_adapted
 from .columns import EMBEDDING_COLUMNS, RAW_COLUMNS, Items, read_items, required_column
@@ -104,9 +103,5 @@ class DualEncoder:
     def _loaded(self) -> AdaptedBackbone:
         assert self.backbone is not None
         loaded = load_adapted(self.backbone.name, self.backbone.image_size, self.lora, compute_device())
-        if loaded.weights_digest != self.backbone.weights_digest:
-            raise InputError(
-                f"The backbone {self.backbone.name!r} no longer has the weights that this model was trained on. "
-                "Put those back, or train again."
-            )
+        require_weights(self.backbone.name, loaded.weights_digest, self.backbone.weights_digest)
         return loaded

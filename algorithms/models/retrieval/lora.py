@@ -18,6 +18,7 @@ from torch import Tensor
 from ....domain.keyed import keyed_int
 from ...streams import keyed_draws
 
+ADAPTER_FOLDER = "adapter"
 A = ".lora_A.weight"
 B = ".lora_B.weight"
 

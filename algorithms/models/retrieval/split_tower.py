@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from ..backbones.towers import Tower
 from .attention_pool import quick_poolings
+from .small_maps import quick_convolutions
 
 # Blocks that end in x + scale(mlp(norm(x))), with the names of that norm and that scale.
 _ENDS_IN_MLP = {
@@ -26,6 +27,7 @@ _ENDS_IN_MLP = {
     "timm.models.vision_transformer.Block": ("norm2", "ls2"),
     "transformers.models.clip.modeling_clip.CLIPEncoderLayer": ("layer_norm2", ""),
     "transformers.models.siglip.modeling_siglip.SiglipEncoderLayer": ("layer_norm2", ""),
+    "transformers.models.vit.modeling_vit.ViTLayer": ("layernorm_after", ""),
 }
 
 
@@ -39,6 +41,8 @@ class SplitTower:
         self._tower = tower
         self._block: Any = model.get_submodule(path)
         self._shortcuts = quick_poolings(model) | {model.get_submodule(p): _pass_on for p in tower.blocks[:first]}
+        adapters: list[Any] = [model.get_submodule(layer) for layer in layers]
+        self._shortcuts |= quick_convolutions(one.base_layer for one in adapters if hasattr(one, "base_layer"))
 
         kind = type(self._block)
         norm, scale = _ENDS_IN_MLP.get(f"{kind.__module__}.{kind.__name__}", ("", ""))
@@ -58,7 +62,7 @@ class SplitTower:
         self._hidden_shape: tuple[int, ...] = ()
 
     def front(self, inputs: Tensor) -> Tensor:
-        hidden = _input_of(self._norm or self._block, self._tower.encode, inputs)
+        hidden = input_of(self._norm or self._block, self._tower.encode, inputs)
         if self._pick_token:
             hidden = self._pick_token(hidden, inputs)[:, None]
         self._hidden_shape = (*hidden.shape[1:-1], -1)
@@ -67,7 +71,7 @@ class SplitTower:
     def through_a(self, a: Tensor, states: Tensor) -> Tensor:
         assert self._norm is not None
         tokens, hidden = self._unpack(states)
-        inner = _input_of(self._adapter, self._block.mlp, self._norm(hidden))
+        inner = input_of(self._adapter, self._block.mlp, self._norm(hidden))
         frozen_output = hidden + self._scale(self._adapter.base_layer(inner))
         return self._pack(tokens, torch.cat([frozen_output, inner @ a.T], dim=-1))
 
@@ -106,19 +110,18 @@ def overriding(attribute: str, values: Mapping[nn.Module, Any]) -> Iterator[None
             vars(module).pop(attribute, None)
 
 
-class _Reached(Exception):
-    """Stops a forward pass."""
-
-
-def _input_of(module: nn.Module, forward: Any, inputs: Tensor) -> Tensor:
+def input_of(module: nn.Module, forward: Any, inputs: Tensor) -> Tensor:
     """Run `forward` only as far as the module."""
     received = []
 
+    class Reached(Exception):
+        """This call's own, since `forward` may stop at a later module in the same way."""
+
     def stop(hidden: Tensor, *_: Any, **__: Any) -> None:
         received.append(hidden)
-        raise _Reached
+        raise Reached
 
-    with overriding("forward", {module: stop}), suppress(_Reached):
+    with overriding("forward", {module: stop}), suppress(Reached):
         forward(inputs)
     return received[0]
 
