@@ -12,3 +12,8 @@ def keyed_draws(streams: Tensor, seed: int) -> Tensor:
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(multiplier)
     mixed ^= mixed >> np.uint64(31)
     return torch.from_numpy((mixed >> np.uint64(1)).astype(np.int64))
+
+
+def first_drawn(streams: Tensor, count: int | None, seed: int) -> Tensor:
+    """The places of a random sample, in its order. None takes all."""
+    return keyed_draws(streams, seed).argsort()[:count]

@@ -15,6 +15,7 @@ import torch
 from ...domain import schema
 from ..models.feature_cache import FeatureCache
 from ..models.task import LearningTask, Records
+from ..streams import first_drawn
 from .scope import Part, Scope, key_columns
 
 T = TypeVar("T")
@@ -38,14 +39,14 @@ class Site:
 
     @property
     def columns(self) -> list[str]:
-        return self._remembered("columns", lambda: pq.read_schema(self.path).names)
+        return self.remembered("columns", lambda: pq.read_schema(self.path).names)
 
     @property
     def keys(self) -> pa.Table:
-        return self._remembered("keys", lambda: pq.read_table(self.path, columns=key_columns(self.columns)))
+        return self.remembered("keys", lambda: pq.read_table(self.path, columns=key_columns(self.columns)))
 
     def mask(self, part: Part) -> np.ndarray:
-        return self._remembered((self.scope, part), lambda: self.scope.mask(self.keys, part))
+        return self.remembered((self.scope, part), lambda: self.scope.mask(self.keys, part))
 
     def count(self, part: Part) -> int:
         return int(self.mask(part).sum())
@@ -55,25 +56,37 @@ class Site:
 
     def records(self, task: LearningTask, part: Part = Part.RETAINED) -> Records:
         """Encoded once and shared between calls, so never change the tensors in place."""
+        return self.derived(part, ("records", task.digest), lambda rows: encoded(task, rows, self.cache))
+
+    def drawn(self, task: LearningTask, part: Part, limit: int | None, seed: int) -> Records:
+        """At most `limit` of the part's records, by a keyed draw. Only those are encoded."""
+        if limit is None or limit >= self.count(part):
+            return self.records(task, part)
 
         def encode(rows: pa.Table) -> Records:
-            streams, subjects = (
-                torch.tensor(rows[name].to_numpy(), dtype=torch.int64)
-                for name in (schema.RECORD_STREAM, schema.SUBJECT_STREAM)
-            )
-            return Records(task.encode(rows, self.cache), streams, subjects)
+            picked = first_drawn(stream_of(rows, schema.RECORD_STREAM), limit, seed)
+            return encoded(task, rows.take(picked.numpy()), self.cache)
 
-        return self.derived(part, ("records", task.digest), encode)
+        return self.derived(part, ("drawn", task.digest, limit, seed), encode)
 
     def derived(self, part: Part, key: Hashable, compute: Callable[[pa.Table], T]) -> T:
         """`compute` of the part's rows, remembered under `key` for as long as those rows are the same."""
         which_rows = hashlib.blake2b(self.mask(part).tobytes(), digest_size=16).digest()
-        return self._remembered((key, which_rows), lambda: compute(self.rows(part)))
+        return self.remembered((key, which_rows), lambda: compute(self.rows(part)))
 
-    def _remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._results:
             self._results[key] = compute()
             if len(self._results) > _REMEMBERED_RESULTS:
                 self._results.popitem(last=False)
         self._results.move_to_end(key)
         return self._results[key]
+
+
+def encoded(task: LearningTask, rows: pa.Table, cache: FeatureCache) -> Records:
+    streams, subjects = (stream_of(rows, name) for name in (schema.RECORD_STREAM, schema.SUBJECT_STREAM))
+    return Records(task.encode(rows, cache), streams, subjects)
+
+
+def stream_of(rows: pa.Table, column: str) -> torch.Tensor:
+    return torch.tensor(rows[column].to_numpy(), dtype=torch.int64)

@@ -51,6 +51,10 @@ def erasure_faults(method: Method, erasure: Erasure) -> list[str]:
             f"it serves {' and '.join(method.kinds)} requests, and the batch has "
             f"{' and '.join(sorted(unsupported))} requests. Choose another method."
         )
+    if erasure.goal not in method.goals:
+        faults.append(
+            f"it serves the goal {' and '.join(method.goals)}, and the batch's is {erasure.goal}. Choose another."
+        )
     return faults
 
 

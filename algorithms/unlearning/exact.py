@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...domain.errors import CheckFailed
+from ...domain.goals import Goal
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params import Params
 from ...domain.params.setting import Section
@@ -22,6 +23,7 @@ class Exact(Method[Section]):
     guarantee = GuaranteeKind.EXACT
     tasks = ("classify",)
     contacts = "no client for a client request; otherwise the holders"
+    goals = tuple(Goal)
 
     def faults(self, params: Params) -> list[str]:
         return (

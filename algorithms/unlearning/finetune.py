@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ...domain.goals import Goal
 from ...domain.params.setting import Section, setting
 from ..federation.fedavg import fedavg
 from .method import Erasure, Method, Outcome, empirical
@@ -18,6 +19,7 @@ class Finetune(Method[FinetuneConfig]):
     summary = "Carry on training without the removed records. The control."
     config_type = FinetuneConfig
     tasks = ("classify", "retrieve", "transcribe")
+    goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:
         schedule = replace(erasure.schedule, learning_rate=self.config.learning_rate or erasure.schedule.learning_rate)

@@ -46,6 +46,11 @@ class Erasure:
         return frozenset(selector.kind for selector in self.federation.scope.forget)
 
     @property
+    def removes_classes(self) -> bool:
+        """Whether a request takes a class out of a classifier."""
+        return RequestKind.CLASS in self.kinds and bool(self.model.task.classes)
+
+    @property
     def schedule(self) -> Schedule:
         return Schedule.of(self.params, self.model.task)
 

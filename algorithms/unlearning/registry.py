@@ -21,6 +21,7 @@ _BUILT_IN = (
     "r2d:R2D",
     "d2d:D2D",
     "ease.method:Ease",
+    "orthograd.method:OrthoGrad",
     "finetune:Finetune",
     "baselines.shortretrain:ShortRetrain",
     "baselines.federaser:FedEraser",
@@ -30,6 +31,13 @@ _BUILT_IN = (
     "baselines.gradascent:GradAscent",
     "baselines.ewsga:Ewsga",
     "baselines.flipping:Flipping",
+    "baselines.neggrad:NegGrad",
+    "baselines.neggrad:NegGradPlus",
+    "baselines.scrub:Scrub",
+    "baselines.gdr_gma:GdrGma",
+    "baselines.duck:Duck",
+    "baselines.scar:Scar",
+    "baselines.ssd:Ssd",
 )
 
 

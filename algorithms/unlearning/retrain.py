@@ -1,5 +1,6 @@
 """Retraining from scratch: the reference that every other method is measured against."""
 
+from ...domain.goals import Goal
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params.setting import Section
 from ..training import train
@@ -11,6 +12,7 @@ class Retrain(Method[Section]):
     summary = "Train again from scratch on the retained records. The reference."
     guarantee = GuaranteeKind.EXACT
     tasks = ("classify", "retrieve", "transcribe")
+    goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:
         model = train(erasure.federation, erasure.params, erasure.archive, erasure.keepers)

@@ -1,6 +1,7 @@
 """What every registered method promises, in every setting that it accepts."""
 
 import json
+import re
 import shutil
 from functools import cache
 
@@ -18,6 +19,7 @@ from rescind.algorithms.federation.site import Site
 from rescind.algorithms.models.model import Model
 from rescind.algorithms.unlearning.applying import apply, erasure_faults, model_faults
 from rescind.algorithms.unlearning.registry import configured, method_types
+from rescind.algorithms.unlearning.stepwise.method import Stepwise
 from rescind.domain.errors import Refusal, RetrainNeeded
 from rescind.domain.guarantees import GuaranteeKind
 from rescind.domain.params.parsing import as_values, parse
@@ -29,6 +31,7 @@ from support.federations import Trained, next_erasure, params_with, selector, vi
 from support.speech import TRANSCRIBE, spoken
 
 TINY = {"federation.rounds": 4, "federation.local_epochs": 1, "data.splits.holdout": 0.2}
+TINY |= {f"methods.{name}.max_steps": 4 for name, kind in method_types().items() if issubclass(kind, Stepwise)}
 SETTINGS = {
     "closed-form": {},
     "ridge": {"model.solver": "fedavg"},
@@ -131,7 +134,7 @@ def test_some_setting_exercises_each_task_of_the_method(name):
 def test_the_default_config_survives_params_yaml_and_an_unknown_key_is_refused(name):
     config = configured(name, params_with()).config
     assert parse(type(config), as_values(config)) == config
-    with pytest.raises(Refusal, match=rf"methods\.{name}\.unheard_of"):
+    with pytest.raises(Refusal, match=re.escape(f"methods.{name}.unheard_of")):
         configured(name, params_with({f"methods.{name}.unheard_of": 1}))
 
 
@@ -146,7 +149,7 @@ def test_the_method_gives_its_declared_guarantee_in_some_setting(trained, name):
 def test_a_model_that_it_cannot_serve_is_refused_before_any_work(trained, monkeypatch, name, setting):
     erasure = trained(setting).erasure(LEAVER)
     before, reads = stored(erasure.archive), watch_reads(monkeypatch)
-    with pytest.raises(Refusal, match=name) as refusal:
+    with pytest.raises(Refusal, match=re.escape(name)) as refusal:
         run(name, erasure)
     assert refusal.value.faults
     assert (stored(erasure.archive), reads) == (before, [])

@@ -26,11 +26,16 @@ class Embedded:
 
 def in_batch_losses(images: Tensor, texts: Tensor, image_keys: Tensor, scale: float) -> Tensor:
     """CLIP's loss for each pair: the mean of its row's and its column's cross-entropy. The lengths do not matter."""
+    logits = in_batch_logits(images, texts, image_keys, scale)
+    return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal() / 2
+
+
+def in_batch_logits(images: Tensor, texts: Tensor, image_keys: Tensor, scale: float) -> Tensor:
+    """(images, texts). Another pair with the same image is no rival."""
     same_image = (image_keys[:, None] == image_keys).fill_diagonal_(False)
     # Scaling the small matrix of products is much cheaper to differentiate than normalising the embeddings.
     image_scales, text_scales = ((vectors * vectors).sum(1).rsqrt() for vectors in (images, texts))
-    logits = (images @ texts.T * torch.outer(scale * image_scales, text_scales)).masked_fill(same_image, -torch.inf)
-    return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal() / 2
+    return (images @ texts.T * torch.outer(scale * image_scales, text_scales)).masked_fill(same_image, -torch.inf)
 
 
 def against_gallery(queries: Embedded, gallery: Embedded, scale: float) -> Assessment:

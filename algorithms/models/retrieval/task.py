@@ -17,12 +17,13 @@ from ..feature_cache import FeatureCache
 from ..layout import Layout
 from ..task import Assessment, LearningTask, Records
 from .columns import EMBEDDING_COLUMNS, TOWERS, first_present
-from .contrastive import Embedded, against_gallery, in_batch_losses
+from .contrastive import Embedded, against_gallery, in_batch_logits, in_batch_losses
 from .embedding_width import embedding_width
 from .encoder import DualEncoder
-from .lora import A, save_adapter
+from .lora import ADAPTER_FOLDER, A, save_adapter
 
-ADAPTER_FOLDER = "adapter"
+_NEVER = -1e4
+"""A finite logit whose probability is 0."""
 
 
 class Retrieve(LearningTask):
@@ -34,6 +35,7 @@ class Retrieve(LearningTask):
     utility_metric = "text_to_image_r1"
     needs_gallery = True
     starts_pretrained = True
+    couples_records = True
 
     def __init__(self, encoder: DualEncoder) -> None:
         self.encoder = encoder
@@ -97,10 +99,26 @@ class Retrieve(LearningTask):
         return texts[torch.arange(len(batch)), keyed_draws(batch.streams, seed) % batch["captions"]]
 
     def losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
-        factors = self.factors(weights)
-        images = self.encoder.adapted("image", factors, batch["image"])
-        texts = self.encoder.adapted("text", factors, self.drawn_captions(batch, seed))
-        return in_batch_losses(images, texts, batch["image_key"], self.lora.logit_scale)
+        return in_batch_losses(*self._pairs(weights, batch, seed), batch["image_key"], self.lora.logit_scale)
+
+    def separate_losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
+        """A pair's gradient is that of the batch's whole loss, through the pair's own two embeddings.
+
+        It so covers the pair both as a match and as the others' negative.
+        """
+        pairs = self._pairs(weights, batch, seed)
+        images, texts = held = [side.detach().requires_grad_() for side in pairs]
+        with torch.enable_grad():
+            losses = in_batch_losses(images, texts, batch["image_key"], self.lora.logit_scale)
+            slopes = torch.autograd.grad(losses.sum(), held)
+        changes = [(slope * (side - side.detach())).sum(dim=1) for slope, side in zip(slopes, pairs, strict=True)]
+        return losses.detach() + changes[0] + changes[1]
+
+    def logits(self, weights: Tensor, batch: Records, seed: int = 0) -> tuple[Tensor, Tensor]:
+        """Two steps: the image's choice among the batch's captions, and the caption's among its images."""
+        logits = in_batch_logits(*self._pairs(weights, batch, seed), batch["image_key"], self.lora.logit_scale)
+        both_ways = torch.stack([logits, logits.T], dim=1).clamp(min=_NEVER)
+        return both_ways, torch.ones(len(batch), 2, dtype=torch.bool)
 
     @torch.no_grad()
     def assess(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
@@ -138,6 +156,11 @@ class Retrieve(LearningTask):
     def export(self, weights: Tensor, folder: Path) -> None:
         base_model = self.encoder.backbone.name if self.encoder.backbone else None
         save_adapter(self.factors(weights), self.lora.rank, base_model, folder / ADAPTER_FOLDER)
+
+    def _pairs(self, weights: Tensor, batch: Records, seed: int) -> tuple[Tensor, Tensor]:
+        factors = self.factors(weights)
+        images = self.encoder.adapted("image", factors, batch["image"])
+        return images, self.encoder.adapted("text", factors, self.drawn_captions(batch, seed))
 
     def _embedded(self, weights: Tensor, records: Records) -> Embedded:
         counts = records["captions"]

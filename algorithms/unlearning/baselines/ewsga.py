@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ....domain.goals import Goal
 from ....domain.keyed import keyed_int
 from ....domain.params.setting import setting
 from ...federation.fedavg import Update, average
@@ -46,6 +47,7 @@ class Ewsga(Method[EwsgaConfig]):
     summary = "Gradient ascent, with the weights that matter to the retained records held in place (EWC)."
     config_type = EwsgaConfig
     contacts = "the holders, and the remaining clients once"
+    goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:
         model, federation, schedule = erasure.model, erasure.federation, erasure.schedule

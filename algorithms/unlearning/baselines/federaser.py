@@ -10,6 +10,7 @@ from math import ceil
 
 from torch import Tensor
 
+from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
 from ....domain.progress import progress
@@ -31,6 +32,7 @@ class FedEraser(Method[FedEraserConfig]):
     name = "federaser"
     summary = "Liu et al.: replay training from the start, with short local runs scaled to the stored updates."
     config_type = FedEraserConfig
+    goals = tuple(Goal)
 
     def faults(self, params: Params) -> list[str]:
         return rounds_faults(params)

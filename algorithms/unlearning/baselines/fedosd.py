@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
 from ...federation.fedavg import collect_updates, sample_clients
@@ -40,6 +41,7 @@ class FedOsd(Method[FedOsdConfig]):
     summary = "Pan et al.: unlearn in directions orthogonal to the remaining clients' updates, then recover."
     config_type = FedOsdConfig
     contacts = "the holders and the remaining clients"
+    goals = tuple(Goal)
 
     def faults(self, params: Params) -> list[str]:
         if params.task == "classify" and params.model.is_quadratic:

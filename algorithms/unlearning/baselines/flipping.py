@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ....domain.errors import InputError
+from ....domain.goals import Goal
 from ....domain.keyed import keyed_int
 from ....domain.params.setting import Section, setting
 from ...federation.fedavg import fedavg
@@ -33,6 +34,7 @@ class Flipping(Method[FlippingConfig]):
     summary = "Train on the forgotten records with wrong labels or captions, then repair."
     config_type = FlippingConfig
     contacts = "the holders, then the remaining clients"
+    goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:
         config = self.config

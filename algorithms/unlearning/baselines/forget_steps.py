@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ....domain.errors import RunFailed
+from ....domain.goals import Goal
 from ...audit.measuring import calibration_half
 from ...federation.local_training import Schedule, batches, gradient
 from ...federation.scope import Part
@@ -56,6 +57,8 @@ def scaled(schedule: Schedule, step_scale: float, epochs: int) -> Schedule:
 
 def unlearn_on_holders(erasure: Erasure, start: Model, steps: Steps, what_was_done: str) -> Outcome:
     """Each holder's upload replaces the model, and the next holder starts from it: SGD over all the records."""
+    # Held-out records' loss is where a retrained model would stop. To suppress, the steps must go further.
+    steps = replace(steps, early_stop=steps.early_stop and erasure.goal is Goal.MATCH_RETRAIN)
     weights, taken, unguided = start.weights, 0, 0
     shared = {"task": start.task, "lock": start.lock, "steps": steps, "round_index": start.rounds}
     for holder in erasure.federation.holders():
@@ -90,9 +93,7 @@ def take_steps(
             return steps.losses(task, leaf, batch, seed)[:count].sum() / schedule.batch_size
 
         slope = gradient(objective, weights, batch, seed)
-        if steps.clip is not None:
-            slope *= (steps.clip / slope.norm()).clamp(max=1)
-        velocity = steps.momentum * velocity + slope
+        velocity = steps.momentum * velocity + clipped(slope, steps.clip)
         weights = weights - schedule.learning_rate * velocity
         weights = steps.restrain(weights) if steps.restrain else weights
         weights = lock.project(weights) if lock else weights
@@ -100,6 +101,10 @@ def take_steps(
     if not torch.isfinite(weights).all():
         raise RunFailed(f"The steps diverged on client {site.name!r}, so no model was made. Lower step_scale.")
     return Stepped(weights, taken, steps.early_stop and has_arrived is None)
+
+
+def clipped(slope: Tensor, longest: float | None) -> Tensor:
+    return slope if longest is None else slope * (longest / slope.norm()).clamp(max=1)
 
 
 def joined(first: Records, second: Records) -> Records:
@@ -129,10 +134,7 @@ def _batches(site: Site, task: LearningTask, steps: Steps, round_index: int) -> 
 
 
 def _stopping_rule(site: Site, task: LearningTask, start: Tensor, seed: int) -> Callable[[Tensor], bool] | None:
-    """Whether the forgotten records' loss has reached the held-out ones', on the half that no audit then uses.
-
-    The target is fixed at the start. Ascent raises the held-out loss too, and might never catch up with it.
-    """
+    """Whether the forgotten records' loss has reached the held-out ones', on the half that no audit then uses."""
     if not site.count(Part.NON_MEMBERS):
         return None
     parts = (site.records(task, part) for part in (Part.FORGET, Part.NON_MEMBERS))
@@ -142,13 +144,26 @@ def _stopping_rule(site: Site, task: LearningTask, start: Tensor, seed: int) -> 
     both = joined(members, others)
     if task.needs_gallery and len(both["image_key"].unique()) < 2:
         return None
+    untrained = task.initial_weights(seed) if task.starts_pretrained else None
+    target = held_out_loss(task, start, untrained, members, others, both)
+    return lambda weights: task.assess_losses(weights, members, both).losses.mean().item() >= target
+
+
+def held_out_loss(
+    task: LearningTask,
+    start: Tensor,
+    untrained: Tensor | None,
+    members: Records,
+    others: Records,
+    gallery: Records | None,
+) -> float:
+    """The loss that the members would have, had they been held out like the others.
+
+    It is fixed at the start: ascent raises the held-out loss too, and might never catch up with it.
+    """
 
     def loss(weights: Tensor, records: Records) -> float:
-        return task.assess(weights, records, both).losses.mean().item()
+        return task.assess_losses(weights, records, gallery).losses.mean().item()
 
-    target = loss(start, others)
-    if task.starts_pretrained:
-        # The untrained model shows how much harder one set of records is than the other.
-        untrained = task.initial_weights(seed)
-        target += loss(untrained, members) - loss(untrained, others)
-    return lambda weights: loss(weights, members) >= target
+    # A useful untrained model shows how much harder one set of records is than the other.
+    return loss(start, others) + (0 if untrained is None else loss(untrained, members) - loss(untrained, others))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from ....domain.goals import Goal
 from ....domain.params.setting import Section, setting
 from ...federation.local_training import Schedule
 from ...models.task import LearningTask, Records
@@ -35,6 +36,7 @@ class GradAscent(Method[AscentConfig]):
     config_type = AscentConfig
     tasks = ("classify", "retrieve", "transcribe")
     contacts = "the holders"
+    goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:
         steps = self.config.steps(erasure.schedule)

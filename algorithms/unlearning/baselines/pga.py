@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import setting
 from ...federation.fedavg import average, fedavg
@@ -45,6 +46,7 @@ class Pga(Method[PgaConfig]):
     summary = "Halimi et al.: gradient ascent within a ball about the other clients' average, then repair rounds."
     config_type = PgaConfig
     contacts = "the holders, then the remaining clients"
+    goals = tuple(Goal)
 
     def faults(self, params: Params) -> list[str]:
         return rounds_faults(params)

@@ -6,6 +6,7 @@ a result through the gate unmeasured. This one may be badly under-trained, so th
 
 from dataclasses import dataclass, replace
 
+from ....domain.goals import Goal
 from ....domain.guarantees import Guarantee
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
@@ -26,6 +27,7 @@ class ShortRetrain(Method[ShortRetrainConfig]):
     summary = "Train again from scratch on the retained records, for a few rounds only."
     config_type = ShortRetrainConfig
     tasks = ("classify", "retrieve", "transcribe")
+    goals = tuple(Goal)
 
     def faults(self, params: Params) -> list[str]:
         if params.certification.enabled:

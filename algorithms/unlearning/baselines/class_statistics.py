@@ -1,0 +1,82 @@
+"""Where each retained class lies in a classifier's embedding space. DUCK and SCAR pull forgotten records there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ....domain.errors import InputError
+from ....domain.params import Params
+from ...models.task import LearningTask, Records
+from ..method import Erasure
+from ..stepwise.method import Walk
+
+_CHUNK = 256
+_NO_EMBEDDING = (
+    "it moves the embedding that the output layer reads, and this model trains no layer before that one. "
+    "Set model.head=mlp, or model.fine_tune."
+)
+
+
+@dataclass(frozen=True)
+class ClassStatistics:
+    """Of the classes that have enough retained records."""
+
+    places: Tensor
+    means: Tensor
+    covariances: Tensor | None
+
+
+def embedding_faults(params: Params) -> list[str]:
+    model = params.model
+    has_layers = model.tunes_backbone or model.head == "cnn" or (model.head == "mlp" and model.hidden)
+    return [] if has_layers and not model.linearise else [_NO_EMBEDDING]
+
+
+def embedding_request_faults(erasure: Erasure) -> list[str]:
+    return [] if erasure.model.task.embedding_kind else [_NO_EMBEDDING]
+
+
+def class_statistics(walk: Walk, transform: Callable[[Tensor], Tensor], *, covariances: bool) -> ClassStatistics:
+    """Under the old model, pooled over the holders: one of them may lack most classes."""
+    model, retained = walk.erasure.model, walk.retained
+    assert retained is not None
+    replies = retained.gather(_sums, model.task, weights=model.weights, transform=transform, second=covariances)
+    totals: dict[int, list[Tensor]] = {}
+    for reply in replies:
+        for place, sums in reply.items():
+            totals[place] = list(map(torch.add, totals[place], sums)) if place in totals else sums
+    removed, least = retained.removed_classes, 2 if covariances else 1
+    kept = [place for place, name in enumerate(model.task.classes) if name is not None and place not in removed]
+    places = [place for place in kept if place in totals and totals[place][0] >= least]
+    if len(places) < (1 if removed and len(walk.erasure.kinds) == 1 else 2):
+        raise InputError(
+            f"The retained set has {least} or more records of only {len(places)} of the classes, so some forgotten "
+            "records have no other class to be moved to. Raise retain.max_records, or set retain.proxy."
+        )
+    if missing := len(kept) - len(places):
+        walk.warnings.append(f"{missing} of the classes have too few retained records, so no record was moved to them.")
+    counts, sums, *products = map(torch.stack, zip(*(totals[place] for place in places), strict=True))
+    means = sums / counts[:, None]
+    spreads = (products[0] - sums[:, :, None] * means[:, None]) / (counts[:, None, None] - 1) if covariances else None
+    return ClassStatistics(torch.tensor(places), means.to(model.weights.dtype), spreads)
+
+
+def nearest_other(distances: Tensor, places: Tensor, labels: Tensor) -> Tensor:
+    """For each record, the column of the nearest class that is not its own, as (records, 1)."""
+    return distances.masked_fill(labels[:, None] == places, torch.inf).argmin(dim=1, keepdim=True)
+
+
+@torch.no_grad()
+def _sums(
+    records: Records, task: LearningTask, weights: Tensor, transform: Callable[[Tensor], Tensor], second: bool
+) -> dict[int, list[Tensor]]:
+    """For each class: the count, the sum and, if asked, the sum of outer products."""
+    chunks = torch.arange(len(records)).split(_CHUNK)
+    vectors = transform(torch.cat([task.embedded(weights, records.take(chunk))[0] for chunk in chunks])).double()
+    groups = {place: vectors[records["label"] == place] for place in records["label"].unique().tolist()}
+    return {
+        place: [torch.tensor(len(group)), group.sum(dim=0), *([group.T @ group] if second else [])]
+        for place, group in groups.items()
+    }

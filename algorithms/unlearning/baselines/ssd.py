@@ -1,0 +1,106 @@
+"""Selective synaptic dampening (Foster et al. 2024): shrink the weights that matter far more to the forgotten records
+than to the training set. Nothing is trained.
+
+A weight's importance is the mean square of its batches' mean gradients. The whole training set is not at hand, so its
+batches are imitated: retained records, with forgotten ones in the share that they had in training.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ....domain.goals import Goal
+from ....domain.params import Params
+from ....domain.params.setting import setting
+from ...federation.fedavg import Update, average
+from ...federation.scope import Part
+from ...federation.site import Site
+from ...models.task import LearningTask
+from ...streams import first_drawn
+from ..method import Erasure, Method, Outcome
+from ..stepwise.config import TargetConfig
+from ..stepwise.method import ALL_TASKS, batching_of, outcome_with
+from ..stepwise.retained_set import Retained, RetainedSet, retained_faults
+from ..stepwise.steps import Batching, Step
+from ..stepwise.target import target_of
+
+
+@dataclass(frozen=True)
+class SsdConfig(TargetConfig):
+    selection: float = setting(10.0, "α: how many times more a weight must matter to the forgotten records.", gt=0)
+    dampening: float = setting(
+        1.0, "λ: such a weight is scaled by λ times the inverse ratio, if that is under 1.", ge=0
+    )
+
+
+def dampened(weights: Tensor, forget: Tensor, whole: Tensor, config: SsdConfig) -> Tensor:
+    """From the two importances."""
+    factors = (config.dampening * whole / forget).clamp(max=1)
+    return torch.where(forget > config.selection * whole, weights * factors, weights)
+
+
+class Ssd(Method[SsdConfig]):
+    name = "ssd"
+    summary = "Shrink the weights that matter far more to the forgotten records than to the rest. No training."
+    config_type = SsdConfig
+    tasks = ALL_TASKS
+    goals = tuple(Goal)
+    contacts = "the holders"
+
+    def faults(self, params: Params) -> list[str]:
+        if params.task != "classify" and params.brings_own_model:
+            return ["it shrinks trained weights, and with federation.rounds=0 the adapters are still 0. Use orthograd."]
+        return []
+
+    def request_faults(self, erasure: Erasure) -> list[str]:
+        return retained_faults(erasure)
+
+    def run(self, erasure: Erasure) -> Outcome:
+        federation, model, retained = erasure.federation, erasure.model, RetainedSet.of(erasure)
+        holders, forgotten = federation.holders(), federation.count(Part.FORGET)
+        replies = federation.run(
+            _importances,
+            holders,
+            each={holder: {"retained": retained.for_holder(holder)} for holder in holders},
+            task=model.task,
+            weights=model.weights,
+            batching=batching_of(erasure, self.config),
+            share=forgotten / (forgotten + max(federation.count(), len(retained))),
+        )
+        forget, whole = (average(updates) for updates in zip(*replies.values(), strict=True))
+        weights = dampened(model.weights, forget, whole, self.config)
+        details, warnings = {"dampened": int((weights != model.weights).sum()), **retained.details}, []
+        weights = model.lock.project(weights) if model.lock else weights
+        # It has no stop to choose, so to match retraining it leaves all the records to the audit.
+        target = target_of(erasure, self.config) if erasure.goal is Goal.SUPPRESS else None
+        if target and (measured := target.measure(weights)) is not None:
+            details |= target.details(measured)
+            warnings += [] if target.is_met(measured) else [f"{target.shortfall(measured)} Lower selection."]
+        return outcome_with(
+            erasure, weights, "Weights that mattered most to the records were shrunk.", details, warnings
+        )
+
+
+def _importances(
+    site: Site, task: LearningTask, weights: Tensor, batching: Batching, retained: Retained, share: float
+) -> tuple[Update, Update]:
+    """To the forgotten records, and to the training set."""
+    forgotten, kept, size = site.records(task, Part.FORGET), retained.at(site, task), batching.forget_size
+    forget, whole = torch.zeros_like(weights), torch.zeros_like(weights)
+
+    batches = first_drawn(forgotten.streams, None, batching.seed).split(size)
+    for index, seed in zip(batches, batching.seeds(range(len(batches))), strict=True):
+        rivals = kept.take(first_drawn(kept.streams, size, seed))
+        forget += Step(task, forgotten.take(index), rivals, seed).forget_gradient(weights).square() / len(batches)
+
+    mixed_in = min(round(size * share), size - 1)
+    batches = first_drawn(kept.streams, None, batching.seed).split(size - mixed_in)
+    for index, seed in zip(batches, batching.seeds(range(len(batches))), strict=True):
+        count = round(len(index) * mixed_in / (size - mixed_in))
+        step = Step(task, forgotten.take(first_drawn(forgotten.streams, count, seed)), kept.take(index), seed)
+        slope = step.retain_gradient(weights)
+        if count:
+            slope = slope.lerp(step.forget_gradient(weights), len(step.forget) / (len(step.forget) + len(index)))
+        whole += slope.square() / len(batches)
+    return Update(forget, len(forgotten)), Update(whole, len(forgotten))

@@ -1,0 +1,1 @@
+"""OrthoGrad: ascent on the forgotten records, orthogonal to each retained record's gradient."""

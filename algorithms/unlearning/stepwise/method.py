@@ -1,0 +1,159 @@
+"""The server's side: rounds in which the holders take turns, with a check of the target between them."""
+
+from abc import abstractmethod
+from collections import Counter
+from dataclasses import replace
+from math import ceil
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+
+from ....domain.goals import Goal
+from ....domain.keyed import keyed_int
+from ....domain.progress import progress
+from ...federation.scope import Part
+from ..method import Erasure, Method, Outcome, empirical
+from .config import RetainingConfig, StepwiseConfig, TargetConfig, defaults_for
+from .optimiser import Memory, Optimiser
+from .retained_set import RetainedSet, retained_faults
+from .steps import Batching, Rule, take_turn
+from .target import forget_shares, target_faults, target_of
+
+Config = TypeVar("Config", bound=StepwiseConfig)
+
+ALL_TASKS = ("classify", "retrieve", "transcribe")
+_STEP_SHARES = {"sgd": 0.25, "adam": 0.01}
+"""Of training's learning rate."""
+
+
+def batching_of(erasure: Erasure, config: TargetConfig) -> Batching:
+    size = config.batch_size or defaults_for(erasure.params.task).batch_size or erasure.schedule.batch_size
+    retain_size = config.retain_batch_size if isinstance(config, RetainingConfig) else None
+    return Batching(keyed_int(erasure.params.seed, "stepwise", erasure.model.rounds), size, retain_size or size)
+
+
+class Walk:
+    """The weights on their way from holder to holder."""
+
+    def __init__(self, erasure: Erasure, config: StepwiseConfig, retained: RetainedSet | None) -> None:
+        self.erasure, self.retained, self.max_steps = erasure, retained, config.max_steps
+        self.batching = batching_of(erasure, config)
+        learning_rate = config.learning_rate or _STEP_SHARES[config.optimiser] * erasure.schedule.learning_rate
+        self.optimiser = Optimiser(config.optimiser, learning_rate, config.clip)
+        self.weights = erasure.model.weights
+        self.memory: Memory = {}
+        self.taken: Counter[str] = Counter()
+        self.warnings: list[str] = []
+
+    @property
+    def steps_left(self) -> int:
+        return self.max_steps - self.taken.total()
+
+    @property
+    def steps_in_a_pass(self) -> int:
+        """Over all the forgotten records."""
+        counts = self.erasure.federation.counts.values()
+        return sum(ceil(count[Part.FORGET] / self.batching.forget_size) for count in counts)
+
+    def take_round(self, rule: Rule, steps: int) -> None:
+        """The holders share the steps by their records. Each takes at least one, so that no stop leaves one out."""
+        federation, model, batching = self.erasure.federation, self.erasure.model, self.batching
+        for holder, share in forget_shares(federation).items():
+            done, count = self.taken.total(), min(max(round(steps * share), 1), self.steps_left)
+            if not count:
+                return
+            seeds = batching.seeds(range(done, done + count))
+            self.weights, self.memory = federation.run(
+                take_turn,
+                [holder],
+                task=model.task,
+                weights=self.weights,
+                memory=self.memory,
+                lock=model.lock,
+                rule=rule,
+                optimiser=self.optimiser,
+                batching=batching,
+                retained=self.retained and self.retained.for_batches(holder, batching.retain_size, seeds),
+                first=self.taken[holder],
+                seeds=seeds,
+            )[holder]
+            self.taken[holder] += count
+
+
+class Stepwise(Method[Config]):
+    tasks = ALL_TASKS
+    goals = tuple(Goal)
+    contacts = "the holders"
+    what_is_done: ClassVar[str]
+    """For the guarantee's statement."""
+
+    @abstractmethod
+    def rule(self, walk: Walk) -> Rule: ...
+
+    def finish(self, walk: Walk, rule: Rule) -> None:
+        """Any steps that follow the stop."""
+
+    def retained_set(self, erasure: Erasure) -> RetainedSet | None:
+        return RetainedSet.of(erasure)
+
+    def request_faults(self, erasure: Erasure) -> list[str]:
+        needs_retained = isinstance(self.config, RetainingConfig)
+        return (retained_faults(erasure) if needs_retained else []) + (
+            target_faults(erasure) if self.config.early_stop else []
+        )
+
+    def run(self, erasure: Erasure) -> Outcome:
+        walk = Walk(erasure, self.config, self.retained_set(erasure))
+        details = self._walk_to_target(walk, self.rule(walk))
+        details |= {"steps": walk.taken.total(), "learning_rate": walk.optimiser.learning_rate}
+        if walk.taken and (left_out := len(erasure.federation.holders()) - len(walk.taken)):
+            walk.warnings.append(f"{left_out} of the holders took no step. Raise max_steps.")
+        details |= walk.retained.details if walk.retained else {}
+        done = self.what_is_done if walk.taken else "The model met the method's target already, and was not changed."
+        outcome = outcome_with(erasure, walk.weights, done, details, walk.warnings)
+        return replace(outcome, calibrated=self.config.early_stop and erasure.goal is Goal.MATCH_RETRAIN)
+
+    def _walk_to_target(self, walk: Walk, rule: Rule) -> dict[str, Any]:
+        config = self.config
+        interval = config.check_every or defaults_for(walk.erasure.params.task).check_every
+        target = target_of(walk.erasure, config, config.match) if config.early_stop else None
+        measured = target.measure(walk.weights) if target else None
+        if target is None or measured is None:
+            # Ascent has no upper bound, so with nothing to go by it does not run on to the cap.
+            steps = walk.steps_in_a_pass if config.early_stop else config.max_steps
+            while walk.steps_left and walk.taken.total() < steps:
+                walk.take_round(rule, min(interval, steps))
+            if config.early_stop:
+                walk.warnings.append(
+                    "Too few records could tell when to stop without spoiling the audit, so one pass was made. "
+                    "Set early_stop=false and max_steps to choose the length."
+                )
+            return {"stop": None, "target_met": None}
+
+        def checked() -> float:
+            found = target.measure(walk.weights)
+            assert found is not None
+            progress.debug(
+                "%s: %.3g after %d steps, aiming at %.3g", self.name, found, walk.taken.total(), target.level
+            )
+            return found
+
+        while walk.steps_left and not target.is_met(measured):
+            walk.take_round(rule, interval)
+            measured = checked()
+        if stopped_at := walk.taken.total():
+            self.finish(walk, rule)
+            measured = checked() if walk.taken.total() > stopped_at else measured
+        if not target.is_met(measured):
+            walk.warnings.append(f"{target.shortfall(measured)} Raise max_steps or learning_rate.")
+        return target.details(measured)
+
+
+def outcome_with(
+    erasure: Erasure, weights: Tensor, what_was_done: str, details: dict[str, Any], warnings: list[str]
+) -> Outcome:
+    model = erasure.model
+    unmoved = ["The weights did not move."] if torch.equal(weights, model.weights) else []
+    new_model = replace(model, weights=weights, rounds=model.rounds + 1)
+    return Outcome(new_model, empirical(what_was_done), details=details, warnings=(*warnings, *unmoved))
