@@ -6,18 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-from ..domain.audits import Attack, Audit
+from ..domain.audits import Utility
 from ..domain.comparisons import ORIGINAL, RETRAIN, Row
 from ..domain.errors import InputError, RescindError
 from ..domain.gate import judge
-from ..domain.keyed import keyed_int
+from ..domain.goals import Goal
+from ..domain.guarantees import Guarantee
 from ..domain.params import Params
 from ..domain.progress import progress
+from ..domain.uis import uis
 from .archive import Archive
-from .audit.auditing import untrained_reference
-from .audit.measuring import calibration_half, measure_utility, membership_scores
-from .audit.membership import Scores, attack
+from .audit.auditing import Auditor
+from .audit.measuring import signals_of
+from .audit.membership import attack
+from .audit.shadows import train_reference
 from .closed_form import is_closed_form
 from .federation.federation import Federation
 from .federation.scope import Scope
@@ -25,8 +29,11 @@ from .keeper import Keeper
 from .models.model import Model
 from .training import train
 from .unlearning.applying import apply, model_faults
-from .unlearning.method import Erasure, Method
+from .unlearning.method import Erasure, Method, Outcome
 from .unlearning.registry import configured, keepers_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +47,15 @@ class Entrant:
     calibrated: bool = False
 
 
-def compare(federation: Federation, params: Params, method_names: Sequence[str], scratch: Path) -> list[Row]:
+def compare(
+    federation: Federation,
+    params: Params,
+    method_names: Sequence[str],
+    scratch: Path,
+    *,
+    goal: Goal = Goal.MATCH_RETRAIN,
+    proxy: "pa.Table | None" = None,
+) -> list[Row]:
     """Rows for `original`, `retrain`, then each method, all trained with `params.seed`.
 
     The federation's scope says what to forget. Nothing is left in `scratch`, since stored updates derive from the data.
@@ -52,13 +67,12 @@ def compare(federation: Federation, params: Params, method_names: Sequence[str],
     scratch.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=scratch) as folder:
         # A closed form has no randomness, so its reference would be the retrained model itself.
-        reference = (
-            None if is_closed_form(params) else train_reference(federation, params, Archive(Path(folder, "reference")))
-        )
+        has_reference = not (is_closed_form(params) or params.brings_own_model)
+        reference = train_reference(federation, params, Archive(Path(folder, "reference"))) if has_reference else None
         archive = Archive(Path(folder, ORIGINAL))
         original = train_original(federation, params, archive, _keepers(methods, params))
         assert original.model is not None
-        erasure = Erasure(federation, original.model, params, archive)
+        erasure = Erasure(federation, original.model, params, archive, goal=goal, proxy=proxy)
         entrants = [original, *(attempt(method, erasure, scratch) for method in methods)]
     progress.info("Measuring %d models", sum(entrant.model is not None for entrant in entrants))
     scorer = Scorer(erasure, reference, audit_half=any(entrant.calibrated for entrant in entrants))
@@ -74,20 +88,16 @@ def train_original(federation: Federation, params: Params, archive: Archive, kee
     return Entrant(Row(ORIGINAL, seconds=time.perf_counter() - started, bytes=everyone.traffic.bytes), model)
 
 
-def train_reference(federation: Federation, params: Params, archive: Archive) -> Model:
-    """The attack's reference. With the seed of the `retrain` row it would cancel that row's scores to zero."""
-    progress.info("Training the attack's reference model")
-    return train(federation.metered(), replace(params, seed=keyed_int(params.seed, "reference") % 2**31), archive)
-
-
 def attempt(method: Method, erasure: Erasure, scratch: Path) -> Entrant:
     """Apply the method to a copy of the archive. Its failure becomes the row's note."""
+    if method.name == RETRAIN and erasure.params.brings_own_model:
+        return Entrant(Row(RETRAIN, note="Rescind did not train this model, so it cannot retrain it."))
     progress.info("Applying %s", method.name)
     try:
         with TemporaryDirectory(dir=scratch) as folder:
             applied = apply(method, replace(erasure, archive=erasure.archive.copy_to(Path(folder, "archive"))))
     except RescindError as error:
-        return Entrant(Row(method.name, note=" ".join(str(error).replace("\n  - ", " ").split())))
+        return Entrant(Row(method.name, note=error.one_line))
     except Exception as error:
         # A method may come from another package, whose messages are not known to be free of identities.
         log.exception("The method %s failed", method.name)
@@ -109,35 +119,31 @@ class Scorer:
     """Measures models on one request. `audit_half` keeps every row's attack off the records that methods tune on."""
 
     def __init__(self, erasure: Erasure, reference: Model | None, *, audit_half: bool) -> None:
-        self.federation, self.original, self.params = erasure.federation, erasure.model, erasure.params
-        self.audit_half = audit_half
-        self._reference = reference and membership_scores(self.federation, reference)
-        untrained = untrained_reference(self.original, self.params.seed)
-        self._gate_reference = untrained and membership_scores(self.federation, untrained)
-        self._utility_before = measure_utility(self.federation, self.original)
-        self._scores_before = membership_scores(self.federation, self.original)
+        params, self.erasure, self.audit_half = erasure.params, erasure, audit_half
+        # Shadows for every method would cost many times what the comparison does. Other levels use no cache.
+        audit = replace(params.audit, level="standard") if params.audit.level == "thorough" else params.audit
+        self._auditor = Auditor(replace(erasure, params=replace(params, audit=audit)), Path())
+        self._baseline = 0 if reference is None else signals_of(erasure.federation, reference).losses
 
     def row(self, entrant: Entrant) -> Row:
-        row, model = entrant.row, entrant.model
+        row, model, auditor = entrant.row, entrant.model, self._auditor
         if model is None:
             return row
-        is_original = model is self.original
-        utility = self._utility_before if is_original else measure_utility(self.federation, model)
-        scores = self._scores_before if is_original else membership_scores(self.federation, model)
-        found = self._attack(scores, self._reference, self.audit_half)
         if row.guarantee is not None:
-            before, after = (
-                self._attack(one, self._gate_reference, entrant.calibrated) for one in (self._scores_before, scores)
-            )
-            audit = Audit(self._utility_before, utility, before, after)
-            row = replace(row, verdict=judge(row.guarantee, audit, self.params.gate).verdict)
-        return replace(
-            row, forget=utility.forget, retain=utility.retain, test=utility.test, attack_auc=found and found.auc
-        )
+            audit = auditor.audit(None, Outcome(model, Guarantee(row.guarantee, ""), calibrated=entrant.calibrated))
+            row = replace(row, verdict=judge(row.guarantee, audit, self.erasure.params.gate, self.erasure.goal).verdict)
+        reading = auditor.reading(model)
+        if found := attack(auditor.roster.scores(self._baseline - reading.signals.losses, audit_half=self.audit_half)):
+            row = replace(row, attack_auc=found.auc, attack_low=found.low, attack_high=found.high)
+        figures = {name: getattr(reading.utility, name) for name in ("forget", "retain", "test", "unseen")}
+        return replace(row, uis=self._uis(reading.utility), **figures)
 
-    def _attack(self, scores: Scores, reference: Scores | None, audit_half: bool) -> Attack | None:
-        scores = scores.minus(reference) if reference else scores
-        return attack(scores.take(~calibration_half(scores.subjects, self.params.seed)) if audit_half else scores)
+    def _uis(self, utility: Utility) -> float | None:
+        original = self._auditor.reading(self.erasure.model).utility.test
+        removes_class, forget = self.erasure.removes_classes, utility.forget
+        if self.erasure.params.task != "classify" or not original or utility.test is None or forget is None:
+            return None
+        return uis(original_test=original, test=utility.test, forget=forget, removes_class=removes_class)
 
 
 def _keepers(methods: Sequence[Method], params: Params) -> list[Keeper]:

@@ -106,7 +106,7 @@ class Exposed:
     """The start of a forgotten record's keyed pseudonym."""
     score: float
     outranks: float
-    """The share of comparable held-out records that score lower."""
+    """The share of comparable held-out records that score lower. Near 0, the record stands out as over-forgotten."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,10 @@ class RescindError(Exception):
 
     exit_status = 1
 
+    @property
+    def one_line(self) -> str:
+        return " ".join(str(self).replace("\n  - ", " ").split())
+
 
 class InputError(RescindError):
     """A file, parameter or argument cannot be used."""

@@ -14,6 +14,7 @@ from .params.operation import GateParams
 CHANCE = 0.5
 ERROR_RATE = 0.05
 """Of a wrong pass, and of a wrong fail, over all the attacks and methods that one request tries."""
+NO_RECORDS = "A membership attack needs forgotten records and held-out ones like them."
 
 
 class Verdict(StrEnum):
@@ -67,18 +68,28 @@ def simultaneous(attack: Attack, attacks: int, share: float) -> tuple[float, flo
     return attack.auc - reach, attack.auc + reach
 
 
-def why_no_pass(before: Collection[Attack], least_reach: float, margin: float, share: float) -> str | None:
-    """Why no new model could pass on these attacks. `least_reach` is half the narrowest interval on these records."""
-    if not before:
-        return "No attack can run: that needs forgotten records and held-out ones like them."
-    if unmatched := max(attack.unmatched_members for attack in before):
-        return f"{unmatched} forgotten records have no held-out ones to be compared with."
-    if least_reach > margin:
-        return f"There are too few records: an AUC is known to ±{least_reach:.2f}, and the margin is {margin:g}."
-    if all(simultaneous(attack, len(before), share)[0] <= CHANCE for attack in before):
-        best = max(attack.auc for attack in before)
-        return f"No attack detects the records in the old model (best AUC {best:.2f}), so none can vouch for a new one."
+def why_too_few(blind: Attack | None, margin: float) -> str | None:
+    """Why no model could pass on these records. An attack that ties them all has the narrowest interval there is."""
+    if blind is None:
+        return NO_RECORDS
+    if blind.unmatched_members:
+        return _unmatched(blind.unmatched_members)
+    if (reach := blind.high - CHANCE) > margin:
+        counts = f"{blind.members} forgotten and {blind.non_members} held-out records"
+        return f"With {counts} an AUC is known to ±{reach:.2f} at best, and gate.leakage_margin is {margin:g}."
     return None
+
+
+def why_undetected(before: Collection[Attack], share: float) -> str | None:
+    """Why these attacks on the old model could vouch for no new one."""
+    if any(simultaneous(attack, len(before), share)[0] > CHANCE for attack in before):
+        return None
+    best = max((attack.auc for attack in before), default=CHANCE)
+    return f"No attack detects the records in the old model (best AUC {best:.2f}), so none can vouch for a new one."
+
+
+def _unmatched(records: int) -> str:
+    return f"{records} forgotten records have no held-out ones of their client or class to be compared with."
 
 
 def _strength(guarantee: GuaranteeKind, policy: GateParams) -> Checks:
@@ -128,7 +139,7 @@ def _leakage(audit: Audit, margin: float) -> Checks:
         if ATTACKS[name].gates:
             yield Verdict.INCONCLUSIVE, f"{ATTACKS[name].title}: no result. {audit.not_run[name]}"
     if not audit.findings:
-        yield Verdict.INCONCLUSIVE, "No attack could run: that needs forgotten records and held-out ones like them."
+        yield Verdict.INCONCLUSIVE, NO_RECORDS
         return
     attacks, detected = len(audit.findings), False
     for name, finding in audit.findings.items():
@@ -148,4 +159,4 @@ def _leakage(audit: Audit, margin: float) -> Checks:
         best = max(finding.before.attack.auc for finding in audit.findings.values())
         yield Verdict.INCONCLUSIVE, f"No attack does clearly better on the old model (best AUC {best:.2f})."
     if unmatched := max(finding.after.attack.unmatched_members for finding in audit.findings.values()):
-        yield Verdict.INCONCLUSIVE, f"{unmatched} forgotten records had no held-out ones to be compared with."
+        yield Verdict.INCONCLUSIVE, _unmatched(unmatched)

@@ -1,9 +1,9 @@
 """Apply the chosen method, audit the result and judge it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from ..algorithms.archive import Archive
-from ..algorithms.audit.auditing import audit
+from ..algorithms.audit.auditing import Auditor
 from ..algorithms.unlearning.applying import Applied, apply
 from ..algorithms.unlearning.registry import configured
 from ..domain.errors import RetrainNeeded
@@ -52,7 +52,7 @@ def audit_and_judge(run: Run, batch: Batch, staged: Staged, unlearned: Unlearned
     erasure, applied, parent = unlearned.choice.erasure, unlearned.applied, batch.parent
     outcome, federation = applied.outcome, erasure.federation
     assert parent is not None
-    found = audit(federation, erasure.model, outcome.model, erasure.params.seed, calibrated=outcome.calibrated)
+    found = Auditor(erasure, run.workspace.scratch).audit(unlearned.choice.method, outcome)
     judgement, model, kept_state = judge(outcome.guarantee.kind, found, erasure.params.gate), outcome.model, []
     if not outcome.rebuilt:
         parent_in_doubt = parent.status is Status.CHALLENGER and parent.verdict is not Verdict.PASS
@@ -79,7 +79,7 @@ def audit_and_judge(run: Run, batch: Batch, staged: Staged, unlearned: Unlearned
         data_after=staged.digest,
         removed_records=len(staged.removed),
         removed_digest=digest_of(staged.removed),
-        audit=asdict(found),
+        audit=found.to_json(),
         seconds=applied.seconds,
         bytes=applied.bytes,
         clients_contacted=len(applied.contacted),

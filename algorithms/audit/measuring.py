@@ -1,7 +1,10 @@
-"""Ask the clients how a model does on their records. Only scores come back."""
+"""Ask the clients how a model does on their records. Only sums and scores come back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,26 +14,87 @@ from ..federation.federation import Federation
 from ..federation.scope import Part
 from ..federation.site import Site
 from ..models.model import Model
-from ..models.task import LearningTask, Records
+from ..models.task import Assessment, LearningTask, Records
 from ..streams import keyed_draws
 from .membership import Scores
 
+AUDITED = (Part.FORGET, Part.NON_MEMBERS)
+"""The order of a holder's records in every list of scores."""
+
+_AT_CLIENTS = {"forget": Part.FORGET, "retain": Part.RETAINED, "unseen": Part.FORGET_UNSEEN}
+_AT_SERVER = {"test": Part.TEST, "unseen": Part.FORGET_UNSEEN}
+
 Sums = tuple[int, Mapping[str, float]]
+Assessor = Callable[[Part], Assessment]
+
+
+@dataclass(frozen=True)
+class Signals:
+    """What attacks read of one model, for each forgotten and held-out record. It names no record."""
+
+    losses: Tensor
+    cosines: Tensor | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Signals | Assessment"]) -> "Signals":
+        losses = torch.cat([torch.empty(0), *(part.losses for part in parts)]).double()
+        cosines = [part.cosines for part in parts if part.cosines is not None]
+        return cls(losses, torch.cat(cosines).double() if cosines else None)
+
+    def take(self, which: Tensor) -> "Signals":
+        return Signals(self.losses[which], None if self.cosines is None else self.cosines[which])
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that an audit needs of one model, from one assessment of each record."""
+
+    utility: Utility
+    signals: Signals
+    test_losses: Tensor
+    removed_class_recall: float | None
+
+
+@dataclass(frozen=True)
+class _Reply:
+    sums: Mapping[str, Sums]
+    of_removed_class: Sequence[Sums]
+    signals: Signals
+
+
+def read(federation: Federation, model: Model, *, with_signals: bool = True) -> Reading:
+    task, server, gallery = model.task, federation.server, gallery_of(federation, model.task)
+    asked = [name for name, counts in federation.counts.items() if any(map(counts.get, _AT_CLIENTS.values()))]
+    shared = {"task": task, "weights": model.weights, "gallery": gallery, "with_signals": with_signals}
+    at_server = _assessor(task.assess, server, task, model.weights, gallery)
+    replies = [*federation.run(_client_reply, asked, **shared).values(), _sums_of(server, at_server, _AT_SERVER)]
+    means = {
+        name: _means([reply.sums[name] for reply in replies if name in reply.sums]) for name in _AT_CLIENTS | _AT_SERVER
+    }
+    headline = {name: metrics.get(task.utility_metric) for name, metrics in means.items()}
+    of_class = _means([sums for reply in replies for sums in reply.of_removed_class])
+    return Reading(
+        Utility(task.utility_metric, metrics=means, **headline),
+        Signals.joined([reply.signals for reply in replies]),
+        Signals.joined([at_server(Part.TEST)] if server.count(Part.TEST) else []).losses,
+        of_class.get(task.utility_metric) if task.classes else None,
+    )
 
 
 def measure_utility(federation: Federation, model: Model) -> Utility:
+    return read(federation, model, with_signals=False).utility
+
+
+def signals_of(federation: Federation, model: Model) -> Signals:
+    """With no utility measured, so only the holders work, and speech is not decoded."""
+    shared = {"task": model.task, "weights": model.weights, "gallery": gallery_of(federation, model.task)}
+    return Signals.joined(list(federation.run(_client_signals, federation.holders(), **shared).values()))
+
+
+def losses_on_test(federation: Federation, model: Model) -> Tensor:
     task, server = model.task, federation.server
-    shared = {"task": task, "weights": model.weights, "gallery": _gallery(federation, task)}
-    replies = {
-        name: list(federation.run(_summed_metrics, federation.clients(part), part=part, **shared).values())
-        for name, part in (("forget", Part.FORGET), ("retain", Part.RETAINED), ("unseen", Part.FORGET_UNSEEN))
-    }
-    for name, part in (("test", Part.TEST), ("unseen", Part.FORGET_UNSEEN)):
-        replies.setdefault(name, []).extend(
-            [_summed_metrics(server, part=part, **shared)] if server.count(part) else []
-        )
-    means = {name: _means(sums) for name, sums in replies.items()}
-    return Utility(task.utility_metric, metrics=means, **{name: means[name].get(task.utility_metric) for name in means})
+    assess = _assessor(task.assess_losses, server, task, model.weights, gallery_of(federation, task))
+    return Signals.joined([assess(Part.TEST)] if server.count(Part.TEST) else []).losses
 
 
 def membership_scores(federation: Federation, model: Model, reference: Model | None = None) -> Scores:
@@ -38,8 +102,25 @@ def membership_scores(federation: Federation, model: Model, reference: Model | N
 
     A reference that saw neither takes out how hard each record is, which otherwise drowns the signal.
     """
-    scores = _minus_losses(federation, model)
-    return scores if reference is None else scores.minus(_minus_losses(federation, reference))
+    blank = Scores.joined(list(federation.run(blank_scores, federation.holders(), task=model.task).values()))
+    baseline = 0 if reference is None else signals_of(federation, reference).losses
+    return replace(blank, values=baseline - signals_of(federation, model).losses)
+
+
+def blank_scores(site: Site, task: LearningTask) -> Scores:
+    """Zeros, for a holder's audited records."""
+    return Scores.joined(
+        [
+            Scores(
+                torch.zeros(site.count(part)),
+                torch.full((site.count(part),), part is Part.FORGET),
+                strata_of(site, part),
+                site.records(task, part).subjects,
+            )
+            for part in AUDITED
+            if site.count(part)
+        ]
+    )
 
 
 def calibration_half(subjects: Tensor, seed: int) -> Tensor:
@@ -49,35 +130,64 @@ def calibration_half(subjects: Tensor, seed: int) -> Tensor:
 
 def strata_of(site: Site, part: Part) -> Tensor:
     """Two for each client: the records that a class request picks, and the others."""
-    return site.stream // 2 * 2 + torch.from_numpy(site.scope.by_class(site.keys)[site.mask(part)]).long()
+    return site.stream // 2 * 2 + _of_removed_class(site, part).long()
 
 
-def _minus_losses(federation: Federation, model: Model) -> Scores:
-    shared = {"task": model.task, "weights": model.weights, "gallery": _gallery(federation, model.task)}
-    return Scores.joined(list(federation.run(_site_scores, federation.holders(), **shared).values()))
+def gallery_of(federation: Federation, task: LearningTask) -> Records | None:
+    return federation.server.records(task, Part.TEST) if task.needs_gallery else None
 
 
-def _site_scores(site: Site, task: LearningTask, weights: Tensor, gallery: Records | None) -> Scores:
-    parts = []
-    for part in (Part.FORGET, Part.NON_MEMBERS):
-        if site.count(part):
-            records = site.records(task, part)
-            losses = task.assess(weights, records, gallery).losses.double()
-            members = torch.full((len(records),), part is Part.FORGET)
-            parts.append(Scores(-losses, members, strata_of(site, part), records.subjects))
-    return Scores.joined(parts)
+def _client_reply(
+    site: Site, task: LearningTask, weights: Tensor, gallery: Records | None, with_signals: bool
+) -> _Reply:
+    assess = _assessor(task.assess, site, task, weights, gallery)
+    reply = _sums_of(site, assess, _AT_CLIENTS)
+    if with_signals and site.count(Part.FORGET):
+        return replace(reply, signals=_signals(site, assess, task, weights, gallery))
+    return reply
 
 
-def _summed_metrics(site: Site, part: Part, task: LearningTask, weights: Tensor, gallery: Records | None) -> Sums:
-    records = site.records(task, part)
-    metrics = task.assess(weights, records, gallery).metrics
-    return len(records), {name: values.double().sum().item() for name, values in metrics.items()}
+def _client_signals(site: Site, task: LearningTask, weights: Tensor, gallery: Records | None) -> Signals:
+    return _signals(site, _assessor(task.assess_losses, site, task, weights, gallery), task, weights, gallery)
+
+
+def _assessor(
+    assess: Callable[..., Assessment], site: Site, task: LearningTask, weights: Tensor, gallery: Records | None
+) -> Assessor:
+    return cache(lambda part: assess(weights, site.records(task, part), gallery))
+
+
+def _signals(site: Site, assess: Assessor, task: LearningTask, weights: Tensor, gallery: Records | None) -> Signals:
+    """Held-out records that the requests remove are assessed as `unseen` already, and only the others anew."""
+    unseen, held_out = site.mask(Part.FORGET_UNSEEN), site.mask(Part.NON_MEMBERS)
+    is_new, parts = ~unseen[held_out], [Signals.joined([assess(Part.FORGET)])]
+    if not is_new.all():
+        parts.append(Signals.joined([assess(Part.FORGET_UNSEEN)]).take(torch.from_numpy(held_out[unseen])))
+    if is_new.any():
+        others = site.records(task, Part.NON_MEMBERS).take(torch.from_numpy(is_new))
+        parts.append(Signals.joined([task.assess_losses(weights, others, gallery)]))
+    places = np.concatenate([np.arange(-site.count(Part.FORGET), 0), np.flatnonzero(~is_new), np.flatnonzero(is_new)])
+    return Signals.joined(parts).take(torch.from_numpy(places.argsort()))
+
+
+def _sums_of(site: Site, assess: Assessor, parts: Mapping[str, Part]) -> _Reply:
+    held = {name: part for name, part in parts.items() if site.count(part)}
+    of_class = {part: _of_removed_class(site, part) for part in held.values()}
+    return _Reply(
+        {name: _sums(assess(part), torch.ones(site.count(part), dtype=torch.bool)) for name, part in held.items()},
+        [_sums(assess(part), which) for part, which in of_class.items() if which.any()],
+        Signals.joined([]),
+    )
+
+
+def _of_removed_class(site: Site, part: Part) -> Tensor:
+    return torch.from_numpy(site.scope.by_class(site.keys)[site.mask(part)])
+
+
+def _sums(assessment: Assessment, which: Tensor) -> Sums:
+    return int(which.sum()), {name: values[which].double().sum().item() for name, values in assessment.metrics.items()}
 
 
 def _means(replies: list[Sums]) -> dict[str, float]:
     records = sum(count for count, _ in replies)
     return {name: sum(sums[name] for _, sums in replies) / records for name in (replies[0][1] if replies else ())}
-
-
-def _gallery(federation: Federation, task: LearningTask) -> Records | None:
-    return federation.server.records(task, Part.TEST) if task.needs_gallery else None

@@ -1,7 +1,7 @@
 """How well a score tells forgotten records from held-out ones."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import sqrt
 
 import numpy as np
@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ...domain.audits import Attack
+from ...domain.gate import normal_reach
 
-Z_95 = 1.959964
+Z_95 = normal_reach(0.95)
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,9 @@ class Scores:
     def take(self, which: Tensor) -> "Scores":
         return Scores(*(column[which] for column in vars(self).values()))
 
-    def minus(self, reference: "Scores") -> "Scores":
-        return replace(self, values=self.values - reference.values)
 
-
-def attack(scores: Scores) -> Attack | None:
-    """The strata's AUCs, weighted by members, with a 95% interval. None if no member has a non-member to match,
+def attack(scores: Scores, confidence: float = 0.95) -> Attack | None:
+    """The strata's AUCs, weighted by members, with an interval. None if no member has a non-member to match,
     or if a score is NaN: those would all tie, and pass for chance.
 
     The variance is DeLong's, summed by subject. Small samples make it too small, so it is never taken below the
@@ -45,9 +43,8 @@ def attack(scores: Scores) -> Attack | None:
     if np.isnan(values).any():
         return None
     influence, weighted_auc, chance_variance, compared = np.zeros(len(values)), 0.0, 0.0, np.zeros(len(values), bool)
-    for stratum in np.intersect1d(strata[members], strata[~members]):
-        inside, outside = (strata == stratum) & members, (strata == stratum) & ~members
-        wins, losses = _share_below(values[inside], values[outside]), 1 - _share_below(values[outside], values[inside])
+    for inside, outside in comparable(members, strata):
+        wins, losses = share_below(values[inside], values[outside]), 1 - share_below(values[outside], values[inside])
         weight, auc = inside.sum(), wins.mean()
         influence[inside] = wins - auc
         influence[outside] = (losses - auc) * weight / outside.sum()
@@ -59,12 +56,18 @@ def attack(scores: Scores) -> Attack | None:
     if total == 0:
         return None
     by_subject = np.bincount(np.unique(subjects, return_inverse=True)[1], weights=influence)
-    auc, reach = float(weighted_auc / total), Z_95 * sqrt(max(np.square(by_subject).sum(), chance_variance)) / total
-    unmatched = int(members.sum()) - total
-    return Attack(auc, max(auc - reach, 0.0), min(auc + reach, 1.0), total, int(compared.sum()) - total, unmatched)
+    auc, error = float(weighted_auc / total), sqrt(max(np.square(by_subject).sum(), chance_variance)) / total
+    reach, counts = normal_reach(confidence) * error, (total, int(compared.sum()) - total, int(members.sum()) - total)
+    return Attack(auc, max(auc - reach, 0.0), min(auc + reach, 1.0), *counts, confidence)
 
 
-def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+def comparable(members: np.ndarray, strata: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Masks of the members and the non-members of each stratum that has both."""
+    for stratum in np.intersect1d(strata[members], strata[~members]):
+        yield (strata == stratum) & members, (strata == stratum) & ~members
+
+
+def share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each value, the share of the others that are lower, with ties as half."""
     ordered = np.sort(others)
     return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(others))

@@ -8,8 +8,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rescind.algorithms.audit.auditing import loss_attack, untrained_reference
-from rescind.algorithms.audit.measuring import calibration_half
+from rescind.algorithms.audit.measuring import calibration_half, membership_scores
+from rescind.algorithms.audit.membership import attack
+from rescind.algorithms.audit.shadows import untrained_reference
 from rescind.algorithms.comparison import compare
 from rescind.algorithms.federation.fedavg import fedavg
 from rescind.algorithms.federation.scope import Part
@@ -58,7 +59,8 @@ def trained(tmp_path_factory):
 
 
 def auc(erasure, model):
-    return loss_attack(erasure.federation, model, 0, untrained_reference(erasure.model, 0), audit_half=True).auc
+    scores = membership_scores(erasure.federation, model, untrained_reference(erasure.model, 0))
+    return attack(scores.take(~calibration_half(scores.subjects, 0))).auc
 
 
 def along(lock, weights):

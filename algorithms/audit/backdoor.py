@@ -1,0 +1,23 @@
+"""Whether a planted trigger still works."""
+
+import pyarrow as pa
+import torch
+
+from ...domain.audits import Rate
+from ...domain.errors import InputError
+from ..federation.federation import Federation
+from ..models.feature_cache import FeatureCache
+from ..models.model import Model
+from ..models.task import Records
+from .epsilon import clopper_pearson
+from .measuring import gallery_of
+
+
+def backdoor_success(federation: Federation, model: Model, triggers: pa.Table, confidence: float) -> Rate:
+    """The task's utility on triggered inputs that carry the attacker's labels. Each counts as independent."""
+    task, count = model.task, len(triggers)
+    if not count or (task.label_column and task.label_column not in triggers.column_names):
+        raise InputError("audit.triggers needs rows, each with the label that the attacker wants for it.")
+    records = Records(task.encode(triggers, FeatureCache()), torch.arange(count), torch.arange(count))
+    hits = task.assess(model.weights, records, gallery_of(federation, task)).metrics[task.utility_metric].sum().item()
+    return Rate(hits / count, *clopper_pearson(hits, count, (1 - confidence) / 2))

@@ -1,0 +1,80 @@
+"""Shadow models and their scores, found again by the content they came from."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from torch import Tensor
+
+from ...domain.keyed import digest_of
+from ...domain.params.parsing import as_values
+from ...domain.params.timing import AT_ONCE
+from ..archive import Archive
+from ..federation.shards import hash_file
+from ..federation.site import Site
+from ..models.model import Model
+from ..unlearning.method import Erasure, Method
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class AuditCache:
+    """For one set of shards, one batch of requests and one way to train."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, erasure: Erasure, root: Path) -> "AuditCache":
+        federation, values = erasure.federation.metered(), as_values(erasure.params)
+        content = {
+            "shards": [_shard_digest(federation.server), federation.run(_shard_digest, federation.counts)],
+            "scope": [sorted(map(repr, selectors)) for selectors in vars(federation.scope).values()],
+            "params": {section: value for section, value in values.items() if section not in AT_ONCE},
+            "task": erasure.model.task.digest,
+            "keepers": sorted([keeper.name, repr(vars(keeper))] for keeper in erasure.keepers),
+        }
+        return cls(root / f"v{FORMAT_VERSION}-{digest_of(content)[:32]}")
+
+    def trained(self, name: str, train: Callable[[Archive], Model]) -> tuple[Model, Archive]:
+        folder = self.folder / "models" / name
+        if not folder.exists():
+            with self.scratch() as scratch:
+                partial = Path(scratch, name)
+                train(Archive(partial / "archive")).save(partial)
+                folder.parent.mkdir(exist_ok=True)
+                partial.rename(folder)
+        return Model.load(folder), Archive(folder / "archive")
+
+    def scores(self, name: str, compute: Callable[[], Mapping[str, Tensor]]) -> Mapping[str, Tensor]:
+        stored = Archive(self.folder / "scores")
+        if not stored.has(name):
+            stored.put(name, compute())
+        return stored.get(name).tensors
+
+    def scratch(self) -> TemporaryDirectory[str]:
+        """Inside the cache, so that a purge also takes what a crash left."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return TemporaryDirectory(dir=self.folder)
+
+
+def method_key(method: Method, erasure: Erasure) -> str:
+    """All that an unlearning depends on, beyond the model and the requests."""
+    batches = [] if erasure.proxy is None else erasure.proxy.to_batches()
+    proxy = [hashlib.sha256(batch.serialize()).hexdigest() for batch in batches]
+    return digest_of([method.name, as_values(method.config), as_values(erasure.params.retain), erasure.goal, proxy])[
+        :32
+    ]
+
+
+def purge_cache(root: Path) -> None:
+    """All of it: every shadow trained on the retained records, and so on whatever a later request erases."""
+    if root.exists():
+        shutil.rmtree(root)
+
+
+def _shard_digest(site: Site) -> str:
+    return hash_file(site.path, "sha256")
