@@ -3,10 +3,12 @@
 import sys
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ..domain.progress import progress
 from .options import AsJson, workspace_of
 from .output import say, say_json, say_table
 from .working import working
@@ -14,10 +16,28 @@ from .working import working
 Port = Annotated[int, typer.Option(min=0, max=65535, show_default=False, help="By default any free one.")]
 
 
+def review(
+    context: typer.Context,
+    version: Annotated[
+        int | None, typer.Argument(metavar="[VERSION]", help="By default the challenger, else the champion.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Put a copy here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a version's review as one HTML page, and log it to MLflow."""
+    workspace = workspace_of(context)
+    with working(workspace.log_file):
+        from ..tasks.reviewing import review_version
+
+        found, page = review_version(workspace, version, out)
+    if as_json:
+        facts = {"status": found.status, "guarantee": found.guarantee.kind, "verdict": found.verdict}
+        return say_json({"version": found.number, **facts, "path": str(page.absolute())})
+    return say(f"The review of version {found.number} ({found.status}) is in {page}")
+
+
 def ui(context: typer.Context, mlflow_port: Port = 0, prefect_port: Port = 0, as_json: AsJson = False) -> None:
     """Serve MLflow's and Prefect's own web pages on 127.0.0.1, until Ctrl-C."""
-    from ..domain.progress import progress
-
     workspace = workspace_of(context)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with working(workspace.log_file):

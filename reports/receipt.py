@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ..domain.guarantees import GuaranteeKind
 from ..domain.receipts.documents import Document
 from ..domain.versions import TRAINED
+from .templates import render
 
-_MEANINGS = {
+MEANINGS = {
     GuaranteeKind.EXACT: "The model is what a fresh run without the records produces, up to rounding.",
     GuaranteeKind.CERTIFIED: "A proof bounds how well the model can be told from one trained without the records.",
     GuaranteeKind.EMPIRICAL: "No proof covers the model. Only the audits below speak for it.",
@@ -47,7 +47,7 @@ def summary(receipt: Document) -> str:
     promoted = f"{champion} became the champion {_PROMOTIONS[receipt['promoted_by']]}"
     if (verdict := receipt["audit"]["verdict"]) != "pass":
         promoted += f", although its gate's verdict was {verdict}"
-    return f"{deleted} {story} {promoted}. The guarantee is {guarantee['kind']}. {_MEANINGS[guarantee['kind']]}"
+    return f"{deleted} {story} {promoted}. The guarantee is {guarantee['kind']}. {MEANINGS[guarantee['kind']]}"
 
 
 def sections(receipt: Document) -> list[Section]:
@@ -66,13 +66,8 @@ def sections(receipt: Document) -> list[Section]:
 
 
 def render_html(receipt: Document) -> str:
-    from jinja2 import Environment, StrictUndefined
-
-    source = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string(source).render(
-        title=title(receipt), summary=summary(receipt), sections=sections(receipt), signed=json.dumps(receipt, indent=2)
-    )
+    values = {"title": title(receipt), "summary": summary(receipt), "sections": sections(receipt)}
+    return render("receipt.html", **values, signed=json.dumps(receipt, indent=2))
 
 
 def _request(receipt: Document) -> list[tuple[str, str]]:

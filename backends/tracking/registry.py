@@ -72,6 +72,15 @@ class Registry:
         for folder in set(self._store.artifacts.glob("*/artifacts/rescind-model")) - kept:
             shutil.rmtree(folder)
 
+    def attach_review(self, version: Version, page: Path) -> None:
+        """Log the page to the version's run, and point at it from the version."""
+        self._client.log_artifact(version.run_id, str(page))
+        number = str(version.number)
+        self._client.set_model_version_tag(self.name, number, "rescind.review", f"runs:/{version.run_id}/{page.name}")
+        if not self._client.get_model_version(self.name, number).description:
+            link = f"#/experiments/{self._store.experiment_id}/runs/{version.run_id}/artifacts/{page.name}"
+            self._client.update_model_version(self.name, number, f"[Review page]({link})")
+
     def _weights(self, run_id: str) -> Path:
         return self._store.artifacts / run_id / "artifacts" / "rescind-model"
 

@@ -1,0 +1,1 @@
+"""The page from which a reviewer decides on a version."""

@@ -1,0 +1,107 @@
+"""What the audit's attacks found, and which did not run."""
+
+from ...domain.audits import ATTACKS, Audit, Relearning, Result
+from ...domain.gate import CHANCE
+from ...domain.goals import Goal
+from .evidence import Evidence
+from .figures import NOT_MEASURED, Table, auc, in_line, number, rate
+
+_RATES = {"tpr_at_1_percent": "1%", "tpr_at_01_percent": "0.1%"}
+
+
+def attack_role(evidence: Evidence) -> str:
+    """How the attacks bear on the verdict."""
+    version = evidence.version
+    if (margin := evidence.margin) is not None:
+        band = f"{CHANCE - margin:g} to {CHANCE + margin:g}"
+        return f"A pass needs every interval after the erasure within {band}, and an attack that detects the old model."
+    if version.goal is Goal.SUPPRESS:
+        return "The goal is suppression, so the verdict does not rest on these attacks."
+    return f"The guarantee is {version.guarantee.kind}, so the verdict does not rest on these attacks."
+
+
+def findings_table(audit: Audit) -> Table | None:
+    if not audit.findings:
+        return None
+    results = [result for finding in audit.findings.values() for result in (finding.before, finding.after)]
+    rates = {key: share for key, share in _RATES.items() if any(getattr(result, key) for result in results)}
+    header = ["Attack", "AUC\nbefore", "AUC\nafter"]
+    header += [f"TPR at {share} FPR\n{when}" for share in rates.values() for when in ("before", "after")]
+    rows = [
+        [
+            ATTACKS[name].title,
+            auc(finding.before.attack),
+            auc(finding.after.attack),
+            *(rate(getattr(result, key)) for key in rates for result in (finding.before, finding.after)),
+        ]
+        for name, finding in audit.findings.items()
+    ]
+    notes = list(dict.fromkeys(sample(finding.after) for finding in audit.findings.values()))
+    if missing := [share for key, share in _RATES.items() if key not in rates]:
+        notes.append(f"TPR at {' and '.join(missing)} FPR: {NOT_MEASURED}, since the held-out records are too few.")
+    return Table(header, rows, notes)
+
+
+def sample(result: Result) -> str:
+    attack = result.attack
+    records = f"{attack.members:,} forgotten and {attack.non_members:,} held-out records"
+    text = f"{attack.confidence * 100:.4g}% intervals, on {records}."
+    if attack.unmatched_members:
+        text += f" Forgotten records left out, with no held-out ones like them: {attack.unmatched_members:,}."
+    return text
+
+
+def exposed_table(audit: Audit) -> Table | None:
+    """By the audit's headline attack."""
+    if audit.headline is None or not (exposed := audit.findings[audit.headline].after.exposed):
+        return None
+    rows = [[one.record, number(one.score, ".3g"), number(one.outranks, ".1%")] for one in exposed]
+    note = (
+        f"{ATTACKS[audit.headline].title}, after the erasure. Some records rank high by chance, even after retraining."
+    )
+    return Table(["Record's pseudonym", "Score", "Held-out records that score lower"], rows, [note])
+
+
+def other_checks(audit: Audit) -> list[tuple[str, list[str]]]:
+    found = {}
+    if backdoor := audit.backdoor:
+        before, after = in_line(rate(backdoor.before)), in_line(rate(backdoor.after))
+        found["backdoor"] = f"Success on {backdoor.records:,} triggered inputs went from {before} to {after}."
+    if audit.relearning:
+        found["relearning"] = _relearning(audit.relearning)
+    if canary := audit.canary:
+        claim = "No ε is claimed" if canary.claimed is None else f"The certificate claims {canary.claimed:g}"
+        found["canary"] = (
+            f"{canary.right:,} of {canary.guesses:,} guesses were right, so ε is at least {canary.epsilon:.2f}. "
+            f"{claim}. Perfect guesses would have shown only {canary.ceiling:.2f}, and a low bound proves nothing."
+        )
+    rows = [(ATTACKS[name].title, [ATTACKS[name].sentence, text]) for name, text in found.items()]
+    if (recall := audit.removed_class_recall) is not None:
+        rows.append(("Removed class", [f"The new weights still give it to {recall:.1%} of its records."]))
+    return rows
+
+
+def not_run(audit: Audit) -> list[tuple[str, list[str]]]:
+    """Every known attack without a result, even if the audit gave no reason."""
+    titles: dict[str, list[str]] = {}
+    for name, kind in ATTACKS.items():
+        if name not in audit.attacks_run:
+            failure = "Due to run, and gave no result. " * (name in audit.failed)
+            titles.setdefault(failure + audit.not_run.get(name, "No reason is recorded."), []).append(kind.title)
+    return [("; ".join(sharing), [reason]) for reason, sharing in titles.items()]
+
+
+def two_version_figures(result: Result) -> list[tuple[str, list[str]]]:
+    rates = [(f"TPR at {share} FPR", [in_line(rate(getattr(result, key)))]) for key, share in _RATES.items()]
+    return [("AUC", [in_line(auc(result.attack))]), *rates, ("Sample", [sample(result)])]
+
+
+def _relearning(relearning: Relearning) -> str:
+    def outcome(rounds: int | None, losses: tuple[float, ...]) -> str:
+        return f"more than {len(losses) - 1}" if rounds is None else str(rounds)
+
+    retrained = NOT_MEASURED
+    if relearning.retrained_losses:
+        retrained = outcome(relearning.retrained_rounds, relearning.retrained_losses)
+    own = outcome(relearning.rounds, relearning.losses)
+    return f"Rounds to regain the old model's loss: {own} for this version; {retrained} for a retrained model."

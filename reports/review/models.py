@@ -1,0 +1,144 @@
+"""Models next to each other: the champion, this version and a retrained one, and the rows of a comparison."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...domain.audits import ATTACKS
+from ...domain.comparisons import ORIGINAL, RETRAIN, Comparison, Row
+from ...domain.guarantees import GuaranteeKind
+from ...domain.requests import id_ranges
+from ...domain.versions import Status, Version
+from .evidence import Evidence
+from .figures import NOT_MEASURED, NOT_RUN, Table, auc, clipped, duration, interval, moment, number, rate, size
+
+_PARTS = {
+    "forget": "forgotten records",
+    "unseen": "unseen records like them",
+    "retain": "retained records",
+    "test": "test records",
+}
+_HOW_TO_COMPARE = "`rescind compare` runs one on the open requests, so it must come before `rescind erase`."
+
+Column = dict[str, str]
+
+
+def side_by_side(evidence: Evidence) -> Table:
+    version, parent, audit = evidence.version, evidence.parent, evidence.audit
+    columns, notes = {}, []
+    champion = evidence.champion if version.status is Status.CHALLENGER else None
+    if champion and (champion.number != version.parent or not audit):
+        columns[_title(champion)] = _made(champion, version) | {"test": number(champion.audit["utility"]["test"])}
+        notes.append("The champion's figure dates from when it was made, and the test records may have changed since.")
+    own = _made(version, version) | _utility(version.audit["utility"])
+    if audit and parent:
+        before = _made(parent, version) | _utility(version.audit["utility_before"]) | {"auc": auc(audit.attack_before)}
+        own["auc"] = auc(audit.attack)
+        if audit.backdoor:
+            before["backdoor"], own["backdoor"] = rate(audit.backdoor.before), rate(audit.backdoor.after)
+        columns[f"{_title(parent)}, before the erasure"] = before
+    marked = len(columns) + 1
+    columns[f"{_title(version)}, under review"] = own
+
+    labels = _labels(evidence)
+    if audit or evidence.comparison:
+        notes += _retraining_notes(evidence)
+        row = _retrained(evidence.comparison)
+        columns["Retrained\nin a comparison"] = _retrained_column(row) if row else dict.fromkeys(labels, NOT_RUN)
+    always = {"forget", "retain", "test", "auc"} if audit else {"retain", "test"}
+    rows = [[label, *(column.get(key, NOT_MEASURED) for column in columns.values())] for key, label in labels.items()]
+    shown = [
+        row for key, row in zip(labels, rows, strict=True) if key in always or set(row[1:]) - {NOT_MEASURED, NOT_RUN}
+    ]
+    return Table(["", *columns], shown, notes, marked)
+
+
+def comparison_table(evidence: Evidence) -> Table | None:
+    if (comparison := evidence.comparison) is None:
+        return None
+    rows = [
+        [
+            f"{row.method}\n{row.guarantee or ''}",
+            row.verdict or ("" if row.method == ORIGINAL else "no model"),
+            *(number(value) for value in (row.forget, row.retain, row.test)),
+            interval(row.attack_auc, row.attack_low, row.attack_high),
+            f"{duration(row.seconds)}\n{'' if row.bytes is None else size(row.bytes)}",
+        ]
+        for row in comparison.rows
+    ]
+    notes = [f"{row.method}: {row.note}" for row in comparison.rows if row.note]
+    return Table(["Method", "Gate", "Forgotten", "Retained", "Test", "Attack AUC", "Cost"], rows, notes)
+
+
+def comparison_origin(evidence: Evidence) -> str:
+    """Which comparison it is, and how far its figures speak for this version."""
+    if (comparison := evidence.comparison) is None:
+        return f"No comparison with retraining was run for this version or its requests. {_HOW_TO_COMPARE}"
+    seeds = "one seed" if comparison.seeds == 1 else f"means over {comparison.seeds} seeds"
+    origin = f"From the comparison of {moment(comparison.created)} ({seeds})"
+    if comparison.version is not None:
+        trigger = f" {comparison.trigger}" if comparison.trigger else ""
+        return f"{origin}, which set version {comparison.version} against retraining on the data of that day.{trigger}"
+    origin += f", which forgot {clipped(id_ranges(comparison.requests), 120)} with models of its own."
+    if set(comparison.requests) != set(evidence.version.requests):
+        origin += " This version serves other requests, so its forgotten and retained records are not the same."
+    if comparison.goal != evidence.version.goal:
+        origin += f" Its goal was {comparison.goal}, and this version's is {evidence.version.goal}."
+    return origin
+
+
+def _labels(evidence: Evidence) -> dict[str, str]:
+    metric, audit = evidence.metric, evidence.audit
+    attack = f"{ATTACKS[audit.headline].title}; " if audit and audit.headline else ""
+    return {
+        "method": "Made by",
+        "guarantee": "Guarantee for these requests" if evidence.version.requests else "Guarantee",
+        **{part: f"{metric[:1].upper()}{metric[1:]} on {records}" for part, records in _PARTS.items()},
+        "auc": f"The audit's attack AUC\n{attack}0.5 is chance",
+        "compared_auc": "The comparison's attack AUC\nanother attack",
+        "backdoor": "Backdoor success",
+        "seconds": "Time to make",
+        "bytes": "Sent to and from clients",
+    }
+
+
+def _title(version: Version) -> str:
+    return f"{version.status.capitalize()}\nversion {version.number}"
+
+
+def _made(version: Version, reviewed: Version) -> Column:
+    covers = set(reviewed.requests) <= set(version.excludes)
+    return {
+        "method": version.method,
+        "guarantee": version.guarantee.kind.value if covers else "none",
+        "seconds": duration(version.seconds),
+        "bytes": size(version.bytes),
+    }
+
+
+def _utility(figures: Mapping[str, Any]) -> Column:
+    return {part: number(figures.get(part)) for part in _PARTS}
+
+
+def _retrained(comparison: Comparison | None) -> Row | None:
+    rows = comparison.rows if comparison else ()
+    return next((row for row in rows if row.method == RETRAIN and row.guarantee), None)
+
+
+def _retrained_column(row: Row) -> Column:
+    return _utility(vars(row)) | {
+        "method": row.method,
+        "guarantee": str(row.guarantee),
+        "compared_auc": interval(row.attack_auc, row.attack_low, row.attack_high),
+        "seconds": duration(row.seconds),
+        "bytes": size(row.bytes),
+    }
+
+
+def _retraining_notes(evidence: Evidence) -> list[str]:
+    if _retrained(evidence.comparison):
+        return [f"Retrained: {comparison_origin(evidence)}"]
+    if evidence.comparison:
+        return ["Retrained: the comparison made no such model. Its notes, below, say why."]
+    if evidence.version.guarantee.kind is GuaranteeKind.EXACT:
+        return [f"Retrained: no comparison was run, but an exact version is what retraining gives. {_HOW_TO_COMPARE}"]
+    return [f"Retrained: no comparison was run. {_HOW_TO_COMPARE}"]

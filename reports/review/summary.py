@@ -1,0 +1,137 @@
+"""The top of the page: the verdict, its reasons, the guarantee, the goal and what is left to decide."""
+
+from dataclasses import dataclass
+
+from ...domain.gate import Verdict
+from ...domain.goals import SUPPRESSION_CAVEAT, Goal
+from ...domain.guarantees import GuaranteeKind
+from ...domain.requests import ERASED_STATES, PENDING_STATES, id_ranges
+from ...domain.versions import TRAINED, Status
+from ..receipt import MEANINGS
+from .evidence import Change, Evidence
+from .figures import clipped, moment
+
+_DOUBTS = {
+    Verdict.FAIL: "This version does not meet the workspace's policy, and cannot be promoted.",
+    Verdict.INCONCLUSIVE: "The evidence does not show that the erasure worked, nor that it failed.",
+}
+_PASSES = {
+    GuaranteeKind.EXACT: "This version was rebuilt without the records.",
+    GuaranteeKind.CERTIFIED: "The records' influence is bounded, and utility is within the policy.",
+    GuaranteeKind.EMPIRICAL: "The attacks that were run found no trace beyond the policy's margin. That is no proof.",
+}
+_SUPPRESSED = "The model fails on these records as the policy asks. Their influence may remain."
+_GOALS = {
+    Goal.MATCH_RETRAIN: ["Match retraining: the model should behave as if it had never been trained on the records."],
+    Goal.SUPPRESS: [
+        "Suppress: the model should fail on this class or speaker, on unseen records too.",
+        SUPPRESSION_CAVEAT,
+    ],
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    tone: str
+    word: str
+    sentence: str
+    rows: list[tuple[str, list[str]]]
+
+
+def summarise(evidence: Evidence) -> Summary:
+    version = evidence.version
+    trained = version.method == TRAINED
+    rows = [
+        ("Why", [reason for reason in version.reasons if reason != SUPPRESSION_CAVEAT]),
+        ("Guarantee", _guarantee(evidence)),
+        ("Goal", [] if trained else _GOALS[version.goal]),
+        ("Requests", _requests(evidence)),
+        ("Warnings", [*_uncovered(evidence), *version.warnings]),
+        ("Still stored", _kept(evidence)),
+        ("Decision", _decision(evidence)),
+    ]
+    rows = [(label, texts) for label, texts in rows if texts]
+    if trained:
+        return Summary("none", "Not audited", "`rescind train` made this version. Only its utility was measured.", rows)
+    passed = _SUPPRESSED if version.goal is Goal.SUPPRESS else _PASSES[version.guarantee.kind]
+    return Summary(version.verdict.value, version.verdict.capitalize(), _DOUBTS.get(version.verdict, passed), rows)
+
+
+def decided_by(change: Change) -> str | None:
+    if change.detail.get("by") == "policy":
+        return "the workspace's policy"
+    return change.detail.get("who") or ("a reviewer" if change.detail.get("by") else None)
+
+
+def _guarantee(evidence: Evidence) -> list[str]:
+    guarantee = evidence.version.guarantee
+    kind = f"{guarantee.kind.capitalize()}."
+    if evidence.version.method == TRAINED:
+        return [f"{kind} {guarantee.statement}"]
+    if guarantee.kind is GuaranteeKind.CERTIFIED and "epsilon" in guarantee.evidence:
+        kind = "Certified, with ε = {epsilon:g} and δ = {delta:g}.".format_map(guarantee.evidence)
+    return [f"{kind} {MEANINGS[guarantee.kind]}", guarantee.statement]
+
+
+def _requests(evidence: Evidence) -> list[str]:
+    if not evidence.served:
+        return []
+    text = f"{clipped(id_ranges(one.id for one in evidence.served), 120)}."
+    if removed := evidence.version.removed_records:
+        text += f" Stored records that this erasure removes: {removed:,}."
+    if due := min((one.due for one in evidence.served if one.state in PENDING_STATES), default=None):
+        days = (due - evidence.written.date()).days
+        text += f" Overdue since {due}." if days < 0 else f" Due by {due}."
+    return [text]
+
+
+def _uncovered(evidence: Evidence) -> list[str]:
+    covered = set(evidence.version.excludes)
+    later = [
+        one.id for one in evidence.requests if one.state in PENDING_STATES | ERASED_STATES and one.id not in covered
+    ]
+    if not later or not evidence.version.status.has_weights:
+        return []
+    return [f"This version does not cover {clipped(id_ranges(later), 120)}: it may have learned from that data."]
+
+
+def _kept(evidence: Evidence) -> list[str]:
+    if not (evidence.version.kept_state and evidence.version.status.has_weights):
+        return []
+    return [f"For later erasures, and still shaped by the erased records: {'; '.join(evidence.version.kept_state)}."]
+
+
+def _decision(evidence: Evidence) -> list[str]:
+    version = evidence.version
+    if version.status is Status.CHALLENGER:
+        return [*_choices(evidence), *_meanwhile(evidence)]
+    verbs = {Status.CHAMPION.value: "Promoted", Status.REJECTED.value: "Rejected"}
+    texts = []
+    for change in [one for one in evidence.changes if one.what in verbs][-1:]:
+        texts.append(f"{verbs[change.what]} by {decided_by(change) or 'a reviewer'} on {moment(change.at)}.")
+        if change.detail.get("by") != "policy":
+            reason = change.detail.get("reason")
+            texts.append(f"The reason given: “{reason}”" if reason else "No reason was given.")
+    if version.status is not Status.CHAMPION:
+        texts.append(f"It is {version.status}{'' if version.status.has_weights else ', and its weights are deleted'}.")
+    return texts
+
+
+def _choices(evidence: Evidence) -> list[str]:
+    number, verdict = evidence.version.number, evidence.version.verdict
+    if verdict is Verdict.FAIL:
+        return ["`rescind erase` sends its requests on to a stronger method."]
+    promote = f"`rescind promote {number}` makes it the champion."
+    if verdict is Verdict.INCONCLUSIVE:
+        promote = (
+            f"`rescind promote {number} --reason TEXT` accepts it all the same. The receipts will show the reason."
+        )
+    onward = ", and the next erasure tries a stronger method" * bool(evidence.version.requests)
+    return [promote, f"`rescind reject {number}` deletes its weights{onward}."]
+
+
+def _meanwhile(evidence: Evidence) -> list[str]:
+    champion = evidence.champion
+    if champion is None or set(evidence.version.requests) <= set(champion.excludes):
+        return []
+    return [f"Meanwhile the champion is version {champion.number}, which has not forgotten these records."]

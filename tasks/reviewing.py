@@ -1,0 +1,54 @@
+"""Write a version's review page from the ledger, and log it to MLflow."""
+
+import shutil
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ..backends.ledger import Ledger
+from ..backends.tracking.registry import Registry
+from ..backends.workspace import Workspace
+from ..domain.errors import InputError
+from ..domain.versions import Version
+from ..reports.review.evidence import Change, Evidence
+from ..reports.review.page import render_review
+
+
+def review_version(workspace: Workspace, number: int | None, out: Path | None) -> tuple[Version, Path]:
+    """By default the challenger, else the champion. Takes no lock, so it works while a run does."""
+    ledger = workspace.ledger
+    if (version := ledger.newest_live() if number is None else ledger.version(number)) is None:
+        raise InputError("There is no challenger or champion to review. Name a version, or run `rescind train`.")
+    if out is not None and not out.parent.is_dir():
+        raise InputError(f"The folder {out.parent} does not exist. Make it, or give another --out.")
+    page = publish_review(workspace, Registry(workspace, version.params["registry"]["name"]), version)
+    return version, page if out is None or out.resolve() in (page, page.parent) else Path(shutil.copy(page, out))
+
+
+def publish_review(workspace: Workspace, registry: Registry, version: Version) -> Path:
+    """Shows the version as the ledger has it now, in place of any earlier page."""
+    page = review_file(workspace, version.number)
+    page.parent.mkdir(exist_ok=True)
+    html = render_review(gather_evidence(workspace.ledger, version.number))
+    with TemporaryDirectory(dir=page.parent) as folder:
+        draft = Path(folder, "review.html")
+        draft.write_text(html, encoding="utf-8", errors="replace")
+        registry.attach_review(version, draft)
+        return draft.replace(page)
+
+
+def review_file(workspace: Workspace, number: int) -> Path:
+    return workspace.private / "reviews" / f"version-{number}.html"
+
+
+def gather_evidence(ledger: Ledger, number: int) -> Evidence:
+    with ledger.transaction():
+        version = ledger.version(number)
+        return Evidence(
+            version,
+            {one.number: one for one in ledger.versions()},
+            ledger.requests(),
+            ledger.comparisons(),
+            [Change(event.at, event.what, event.detail) for event in ledger.events(version)],
+            datetime.now().astimezone(),
+        )

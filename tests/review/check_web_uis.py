@@ -1,0 +1,77 @@
+"""`rescind ui` in Chromium. Too slow for the suite, so name it: pytest tests/review/check_web_uis.py
+
+Screenshots go to pytest's temporary folder, which --basetemp sets.
+"""
+
+import json
+import signal
+import subprocess
+from urllib.parse import urlsplit
+
+import httpx
+import psutil
+from playwright.sync_api import expect
+
+from rescind.tasks.reviewing import publish_review
+from support.browser import chromium
+from support.reviews import audit, registered_shelf
+from support.workspaces import PROGRAMS
+
+PATIENCE = 120_000
+
+
+def test_mlflow_shows_the_versions_and_the_review_and_ctrl_c_leaves_nothing(tmp_path):
+    shelf, registry = registered_shelf(tmp_path / "workspace")
+    shelf.file("<script>")
+    publish_review(shelf.workspace, registry, shelf.erase(audit()))
+    registry.mirror(shelf.ledger.versions())
+
+    command = [PROGRAMS / "rescind", "-C", shelf.workspace.root, "ui", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            links = json.loads("".join(ui.stdout.readline() for _ in range(4)))
+            browse(links, tmp_path)
+            servers = psutil.Process(ui.pid).children(recursive=True)
+            sockets = [one for server in servers for one in server.net_connections()]
+            assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {"127.0.0.1"}
+            for link in links.values():
+                assert httpx.get(link.split("?")[0], trust_env=False).status_code == 403
+        finally:
+            ui.send_signal(signal.SIGINT)
+        assert ui.wait(90) == 0
+    assert (len(servers), [server for server in servers if server.is_running()]) == (2, [])
+
+
+def browse(links, folder):
+    expect.set_options(timeout=PATIENCE)
+    with chromium() as browser:
+        page, hosts = browser.new_page(viewport={"width": 1400, "height": 1000}), set()
+        page.set_default_timeout(PATIENCE)
+        page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
+
+        page.goto(links["mlflow"])
+        page.get_by_role("link", name="rescind", exact=True).click()
+        for number, alias in ((1, "champion"), (2, "challenger")):
+            expect(page.get_by_role("row").filter(has_text=f"Version {number}")).to_contain_text(f"@ {alias}")
+        page.screenshot(path=folder / "mlflow-versions.png")
+
+        page.get_by_role("link", name="Version 2").click()
+        expect(page.get_by_role("link", name="Review page")).to_be_visible()
+        page.screenshot(path=folder / "mlflow-version.png")
+        for tag in ("parent", "requests", "method", "guarantee", "verdict", "data_before", "data_after", "review"):
+            expect(page.get_by_text(f"rescind.{tag}", exact=True)).to_be_visible()
+
+        page.goto(page.get_by_role("link", name="Review page").evaluate("link => link.href"))
+        review = page.frame_locator("iframe")
+        expect(review.locator(".verdict strong")).to_have_text("Pass")
+        expect(review.locator("#requests")).to_contain_text("<script>")
+        page.screenshot(path=folder / "mlflow-review.png")
+        telemetry = page.evaluate("fetch('/ajax-api/3.0/mlflow/ui-telemetry').then(reply => reply.json())")
+        assert telemetry["disable_ui_telemetry"]
+
+        with page.expect_response("**/api/flow_runs/**") as runs:
+            page.goto(links["prefect"])
+        assert runs.value.ok
+        expect(page.get_by_role("link", name="Flows")).to_be_visible()
+        page.screenshot(path=folder / "prefect.png")
+    assert hosts - {None} == {"127.0.0.1"}
