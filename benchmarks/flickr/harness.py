@@ -40,7 +40,8 @@ from rescind.domain.pseudonyms import Pseudonymiser
 from rescind.domain.requests import RequestKind, Selector
 
 TUNING_SEEDS = (100, 101)
-REPORTED_SEEDS = (0, 1, 2, 3, 4)
+REPORTED_SEEDS = (10, 11, 12, 13, 14)
+"""Not 0 to 4: the design of `ease` used those, as well as the tuning seeds."""
 KINDS = ("client", "class", "record")
 REGIMES = {"default": 0.04, "memorising": 0.12}
 """Each one's learning rate."""

@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from math import sqrt
+from statistics import fmean, stdev
 from typing import Any
 
-from rescind.domain.comparisons import FIGURES, ORIGINAL, RETRAIN, Row, mean_rows
-from rescind.domain.gate import Verdict
+import numpy as np
+
+from rescind.domain.comparisons import ORIGINAL, RETRAIN, Row, mean_rows
 from rescind.domain.params import Params
 
 from .harness import FROZEN, KINDS, REGIMES, REPORTED_SEEDS, Trial, write_result
@@ -15,6 +17,7 @@ from .tune import TOLERANCES, distance, tuned
 Entries = Mapping[str, tuple[str, Mapping[str, Any]]]
 """Each row's label, with its method and config."""
 
+FIGURES = (*TOLERANCES, "seconds", "bytes", "storage")
 MIN_LEAK = 0.10
 MAX_BYTES = 0.30
 CONTROLS: Entries = {name: (name, {}) for name in (FROZEN, ORIGINAL, RETRAIN)}
@@ -27,16 +30,17 @@ SWITCHES = {
 
 
 def method_entries(regime: str, kind: str) -> Entries:
-    chosen = {name: cells[f"{regime}/{kind}"]["chosen"] for name, cells in sorted(tuned().items()) if name != "ease"}
+    chosen = {name: cells[f"{regime}/{kind}"]["chosen"] for name, cells in sorted(tuned().items())}
     return {**CONTROLS, "ease": ("ease", {}), **{name: (name, config) for name, config in chosen.items()}}
 
 
 def ablation_entries(kind: str) -> Entries:
     configs: dict[str, Mapping[str, Any]] = {"ease": {}, **SWITCHES, "no calibration": {"calibrate": False}}
-    if kind == "client":
+    if kind != "record":
         for scale in (0.2, 1.4):
             configs[f"scale {scale}, no calibration"] = {"scale": scale, "calibrate": False}
             configs[f"scale {scale}, calibrated"] = {"scale": scale}
+    if kind == "client":
         configs["paper-style"] = PAPER_STYLE
         configs |= {f"paper-style, {label}": PAPER_STYLE | switch for label, switch in SWITCHES.items()}
     return {**CONTROLS, **{label: ("ease", config) for label, config in configs.items()}}
@@ -52,28 +56,36 @@ def measure(regime: str, kind: str, entries: Entries) -> dict[str, dict[str, Any
 
 
 def targets(table: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    frozen, original, retrain, ease = (table[name] for name in (FROZEN, ORIGINAL, RETRAIN, "ease"))
-    gain, leak = original["test"] - frozen["test"], original["attack_auc"] - retrain["attack_auc"]
-    gaps, share = {name: ease[name] - retrain[name] for name in TOLERANCES}, ease["bytes"] / retrain["bytes"]
+    """Each is computed seed by seed, so its standard error is that of a paired difference."""
+
+    def by_seed(label: str, name: str) -> np.ndarray:
+        return np.array(table[label]["by_seed"][name])
+
+    gain = by_seed(ORIGINAL, "test") - by_seed(FROZEN, "test")
+    leak = by_seed(ORIGINAL, "attack_auc") - by_seed(RETRAIN, "attack_auc")
+    gaps = {name: by_seed("ease", name) - by_seed(RETRAIN, name) for name in TOLERANCES}
+    share = by_seed("ease", "bytes") / by_seed(RETRAIN, "bytes")
     checks = {
-        "training's test gain": (gain, gain > 0),
-        "leak before unlearning": (leak, leak >= MIN_LEAK),
-        **{f"ease's {name} gap": (gap, abs(gap) <= TOLERANCES[name]) for name, gap in gaps.items()},
-        "ease's share of bytes": (share, share <= MAX_BYTES),
+        "training's test gain": (gain, gain.mean() > 0),
+        "leak before unlearning": (leak, leak.mean() >= MIN_LEAK),
+        **{f"ease's {name} gap": (gap, abs(gap.mean()) <= TOLERANCES[name]) for name, gap in gaps.items()},
+        "ease's share of bytes": (share, share.mean() <= MAX_BYTES),
     }
-    return {name: {"value": round(value, 4), "met": met} for name, (value, met) in checks.items()}
+    return {
+        name: {"value": _rounded(fmean(runs)), "error": _rounded(stdev(runs) / sqrt(len(runs))), "met": bool(met)}
+        for name, (runs, met) in checks.items()
+    }
 
 
 def markdown(table: Mapping[str, Mapping[str, Any]]) -> str:
     retrain = table[RETRAIN]
-    lines = ["| | forget | retain | test | AUC | distance | bytes | CPU | gate |", "|---" * 9 + "|"]
+    lines = ["| | forget | retain | test | AUC | distance | bytes | CPU |", "|---" * 8 + "|"]
     for label, row in table.items():
         cells = [
             *(_shown(row[name], 100, ".1f") for name in ("forget", "retain", "test")),
             _shown(row["attack_auc"], 1, ".3f"),
             _shown(row["distance"], 1, ".1f"),
             *(_shown(row[name], 1 / retrain[name], ".0%") for name in ("bytes", "seconds")),
-            "/".join(map(str, row["verdicts"].values())) if any(row["verdicts"].values()) else "",
         ]
         lines.append(f"| {label} | {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -83,12 +95,10 @@ def _summary(rows: Sequence[Row], retrained: Sequence[Row], config: Mapping[str,
     [mean] = mean_rows([[row] for row in rows])
     summary: dict[str, Any] = {name: _rounded(getattr(mean, name)) for name in FIGURES}
     summary["distance"] = None if mean.attack_auc is None else _rounded(fmean(map(distance, rows, retrained)))
-    summary["verdicts"] = {verdict.value: sum(row.verdict is verdict for row in rows) for verdict in _VERDICTS}
-    summary["attack_auc_by_seed"] = [_rounded(row.attack_auc) for row in rows]
+    summary["by_seed"] = {name: [_rounded(getattr(row, name)) for row in rows] for name in (*TOLERANCES, "bytes")}
+    if "scale" in rows[0].details:
+        summary["by_seed"]["scale"] = [row.details["scale"] for row in rows]
     return {**summary, "config": config, "note": mean.note}
-
-
-_VERDICTS = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 
 
 def _rounded(value: float | None) -> float | None:
@@ -116,7 +126,7 @@ def main(which: str) -> None:
             result[kind] = {"rows": rows, "targets": targets(rows)}
         print(f"\n{kind} requests\n\n{markdown(result[kind]['rows'])}\n", flush=True)
         for name, target in result[kind].get("targets", {}).items():
-            print(f"{name}: {target['value']:+.4f}, {'met' if target['met'] else 'missed'}")
+            print(f"{name}: {target['value']:+.4f} ± {target['error']:.4f}, {'met' if target['met'] else 'missed'}")
     write_result(f"flickr-{which}", {"seeds": REPORTED_SEEDS, **result})
 
 

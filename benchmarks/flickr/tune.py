@@ -1,8 +1,7 @@
-"""Tune methods with equal effort: `python -m benchmarks.flickr.tune [METHOD]...`.
+"""Tune the baselines with equal effort: `python -m benchmarks.flickr.tune [METHOD]...`.
 
-Each method gets the same number of configs, on the same seeds, and keeps the one nearest to retraining.
-A baseline keeps one for each learning rate and request kind. `ease` gets one for all of them:
-its defaults are the config with the least distance summed over those six cases.
+Each gets the same number of configs, on the same seeds, and keeps the one nearest to retraining for each learning rate
+and request kind. `ease` is not tuned here: it runs with its defaults everywhere.
 """
 
 import json
@@ -22,7 +21,6 @@ from .harness import CACHE, KINDS, REGIMES, RESULTS, TUNING_SEEDS, Trial, write_
 CONFIGS_EACH = 8
 TOLERANCES = {"forget": 0.015, "retain": 0.01, "test": 0.015, "attack_auc": 0.05}
 RESULT = "flickr-tuning"
-EASE_GRID = [{"scale": scale, "rounds": rounds} for scale in (0.5, 0.6, 0.7, 0.8) for rounds in (2, 3)]
 
 Grids = Mapping[str, Sequence[Mapping[str, Any]]]
 
@@ -53,7 +51,7 @@ def tuned() -> dict[str, dict[str, dict[str, Any]]]:
 
 
 def _grids(regime: str, names: Sequence[str]) -> Grids:
-    every = {"ease": EASE_GRID, **baseline_grids.grids(REGIMES[regime])}
+    every = baseline_grids.grids(REGIMES[regime])
     return {name: every[name] for name in names or every}
 
 

@@ -17,6 +17,7 @@ from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.site import Site
 from rescind.algorithms.models.model import Model
 from rescind.algorithms.unlearning.ease import columns as columns_module
+from rescind.algorithms.unlearning.ease.calibration import has_enough_records
 from rescind.algorithms.unlearning.ease.columns import checkpoints_at, collect_columns
 from rescind.algorithms.unlearning.ease.excision import branches
 from rescind.algorithms.unlearning.ease.probing import split_update
@@ -223,3 +224,14 @@ def test_unsuitable_models_are_refused_with_the_fix(tmp_path):
     untrained = Trained(visits(80), params_with({"model.head": "softmax", "federation.rounds": 0}), tmp_path / "none")
     with pytest.raises(Refusal, match="no rounds"):
         outcome_of("ease", untrained.erasure(CLIENT))
+
+
+def test_one_subjects_many_records_are_not_calibrated_on(tmp_path):
+    pairs = noise_pairs(240)
+    subjects = ["one" if row % 6 == 0 else f"s{row}" for row in range(240)]
+    splits = ["test" if row >= 216 else "holdout" if row % 6 == 3 else "train" for row in range(240)]
+    pairs = pairs.set_column(1, "subject", pa.array(subjects)).append_column("split", pa.array(splits))
+    erasure = Trained(pairs, params_with(PARAMS), tmp_path).erasure(selector("subject", "one"))
+    outcome = outcome_of("ease", erasure)
+    assert has_enough_records(erasure.federation)
+    assert not outcome.calibrated and "too few" in outcome.warnings[0]

@@ -1,5 +1,6 @@
 """Each part of EASE against a dense oracle or a case worked by hand."""
 
+from dataclasses import replace
 from math import cos, pi, sin
 
 import numpy as np
@@ -8,9 +9,10 @@ import torch
 from scipy.linalg import subspace_angles
 from torch.testing import assert_close
 
+from rescind.algorithms.audit.membership import Scores
 from rescind.algorithms.models.forget_lock import ForgetLock
 from rescind.algorithms.unlearning.ease import decomposition
-from rescind.algorithms.unlearning.ease.calibration import SCALES, nearest_at_chance
+from rescind.algorithms.unlearning.ease.calibration import MIN_SUBJECTS, SCALES, Gap, gap_of, likeliest
 from rescind.algorithms.unlearning.ease.columns import Columns, split_rounds
 from rescind.algorithms.unlearning.ease.decomposition import decompose, gram_matrices
 from rescind.algorithms.unlearning.ease.excision import cut_along
@@ -116,15 +118,58 @@ def test_locks_add_up_and_a_direction_is_locked_once():
     assert_close(new.project(random(9, seed=3)) @ first, weights @ first)
 
 
-@pytest.mark.parametrize(("start", "expected"), [(0.1, 0.6), (0.9, 0.9), (1.9, 1.0)])
-def test_calibration_moves_only_as_far_as_the_evidence_demands(start, expected):
-    found = nearest_at_chance([0.7 - 0.25 * scale for scale in SCALES], 0.05, start)
-    assert found.scale == pytest.approx(expected, abs=0.003) and found.at_chance
+def line_through(zero_at, z_per_scale):
+    return [Gap(0.1 * z_per_scale * (zero_at - scale), 0.1) for scale in SCALES]
 
 
-def test_calibration_says_when_no_scale_reaches_chance():
-    found = nearest_at_chance([0.9 - 0.1 * scale for scale in SCALES], 0.05, 0.6)
-    assert (found.scale, found.auc, found.at_chance) == (2.0, pytest.approx(0.7), False)
+@pytest.mark.parametrize("start", [0.0, 0.8, 2.0])
+def test_clear_evidence_overrules_the_starting_scale(start):
+    found = likeliest(line_through(0.8, 20), start)
+    assert found.scale == pytest.approx(0.8, abs=0.01) and not found.leaves_a_gap
+
+
+@pytest.mark.parametrize(("zero_at", "z_per_scale"), [(2.0, 1.5), (0.9, 4), (0.4, 4), (1.0, 0)])
+def test_a_flat_or_noisy_curve_leaves_the_scale_near_its_start(zero_at, z_per_scale):
+    assert likeliest(line_through(zero_at, z_per_scale), 0.65).scale == pytest.approx(0.65, abs=0.025)
+
+
+def test_calibration_says_when_no_scale_closes_the_gap():
+    found = likeliest(line_through(3.0, 5), 0.65)
+    assert (found.scale, found.z, found.leaves_a_gap) == (2.0, pytest.approx(5), True)
+
+
+def test_equal_scores_leave_the_scale_alone():
+    assert likeliest([Gap(0.0, 0.0)] * len(SCALES), 0.333).scale == 0.333
+
+
+def scores_of(count=90):
+    subjects = torch.arange(count)
+    members, strata = subjects % 3 > 0, subjects % 4 * 7
+    return Scores(random(count) * (1 + members) + strata, members, strata, subjects)
+
+
+def test_the_gap_is_a_regression_with_whites_standard_error():
+    scores = scores_of()
+    design = torch.column_stack([scores.members, scores.strata[:, None] == scores.strata.unique()]).double()
+    solver = torch.linalg.pinv(design)
+    residuals = scores.values - design @ solver @ scores.values
+    gap = gap_of(scores)
+    assert gap.size == pytest.approx(float(solver[0] @ scores.values))
+    assert gap.error == pytest.approx(float((solver[0] * residuals).norm()))
+
+
+def test_repeated_records_and_unmatched_strata_add_no_evidence():
+    scores = scores_of()
+    unmatched = Scores(random(30, seed=1), torch.ones(30, dtype=torch.bool), torch.full((30,), 99), torch.arange(30))
+    padded, gap = gap_of(Scores.joined([scores, scores, unmatched])), gap_of(scores)
+    assert (padded.size, padded.error) == pytest.approx((gap.size, gap.error))
+
+
+def test_too_few_subjects_or_a_nan_give_no_gap():
+    scores = scores_of()
+    assert gap_of(scores_of(3 * MIN_SUBJECTS)) and not gap_of(scores_of(3 * MIN_SUBJECTS - 3))
+    assert not gap_of(replace(scores, subjects=scores.members.long()))
+    assert not gap_of(replace(scores, values=scores.values.index_fill(0, torch.tensor(0), torch.nan)))
 
 
 @pytest.mark.parametrize(("rounds", "count"), [(30, 3), (7, 3), (2, 5), (1, 1)])

@@ -1,15 +1,15 @@
-"""How much to cut: until the calibration half of the forgotten records looks like held-out ones. Not in the paper."""
+"""How much to cut: the scale at which forgotten records look like held-out ones, given a prior. Not in the paper."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite, sqrt
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ....domain.gate import CHANCE
 from ...audit.measuring import calibration_half, strata_of
-from ...audit.membership import Z_95, Scores, attack
+from ...audit.membership import Scores
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ...federation.site import Site
@@ -19,44 +19,80 @@ from .probing import joined
 
 MAX_SCALE = 2.0
 SCALES = tuple(np.linspace(0, MAX_SCALE, 9).tolist())
-MIN_RECORDS = 20
-"""Forgotten ones, and held-out ones. With fewer, half of them say nothing about the cut and the audit needs them."""
+MIN_SUBJECTS = 10
+"""Forgotten ones, and held-out ones, in the calibration half. Fewer give no usable standard error."""
+PRIOR_WIDTH = 0.1
+"""About how much the best scale varied between requests on Flickr8k."""
+_CLEAR_Z = 3.0
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The forgotten subjects' mean score less the held-out ones', with its standard error."""
+
+    size: float
+    error: float
 
 
 @dataclass(frozen=True)
 class Calibration:
     scale: float
-    auc: float
-    at_chance: bool
+    z: float
+    """The gap that remains, in standard errors. Above 0 the forgotten records still do better."""
+
+    @property
+    def leaves_a_gap(self) -> bool:
+        return abs(self.z) > _CLEAR_Z
 
 
 def has_enough_records(federation: Federation) -> bool:
     counts = [federation.counts[client] for client in _holders_with_held_out_records(federation)]
-    return all(sum(count[part] for count in counts) >= MIN_RECORDS for part in (Part.FORGET, Part.NON_MEMBERS))
+    return all(sum(count[part] for count in counts) >= 2 * MIN_SUBJECTS for part in (Part.FORGET, Part.NON_MEMBERS))
 
 
 def calibrate(federation: Federation, uncut: Model, cut: Tensor, start: float, seed: int) -> Calibration | None:
-    """One message to each holder, which scores every scale. None if the calibration half has nothing to compare."""
+    """One message to each holder, which scores every scale. None if the calibration half has too little to compare."""
     shared = {"task": uncut.task, "weights": uncut.weights, "cut": cut, "seed": seed}
     replies = federation.run(_scores_by_scale, _holders_with_held_out_records(federation), **shared)
-    found = [attack(Scores.joined(scores)) for scores in zip(*filter(None, replies.values()), strict=True)]
-    attacks = [one for one in found if one]
-    if len(attacks) < len(SCALES):
-        return None
-    error = float(np.median([max(one.high - one.auc, one.auc - one.low) for one in attacks])) / Z_95
-    return nearest_at_chance([one.auc for one in attacks], error, start)
+    found = [gap_of(Scores.joined(scores)) for scores in zip(*filter(None, replies.values()), strict=True)]
+    gaps = [gap for gap in found if gap]
+    return likeliest(gaps, start) if len(gaps) == len(SCALES) else None
 
 
-def nearest_at_chance(aucs: Sequence[float], error: float, start: float) -> Calibration:
-    """The scale nearest to `start` whose AUC is within one standard error of chance, or else the nearest to chance.
+def likeliest(gaps: Sequence[Gap], start: float) -> Calibration:
+    """The posterior's mode, given the gap at each of SCALES. At the right scale the gap is noise: z is standard normal.
 
-    Aiming at exactly 0.5 would copy the noise of a few dozen held-out records into the model.
+    The prior is a Cauchy around `start`: its peak holds against a noisy or flat curve, its tails yield to a clear one.
     """
     scales = np.append(np.linspace(0, MAX_SCALE, 1001), start)
-    curve = np.interp(scales, SCALES, aucs)
-    excess = np.maximum(np.abs(curve - CHANCE) - error, 0)
-    best = np.lexsort((np.abs(scales - start), excess))[0]
-    return Calibration(round(float(scales[best]), 6), float(curve[best]), bool(excess[best] == 0))
+    sizes, errors = (np.interp(scales, SCALES, values) for values in np.array([(g.size, g.error) for g in gaps]).T)
+    z = sizes / np.maximum(errors, 1e-12)
+    best = np.argmin(z**2 / 2 + np.log1p(((scales - start) / PRIOR_WIDTH) ** 2))
+    return Calibration(round(float(scales[best]), 6), float(z[best]))
+
+
+def gap_of(scores: Scores) -> Gap | None:
+    """Subjects' mean scores regressed on membership, with an intercept for each stratum and White's standard error.
+
+    Means are steadier than ranks here: memorising shows in the few hard records, which an AUC gives no extra weight.
+    """
+    keys = torch.stack([scores.strata, scores.members.long(), scores.subjects], dim=1).numpy()
+    units, unit_of = np.unique(keys, axis=0, return_inverse=True)
+    stratum_of = np.unique(units[:, 0], return_inverse=True)[1]
+    values, members = (
+        column - _means(column, stratum_of)[stratum_of]
+        for column in (_means(scores.values.numpy(), unit_of.ravel()), units[:, 1])
+    )
+    if min((members > 0).sum(), (members < 0).sum()) < MIN_SUBJECTS:
+        return None
+    spread = float(members @ members)
+    size = float(members @ values) / spread
+    error = sqrt(np.square(members * (values - size * members)).sum()) / spread
+    return Gap(size, error) if isfinite(error) else None
+
+
+def _means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return np.bincount(groups, weights=values) / np.bincount(groups)
 
 
 def _holders_with_held_out_records(federation: Federation) -> list[str]:

@@ -20,7 +20,7 @@ from .decomposition import decompose
 from .excision import branches, cut_along
 from .locking import extended, outside
 
-DEFAULT_SCALES = {"contribution": 0.7, "displacement": 1.0}
+DEFAULT_SCALES = {"contribution": 0.65, "displacement": 1.0}
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,14 @@ class EaseConfig(Section):
     towers: Literal["both", "image", "text"] = setting("both", "Which towers are cut: both, image or text.")
     decompose: bool = setting(True, "Spare the directions that the retained updates share.")
     lock: bool = setting(True, "Hold the cut directions still in the repair and in all later training.")
-    calibrate: bool = setting(True, "Adjust the scale until forgotten records look like held-out ones.")
+    calibrate: bool = setting(True, "Move the scale if forgotten records clearly differ from held-out ones.")
     cut: Literal["contribution", "displacement"] = setting(
         "contribution",
         "What is cut along the directions: the records' contribution, or all displacement from the start.",
     )
     scale: float | None = setting(
         None,
-        "Share of that to cut, and where calibration starts. null: 0.7, or 1 of a displacement.",
+        "Share of that to cut, and where calibration starts. null: 0.65, or 1 of a displacement.",
         ge=0,
         le=MAX_SCALE,
     )
@@ -83,8 +83,8 @@ class Ease(Method[EaseConfig]):
         excised = self._placed(model, bases, model.weights - scale * cut)
         repaired = fedavg(erasure.federation, excised, erasure.schedule, config.rounds)
 
-        calibration, calibrated = None, config.calibrate and bool(cut.any()) and has_enough_records(erasure.federation)
-        if calibrated:
+        calibration = None
+        if config.calibrate and cut.any() and has_enough_records(erasure.federation):
             progress.info("Calibrating the cut")
             uncut = repaired.with_weights(repaired.weights + scale * cut)
             if calibration := calibrate(erasure.federation, uncut, cut, scale, erasure.params.seed):
@@ -98,8 +98,8 @@ class Ease(Method[EaseConfig]):
         return Outcome(
             repaired,
             empirical(done),
-            calibrated=calibrated,
-            details={"scale": scale, "calibration_auc": calibration and calibration.auc, "branches": found},
+            calibrated=calibration is not None,
+            details={"scale": scale, "calibration_z": calibration and calibration.z, "branches": found},
             warnings=self._warnings(repaired, bool(scale and cut.any()), calibration),
         )
 
@@ -138,11 +138,12 @@ class Ease(Method[EaseConfig]):
             )
         elif self.config.calibrate and calibration is None:
             warnings.append(
-                "There are too few forgotten or held-out records to calibrate on, so the cut was not checked."
+                "There are too few forgotten or held-out subjects to calibrate on, so the cut was not checked."
             )
-        if calibration and not calibration.at_chance:
+        if calibration and calibration.leaves_a_gap:
             warnings.append(
-                f"No scale of the cut brought the attack to chance: its AUC stays at {calibration.auc:.2f}."
+                "Calibration found no scale at which the forgotten records look like held-out ones: "
+                f"they stay {abs(calibration.z):.1f} standard errors apart."
             )
         if model.lock is not None and 2 * model.lock.directions > len(model.weights):
             warnings.append("The forget lock holds over half of the weights' directions. Retraining frees them.")
