@@ -40,7 +40,8 @@ class Tap(TorchFunctionMode):
         if not isinstance(value, Tensor) or not value.requires_grad:
             return None
         if value._base is self.leaf:
-            return value
+            # An expanded view has several entries for one weight.
+            return None if 0 in value.stride() else value
         return self._copies[id(value)][1] if id(value) in self._copies else None
 
     def _layer(

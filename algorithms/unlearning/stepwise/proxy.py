@@ -11,7 +11,7 @@ from ....domain.errors import InputError
 from ...federation.site import encoded, stream_of
 from ...models.feature_cache import FeatureCache
 from ...models.model import Model
-from ...models.task import Records
+from ...models.task import LearningTask, Records
 from ...streams import first_drawn
 from ..baselines.forget_steps import joined
 from ..method import Erasure
@@ -36,11 +36,12 @@ def _drawn(rows: pa.Table, model: Model, removed: tuple[int, ...], limit: int | 
         chunk, waiting = rows.take(waiting[:wanted].numpy()), waiting[wanted:]
         parts.append(_classified(chunk, model, removed) if model.task.classes else _completed(chunk, model))
         wanted -= len(parts[-1])
-    if not any(parts):
+    if not (filled := [part for part in parts if len(part)]):
         raise InputError(
-            "Each row of retain.proxy is of a removed class, or looks so to the model. Name a more varied one."
+            "No row of retain.proxy can be used: each looks like a removed class, or the model could not label it. "
+            "Name another proxy."
         )
-    return reduce(joined, parts)
+    return reduce(joined, filled)
 
 
 @torch.no_grad()
@@ -56,14 +57,30 @@ def _classified(rows: pa.Table, model: Model, removed: tuple[int, ...]) -> Recor
 
 
 def _completed(rows: pa.Table, model: Model) -> Records:
-    if column := model.task.label_column:
-        rows = _with_column(rows, column)
-        labels = rows[column].cast(pa.string()).combine_chunks()
-        if labels.null_count:
-            guesses = model.task.predict(model.weights, rows.filter(labels.is_null()))["prediction"]
-            labels = pc.replace_with_mask(labels, labels.is_null(), pa.array(guesses, pa.string()))
-            rows = rows.drop_columns(column).append_column(column, labels)
-    return encoded(model.task, rows, _NO_CACHE)
+    task, column = model.task, model.task.label_column
+    if column is None:
+        return encoded(task, rows, _NO_CACHE)
+    rows = _with_column(rows, column)
+    labels = rows[column].cast(pa.string()).combine_chunks()
+    lacking = labels.is_null()
+    if labels.null_count:
+        guesses = task.predict(model.weights, rows.filter(lacking))["prediction"]
+        labels = pc.replace_with_mask(labels, lacking, pa.array(guesses, pa.string()))
+        rows = rows.drop_columns(column).append_column(column, labels)
+    try:
+        return encoded(task, rows, _NO_CACHE)
+    except InputError:
+        # A model can give a label that it cannot be trained on, such as a transcript that repeats to the limit.
+        usable = [not guessed or _encodes(task, rows.slice(row, 1)) for row, guessed in enumerate(lacking.to_pylist())]
+        return encoded(task, rows.filter(usable), _NO_CACHE)
+
+
+def _encodes(task: LearningTask, rows: pa.Table) -> bool:
+    try:
+        task.encode(rows, _NO_CACHE)
+    except InputError:
+        return False
+    return True
 
 
 def _with_column(rows: pa.Table, name: str) -> pa.Table:
