@@ -200,7 +200,8 @@ class Audit:
         """Of a version that an erasure made. A trained one holds only `utility`."""
         if values.get("format", FORMAT_VERSION) > FORMAT_VERSION:
             raise InputError(f"An audit has format {values['format']}. Upgrade Rescind to read it.")
-        return TypeAdapter(cls).validate_python(values)
+        utilities = {name: _without_null_metrics(values[name]) for name in ("utility_before", "utility")}
+        return TypeAdapter(cls).validate_python({**values, **utilities})
 
 
 @dataclass(frozen=True)
@@ -216,3 +217,10 @@ class AuditCost:
     scoring_passes: int
     """Of one model over the forgotten and held-out records."""
     not_run: Mapping[str, str]
+
+
+def _without_null_metrics(utility: Mapping[str, Any]) -> dict[str, Any]:
+    """They are a task's own figures. Every other number in an audit is finite or may be None."""
+    parts = utility.get("metrics", {}).items()
+    metrics = {part: {name: value for name, value in named.items() if value is not None} for part, named in parts}
+    return {**utility, "metrics": metrics}

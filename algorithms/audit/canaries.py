@@ -34,9 +34,12 @@ def canary_bound(
     if claim.kind is GuaranteeKind.CERTIFIED and outcome.guarantee.kind is GuaranteeKind.EMPIRICAL:
         raise RunFailed("The run with canaries earned no certificate, so it cannot test one.")
     planted = redrawn(erasure.federation, replace(draw, side=None))
-    gains = (signals_of(planted, reference).losses - signals_of(planted, outcome.model).losses)[blank.members]
-    if gains.isnan().any():
-        raise RunFailed("The canaries' losses are not numbers.")
+    expected, losses = (signals_of(planted, model).losses[blank.members] for model in (reference, outcome.model))
+    if not (expected + losses).isfinite().all():
+        raise RunFailed("The canaries' losses are not finite.")
+    # Wrong labels make a model less sure of everything, so a plain difference would mostly rank the reference's losses.
+    trend = torch.stack([expected, torch.ones_like(expected)], dim=1)
+    gains = trend @ (trend.pinverse() @ losses) - losses
     return bound_from(subject_of.bincount(gains) / subject_of.bincount(), draw.includes(subjects), claim, share)
 
 

@@ -1,7 +1,5 @@
 """Lower bounds on ε from an attack's successes."""
 
-from math import log
-
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import betaincinv, expit
@@ -29,11 +27,3 @@ def one_run_epsilon(*, canaries: int, guesses: int, right: int, delta: float = 0
         return float(at_least[0] + 2 * canaries * delta * slope - alpha)
 
     return 0.0 if excess(0.0) >= 0 else float(brentq(excess, 0.0, _LARGEST_EPSILON))  # pyright: ignore[reportArgumentType]
-
-
-def many_runs_epsilon(
-    *, false_positives: int, false_negatives: int, runs: int, delta: float = 0.0, alpha: float = 0.05
-) -> float:
-    """From a test that was fixed beforehand, on `runs` independent runs with the record and as many without."""
-    fpr, fnr = (clopper_pearson(errors, runs, alpha / 2)[1] for errors in (false_positives, false_negatives))
-    return log(max(1.0, (1 - delta - fpr) / fnr, (1 - delta - fnr) / fpr))
