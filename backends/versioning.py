@@ -52,32 +52,44 @@ def delete_objects(workspace: Workspace, md5s: Collection[str]) -> dict[str, int
 
     `dvc gc` cannot do this: it takes no list of files, and would empty a shared cache of other projects' objects.
     """
+    return _sweep(workspace, md5s, delete=True)
+
+
+def count_objects(workspace: Workspace, md5s: Collection[str]) -> dict[str, int]:
+    """What `delete_objects` would delete."""
+    return _sweep(workspace, md5s, delete=False)
+
+
+def _sweep(workspace: Workspace, md5s: Collection[str], *, delete: bool) -> dict[str, int]:
     with _reporting_dvc_errors(), Repo(str(workspace.root)) as repo:
         cache = repo.cache.local
         listings = [oid for oid in cache.all() if oid.endswith(".dir") and _lists_any(cache, oid, md5s)]
-        deleted = {"DVC cache": _delete(cache, md5s)}
+        found = {"DVC cache": _sweep_store(cache, md5s, delete)}
         # `dvc cache dir` leaves behind what the default cache held.
-        for path in (workspace.root / ".dvc" / "cache" / "files" / "md5").glob("*/*"):
+        default = workspace.root / ".dvc" / "cache" / "files" / "md5"
+        for path in default.glob("*/*") if Path(cache.path) != default else ():
             if path.parent.name + path.name in md5s:
-                path.unlink()
-                deleted["DVC cache"] += 1
+                found["DVC cache"] += 1
+                if delete:
+                    path.unlink()
         for name in repo.config.get("remote", {}):
-            deleted[f"DVC remote {name}"] = _delete_from_remote(repo, name, [*md5s, *listings])
+            found[f"DVC remote {name}"] = _sweep_remote(repo, name, [*md5s, *listings], delete)
         # Last, so that a second try still knows the remotes' listings.
-        deleted["DVC cache"] += _delete(cache, listings)
-        return deleted
+        found["DVC cache"] += _sweep_store(cache, listings, delete)
+        return found
 
 
-def _delete_from_remote(repo: Any, name: str, oids: Collection[str]) -> int:
+def _sweep_remote(repo: Any, name: str, oids: Collection[str], delete: bool) -> int:
     try:
         remote = repo.cloud.get_remote(name)
         # A folder that is not mounted looks just like one that holds nothing.
         if remote.fs.protocol == "local" and not Path(remote.path).is_dir():
             raise FileNotFoundError(f"there is no folder {remote.path}")
-        return _delete(remote.odb, oids)
+        return _sweep_store(remote.odb, oids, delete)
     except Exception as error:
+        outcome = "so no request was marked erased" if delete else "so it may hold old data"
         raise RunFailed(
-            f"Old data could not be deleted from the DVC remote {name!r} ({error}), so no request was marked erased. "
+            f"The DVC remote {name!r} could not be {'purged' if delete else 'searched'} ({error}), {outcome}. "
             f"Make it reachable, or if it holds nothing run `dvc remote remove {name}`. Then run the command again."
         ) from error
 
@@ -86,9 +98,9 @@ def _lists_any(store: Any, oid: str, md5s: Collection[str]) -> bool:
     return any(entry.get("md5") in md5s for entry in json.loads(store.fs.read_bytes(store.oid_to_path(oid))))
 
 
-def _delete(store: Any, oids: Collection[str]) -> int:
+def _sweep_store(store: Any, oids: Collection[str], delete: bool) -> int:
     paths = [path for path in map(store.oid_to_path, oids) if store.fs.exists(path)]
-    for path in paths:
+    for path in paths if delete else ():
         store.fs.remove(path)
     return len(paths)
 

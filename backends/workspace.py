@@ -78,6 +78,11 @@ class Workspace:
         return self.private / "scratch"
 
     @property
+    def audits(self) -> Path:
+        """Shadow models and their scores. Any of them may have seen any record, so a purge deletes them all."""
+        return self.private / "audits"
+
+    @property
     def features(self) -> Path:
         return self.private / "features"
 

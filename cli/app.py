@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import compare, demo, erase, inspect, models, plan, receipts, requests, review, setup
+from . import compare, decisions, demo, erase, inspect, models, plan, receipts, requests, review, setup, verify
 
 app = typer.Typer(
     help="Erase data from a federated model, and show that it worked.",
@@ -41,12 +41,13 @@ app.command()(erase.erase)
 app.command()(compare.compare)
 app.command()(plan.plan)
 app.command()(review.review)
-app.command()(models.promote)
-app.command()(models.reject)
+app.command()(decisions.promote)
+app.command()(decisions.reject)
 app.command()(models.predict)
 app.command()(inspect.status)
 app.command()(inspect.lineage)
 app.command()(inspect.methods)
+app.command()(verify.verify)
 app.add_typer(receipts.app, name="receipt")
 app.command()(review.ui)
 app.command(hidden=True)(setup.stage)

@@ -5,11 +5,17 @@ from typing import Annotated
 
 import typer
 
-from .options import AsJson, Classes, Clients, Records, Settings, Subjects, targets, workspace_of
+from ..domain.goals import SUPPRESSION_CAVEAT, Goal
+from .options import AsJson, Classes, Clients, GoalOption, Records, Settings, Subjects, targets, workspace_of
 from .output import counted, say, say_json, say_table
 from .working import running_flow
 
-_COLUMNS = ("method", "guarantee", "verdict", "forget", "retain", "test", "attack_auc", "seconds")
+_COLUMNS = ("method", "guarantee", "verdict", "forget", "unseen", "retain", "test", "attack_auc", "uis", "seconds")
+_OPTIONAL = ("unseen", "uis")
+_AIMS = {
+    Goal.MATCH_RETRAIN: "The goal is match-retrain: a method does well when its row is like retrain's.",
+    Goal.SUPPRESS: f"The goal is suppress: forget and unseen should be low, and test high. {SUPPRESSION_CAVEAT}",
+}
 
 
 def compare(
@@ -20,6 +26,7 @@ def compare(
     clients: Clients = None,
     classes: Classes = None,
     records: Records = None,
+    goal: GoalOption = None,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
@@ -32,13 +39,15 @@ def compare(
     with running_flow(workspace, overrides):
         from ..flows.compare import compare
 
-        rows = compare(workspace.root, wanted, names, seeds, overrides)
+        rows = compare(workspace.root, wanted, names, seeds, overrides, goal)
     if as_json:
         return say_json(list(map(asdict, rows)))
-    lines = [[*(getattr(row, key) for key in _COLUMNS), _megabytes(row.bytes), _megabytes(row.storage)] for row in rows]
-    say_table([*_COLUMNS, "MB sent", "MB stored"], lines)
+    columns = [key for key in _COLUMNS if key not in _OPTIONAL or any(getattr(row, key) is not None for row in rows)]
+    lines = [[*(getattr(row, key) for key in columns), _megabytes(row.bytes), _megabytes(row.storage)] for row in rows]
+    say_table([*columns, "MB sent", "MB stored"], lines)
     notes = [f"{row.method}: {row.note}" for row in rows if row.note]
-    return say("", f"Means over {counted(seeds, 'seed')}. A method does well when its row is like retrain's.", *notes)
+    aim = _AIMS[Goal(workspace.ledger.comparisons()[-1].goal)]
+    return say("", f"Means over {counted(seeds, 'seed')}. {aim}", *notes)
 
 
 def _megabytes(size: int | None) -> float | None:

@@ -1,5 +1,6 @@
 """`rescind erase`."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,7 +10,7 @@ from ..domain.requests import RequestState, id_ranges
 from ..domain.versions import Status
 from .options import AsJson, Settings, workspace_of
 from .output import complain, counted, say, say_json, say_table
-from .versions import say_evidence
+from .versions import NEW_CHECKPOINT, say_attempts, say_audit, say_evidence, say_offer
 from .working import running_flow, working
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from ..flows.erase import Erased
 
 _OUTCOMES = {
-    RequestState.CLOSED: "Closed: {}. The data is purged, and the models that saw it are deleted.",
+    RequestState.CLOSED: "Closed: {}. The data is purged, and the versions that saw it are deleted.",
     RequestState.DATA_ERASED: "Data purged: {}. The champion has still seen it.",
     RequestState.UNMATCHED: "Unmatched: {}. No stored record has exactly that id, so nothing was erased.",
 }
@@ -32,36 +33,66 @@ def erase(
 ) -> None:
     """Erase all open requests: unlearn, audit, register, purge the data and promote."""
     from ..backends.params_file import parse_settings
-    from ..tasks.lineage import request_rows
+    from ..tasks.lineage import has_work
 
     workspace, overrides = workspace_of(context), parse_settings(settings or ())
     if dry_run:
         return _preview(workspace, method, overrides, as_json)
-    has_work = workspace.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED)
-    with running_flow(workspace, overrides) if has_work else working(workspace.log_file):
+    with running_flow(workspace, overrides) if has_work(workspace, overrides) else working(workspace.log_file):
         from ..flows.erase import erase
 
         erased = erase(workspace.root, method, overrides)
-    version = erased.version
-    for warning in version.warnings if version else ():
+    for warning in (warning for version in erased.versions for warning in version.warnings):
         complain(warning)
-    if as_json:
-        rows = request_rows(workspace.ledger, list(erased.requests))
-        say_json({"requests": rows, "deferred": erased.deferred, "version": version and version.to_json()})
-    else:
-        _report(workspace, erased)
-    if version and version.verdict is Verdict.FAIL:
+    say_json(_as_json(workspace, erased)) if as_json else _report(workspace, erased)
+    if erased.failed:
         raise typer.Exit(1)
     return None
 
 
+def _as_json(workspace: "Workspace", erased: "Erased") -> dict[str, Any]:
+    from ..tasks.lineage import request_rows
+
+    version = erased.version
+    return {
+        "requests": request_rows(workspace.ledger, list(erased.requests)),
+        "deferred": erased.deferred,
+        "erased_again": erased.erased_again,
+        "version": version and version.to_json(),
+        "versions": [one.number for one in erased.versions],
+        "attempts": list(map(asdict, erased.failed_attempts or (version.attempts if version else ()))),
+        "audit": erased.failed_audit.to_json() if erased.failed_audit else version and version.audit,
+        "offered": erased.offered and erased.offered.to_json(),
+    }
+
+
 def _report(workspace: "Workspace", erased: "Erased") -> None:
+    if erased.erased_again is not None:
+        records = f" The records of {id_ranges(erased.erased_again)} were among them." * bool(erased.erased_again)
+        say(f"Files from before an erasure, or from a run that stopped, were found and deleted.{records}")
     if not erased.requests:
         say("No request is open.")
-    if version := erased.version:
-        made = f"Made version {version.number} with {version.method}. It is the {version.status}."
+    for version in erased.versions:
+        made = f"Made version {version.number} with {version.method}. Its status: {version.status}."
         say(f"Removed {counted(version.removed_records, 'record')}. {made}" if version.removed_records else made, "")
         say_evidence(version.to_json())
+        say("")
+    if erased.failed_audit:
+        say("No result passed the gate, so no version was made:")
+        say_attempts(list(map(asdict, erased.failed_attempts)))
+        say("")
+        say_audit(erased.failed_audit.to_json(), "before", "after")
+        say("")
+    _report_requests(erased)
+    if erased.version and erased.version.kept_state:
+        say(f"Kept for later erasures, and still shaped by the data: {'; '.join(erased.version.kept_state)}.")
+    if erased.offered:
+        say_offer(erased.offered.to_json())
+    elif erased.requests and not erased.failed_audit and (step := _next_step(workspace)):
+        say(f"Next: {step}.")
+
+
+def _report_requests(erased: "Erased") -> None:
     for state, outcome in _OUTCOMES.items():
         if ids := [request.id for request in erased.requests if request.state is state]:
             say(outcome.format(id_ranges(ids)))
@@ -70,15 +101,29 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
     if erased.deferred:
         say(f"Still open: {id_ranges(erased.deferred)}. A held request keeps some of the same records.")
     if ids := [one.id for one in erased.requests if one.state is RequestState.OPEN and one.id not in erased.deferred]:
-        say(f"Still open: {id_ranges(ids)}. No stored record matches, but the champion has seen some that are purged.")
+        why = (
+            "Nothing of theirs was deleted, because another try needs the records. Change the method or its params."
+            if erased.failed
+            else "No stored record matches, but the champion has seen some that are purged."
+        )
+        say(f"Still open: {id_ranges(ids)}. {why}")
     if any(request.records for request in erased.requests):
-        say("Not reached: your source file, backups and exported models.")
-    if version and version.kept_state:
-        say(f"Kept for later erasures, and still shaped by the data: {'; '.join(version.kept_state)}.")
-    if erased.requests and (challenger := workspace.ledger.holder_of(Status.CHALLENGER)):
-        number, failed = challenger.number, challenger.verdict is Verdict.FAIL
-        choices = f"`rescind promote {number}`, or `rescind erase --method retrain` for an exact model"
-        say(f"Next: {'`rescind erase`, which will rebuild the model' if failed else choices}.")
+        brought = erased.version and erased.version.was_brought
+        checkpoint = "the pretrained checkpoint, which has seen the data, " if brought else ""
+        say(f"Not reached: {checkpoint}your source file, backups and exported models.")
+
+
+def _next_step(workspace: "Workspace") -> str | None:
+    challenger, champion = map(workspace.ledger.holder_of, (Status.CHALLENGER, Status.CHAMPION))
+    if challenger is None:
+        stuck = champion and champion.was_brought and workspace.ledger.requests(RequestState.DATA_ERASED)
+        return NEW_CHECKPOINT if stuck else None
+    if challenger.verdict is Verdict.FAIL:
+        return "`rescind erase`, which will rebuild the model"
+    reason = " --reason TEXT" * (challenger.verdict is Verdict.INCONCLUSIVE)
+    return (
+        f"`rescind review`, then `rescind promote {challenger.number}{reason}` or `rescind reject {challenger.number}`"
+    )
 
 
 def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, Any], as_json: bool) -> None:
@@ -87,17 +132,32 @@ def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, An
 
         plan = preview(workspace.root, method, overrides)
     batch = plan.batch
-    groups = {"erase": batch.erasing, "unmatched": batch.unmatched, "defer": batch.deferred, "wait": batch.waiting}
+    groups = {"erase": batch.erasing, "suppress next": batch.postponed, "unmatched": batch.unmatched}
     rows = [
         {"id": one.id, "kind": one.kind, "shown": one.shown, "records": batch.records.get(one.id, 0), "action": action}
-        for action, requests in groups.items()
+        for action, requests in (groups | {"defer": batch.deferred, "wait": batch.waiting}).items()
         for one in requests
     ]
     parent = batch.parent.number if batch.parent else None
     if as_json:
-        return say_json({"method": plan.method, "parent": parent, "requests": rows, "notes": plan.notes})
+        found = {"method": plan.method, "methods": plan.methods, "goal": batch.goal, "parent": parent, "requests": rows}
+        audit = {"audit_level": plan.audit_level, "audit_costs": list(map(asdict, plan.audit_costs))}
+        return say_json({**found, "notes": plan.notes, "passed_over": list(map(asdict, plan.passed_over)), **audit})
     if not rows:
         return say("No request is open.")
     say_table(list(rows[0]), [list(row.values()) for row in rows])
-    action = f"Would apply {plan.method} to version {parent}." if plan.method else "Would make no new model."
-    return say("", *plan.notes, f"{action} Nothing was changed.")
+    say("", *plan.notes, *(f"{one.method}: {one.why}" for one in plan.passed_over))
+    if not plan.method:
+        return say("Would make no new model. Nothing was changed.")
+    later = f", and if that cannot pass, {', then '.join(plan.methods[1:])}" if plan.methods[1:] else ""
+    say(
+        f"Would apply {plan.method} to version {parent}{later}.",
+        "",
+        f"audit.level is {plan.audit_level}. One attempt costs:",
+    )
+    costs = [
+        (one.level, f"{one.trainings:g}", one.unlearnings, one.scoring_passes, ", ".join(one.attacks) or None)
+        for one in plan.audit_costs
+    ]
+    say_table(["level", "retrainings", "more runs of the method", "scoring passes", "attacks"], costs)
+    return say("", "Nothing was changed.")

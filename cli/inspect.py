@@ -1,6 +1,7 @@
 """`rescind status`, `lineage` and `methods`."""
 
 from dataclasses import fields
+from datetime import date
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +10,7 @@ from ..domain.errors import InputError, suggest
 from ..domain.requests import id_ranges
 from ..domain.versions import TRAINED
 from .options import AsJson, workspace_of
-from .output import say, say_json, say_table
+from .output import complain, say, say_json, say_table
 from .requests import say_requests, show
 from .versions import say_evidence, say_versions, utility_line
 
@@ -21,6 +22,8 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
     from ..tasks.lineage import status
 
     found = status(workspace_of(context))
+    for warning in found["warnings"]:
+        complain(warning)
     if as_json:
         return say_json(found)
     say_versions(found["versions"]) if found["versions"] else say("No model yet. Run `rescind train`.")
@@ -35,12 +38,17 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
 
 def lineage(
     context: typer.Context,
-    which: Annotated[str, typer.Argument(metavar="VERSION|REQUEST", help="Such as 2, champion or R1.")],
+    which: Annotated[str | None, typer.Argument(metavar="VERSION|REQUEST", help="Such as 2, champion or R1.")] = None,
+    on: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Say which version served on that day.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Lead from a version to its requests, data and ancestors, or from a request to its versions."""
     from ..tasks.lineage import version_lineage
 
+    if on is not None and which is None:
+        return _served_on(context, on, as_json)
+    if which is None or on is not None:
+        raise InputError("Give a version or a request, or else --on with a date.")
     ledger = workspace_of(context).ledger
     by_status = {str(one.status): str(one.number) for one in ledger.versions()}
     number = (by_status.get(which, which) if which in ("champion", "challenger") else which).removeprefix("v")
@@ -57,10 +65,31 @@ def lineage(
     say_table([], [*facts, *links, ("children", ", ".join(map(str, found["children"])) or None)])
     say("")
     say(f"{utility_line(found)}.") if found["method"] == TRAINED else say_evidence(found)
+    if decisions := [event for event in found["events"] if "by" in event["detail"]]:
+        say("")
+        rows = [
+            (one["at"], one["what"], one["detail"]["who"] or "policy", one["detail"]["reason"]) for one in decisions
+        ]
+        say_table(["when", "made", "by", "reason"], rows)
     if found["ancestors"]:
         say("", "Ancestors:")
         say_versions(found["ancestors"])
     return None
+
+
+def _served_on(context: typer.Context, text: str, as_json: bool) -> None:
+    from ..tasks.lineage import served_on
+    from ..tasks.requests import parse_date
+
+    if (day := parse_date(text)) > date.today():
+        raise InputError(f"{day} is in the future. `rescind status` shows today's champion.")
+    rows = served_on(workspace_of(context).ledger, day)
+    if as_json:
+        return say_json(rows)
+    keys = ("version", "from", "until", "method", "guarantee", "status")
+    if not rows:
+        return say(f"There was no champion on {day}.")
+    return say_table([*keys[:-1], "status now"], [[row[key] for key in keys] for row in rows])
 
 
 def methods(
@@ -72,7 +101,7 @@ def methods(
     auto = {
         "name": AUTO,
         "guarantee": "exact",
-        "summary": "An exact or certified method where one applies, else retrain.",
+        "summary": "The cheapest method that can pass the gate, then stronger ones, and at last retrain.",
     }
     rows: dict[str, dict[str, Any]] = {AUTO: _described(method_types()["retrain"]) | auto}
     rows |= {key: _described(kind) for key, kind in method_types().items()}
@@ -84,7 +113,12 @@ def methods(
         listed = [(key, row["guarantee"], ", ".join(row["tasks"]), row["summary"]) for key, row in rows.items()]
         return say_table(["name", "at best", "tasks", "what it does"], listed)
     row = rows[name]
-    say(row["summary"], f"Requests: {', '.join(row['requests'])}. Needs: {row['contacts']}.", "")
+    say(
+        row["summary"],
+        f"Requests: {', '.join(row['requests'])}. Goals: {', '.join(row['goals'])}.",
+        f"Needs: {row['contacts']}.",
+        "",
+    )
     settings = [
         (f"methods.{name}.{key}", str(one["default"]), one["description"]) for key, one in row["params"].items()
     ]
@@ -101,6 +135,7 @@ def _described(kind: Any) -> dict[str, Any]:
         "summary": kind.summary,
         "tasks": list(kind.tasks),
         "requests": list(kind.kinds),
+        "goals": list(kind.goals),
         "contacts": kind.contacts,
         "params": {
             item.name: {"default": defaults[item.name], "description": item.metadata.get("description", "")}

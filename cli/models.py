@@ -1,4 +1,4 @@
-"""`rescind train`, `promote`, `reject` and `predict`."""
+"""`rescind train` and `predict`."""
 
 import csv
 import json
@@ -9,13 +9,11 @@ from typing import Annotated, Any
 
 import typer
 
-from ..domain.requests import RequestState, id_ranges
-from .options import AsJson, Reason, workspace_of
+from .options import AsJson, workspace_of
 from .output import complain, say, say_json
 from .versions import utility_line
 from .working import running_flow, working
 
-VersionNumber = Annotated[int, typer.Argument(metavar="VERSION")]
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d*$)")
 
 
@@ -25,39 +23,11 @@ def train(context: typer.Context, as_json: AsJson = False) -> None:
         from ..flows.train import train
 
         version = train(workspace.root).to_json()
-    for warning in version["warnings"]:
+    for warning in (*version["warnings"], *version["reasons"]):
         complain(warning)
     if as_json:
         return say_json(version)
     return say(f"Registered version {version['version']} as {version['status']}; {utility_line(version)}.")
-
-
-def promote(context: typer.Context, version: VersionNumber, reason: Reason = None, as_json: AsJson = False) -> None:
-    """Make a version the champion. Versions that saw the erased data are deleted."""
-    workspace = workspace_of(context)
-    waiting = workspace.ledger.requests(RequestState.DATA_ERASED)
-    with working(workspace.log_file):
-        from ..flows.review import promote
-
-        promoted = promote(workspace.root, version, reason)
-    if as_json:
-        return say_json(promoted.to_json())
-    closed = f" Closed {id_ranges(request.id for request in waiting)}." if waiting else ""
-    claim = f"guarantee: {promoted.guarantee.kind}; verdict: {promoted.verdict}"
-    return say(f"Version {version} is the champion ({claim}).{closed}")
-
-
-def reject(context: typer.Context, version: VersionNumber, reason: Reason = None, as_json: AsJson = False) -> None:
-    """Turn down the challenger and delete its weights."""
-    workspace = workspace_of(context)
-    with working(workspace.log_file):
-        from ..flows.review import reject
-
-        rejected = reject(workspace.root, version, reason)
-    if as_json:
-        return say_json(rejected.to_json())
-    waiting = f" Run `rescind erase` to retrain for {id_ranges(rejected.requests)}." if rejected.requests else ""
-    return say(f"Version {version} is rejected and its weights are deleted.{waiting}")
 
 
 def predict(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..domain.errors import InputError
+from ..domain.goals import Goal
 from ..domain.requests import RequestKind
 
 if TYPE_CHECKING:
@@ -13,6 +14,14 @@ if TYPE_CHECKING:
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a parameter. Repeatable.")]
 Reason = Annotated[str | None, typer.Option(help="Kept in the ledger. Leave identities out.")]
+GoalOption = Annotated[
+    Goal | None,
+    typer.Option(
+        "--goal",
+        case_sensitive=False,
+        help="match-retrain (the default): as if never trained on. suppress: fail on this class or speaker.",
+    ),
+]
 Subjects = Annotated[list[str] | None, typer.Option("--subject", metavar="ID", help="All of a person's records.")]
 Clients = Annotated[list[str] | None, typer.Option("--client", metavar="NAME", help="All of a client's records.")]
 Classes = Annotated[list[str] | None, typer.Option("--class", metavar="NAME", help="A label, or a word in captions.")]

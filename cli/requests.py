@@ -8,9 +8,10 @@ import typer
 
 from ..domain import schema
 from ..domain.deadlines import Regime
+from ..domain.goals import Goal
 from ..domain.manifest import Manifest, shard_file
 from ..domain.requests import RequestKind, id_ranges
-from .options import AsJson, Classes, Clients, Reason, Records, Subjects, targets, workspace_of
+from .options import AsJson, Classes, Clients, GoalOption, Reason, Records, Subjects, targets, workspace_of
 from .output import complain, counted, say, say_json, say_table
 from .versions import say_versions
 
@@ -33,6 +34,7 @@ def add(
     records: Records = None,
     received: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="By default today.")] = None,
     regime: Annotated[Regime, typer.Option(case_sensitive=False, help="Sets the due date.")] = Regime.GDPR,
+    goal: GoalOption = None,
     as_json: AsJson = False,
 ) -> None:
     """File a request. From now on its records are left out of all training."""
@@ -40,8 +42,11 @@ def add(
     from ..tasks.requests import Wish, file_requests, parse_date
 
     workspace, day = workspace_of(context), date.today() if received is None else parse_date(received)
-    wishes = [Wish(kind, value, day, regime) for kind, value in targets(subjects, clients, classes, records)]
+    wanted = targets(subjects, clients, classes, records)
+    wishes = [Wish(kind, value, day, regime, goal or Goal.MATCH_RETRAIN) for kind, value in wanted]
     filed = file_requests(workspace, wishes)
+    for request in (one.request for one in filed if goal and one.request.goal is not goal):
+        complain(f"{request.id} keeps its goal, {request.goal}. To change it, refuse the request and file it again.")
     _warn_of_likely_misses(workspace, filed)
     if as_json:
         rows = request_rows(workspace.ledger, [one.request for one in filed])
@@ -55,7 +60,7 @@ def add(
 @app.command("import")
 def import_file(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="A table with kind and value, and optionally received and regime.")],
+    file: Annotated[Path, typer.Argument(help="A table with kind and value, and optionally received, regime, goal.")],
     as_json: AsJson = False,
 ) -> None:
     """File every request in a table, or none."""

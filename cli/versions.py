@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..domain.requests import id_ranges
+from ..reports.receipt import attempt_line
 from .output import cell, counted, say, say_table
+
+NEW_CHECKPOINT = "set model.backbone to a model that has not seen those records, and run `rescind train`"
 
 
 def say_versions(rows: Sequence[Mapping[str, Any]]) -> None:
@@ -12,19 +15,43 @@ def say_versions(rows: Sequence[Mapping[str, Any]]) -> None:
     say_table([*keys, "requests"], [[*(row[key] for key in keys), id_ranges(row["requests"]) or None] for row in rows])
 
 
+def say_audit(audit: Mapping[str, Any], old: str, new: str) -> None:
+    before, after = audit["utility_before"], audit["utility"]
+    parts = {"forget": "forgotten", "unseen": "their unseen", "retain": "retained", "test": "test"}
+    rows = [
+        [f"{after['metric']} on {name} records", before[part], after[part]]
+        for part, name in parts.items()
+        if part != "unseen" or after[part] is not None
+    ]
+    for name, finding in audit["findings"].items():
+        rows.append([f"attack AUC: {name}", *(_interval(finding[side]["attack"]) for side in ("before", "after"))])
+    say_table(["", old, new], rows)
+
+
+def say_attempts(attempts: Sequence[Mapping[str, Any]]) -> None:
+    say(*(f"  {attempt_line(attempt)}" for attempt in attempts))
+
+
+def say_offer(version: Mapping[str, Any]) -> None:
+    number = version["version"]
+    say("", f"A comparison with retraining fell due. {version['attempts'][-1]['why']}")
+    say_audit(version["audit"], f"version {version['parent']}", f"version {number} (retrained)")
+    say(f"Version {number} is the challenger. Next: `rescind review`, then `rescind promote {number}` or `reject`.")
+
+
 def say_evidence(version: Mapping[str, Any]) -> None:
     """The guarantee, the audit and the verdict of a version made by an erasure."""
-    audit = version["audit"]
-    before, after = audit["utility_before"], audit["utility"]
-    parts = {"forget": "forgotten", "retain": "retained", "test": "test"}
-    rows = [[f"{after['metric']} on {name} records", before[part], after[part]] for part, name in parts.items()]
-    rows.append(["attack AUC (95% interval)", _interval(audit["attack_before"]), _interval(audit["attack"])])
-    say_table(["", f"version {version['parent']}", f"version {version['version']}"], rows)
+    if others := [attempt for attempt in version["attempts"] if attempt["method"] != version["method"]]:
+        say("Other methods:")
+        say_attempts(others)
+        say("")
+    say_audit(version["audit"], f"version {version['parent']}", f"version {version['version']}")
     clients = counted(version["clients_contacted"], "client")
     figures = {**version["guarantee"], **version["details"]}
     numbers = [f"{key}={value:.4g}" for key, value in figures.items() if type(value) in (int, float)]
     say(
         "",
+        f"Goal: {version['goal']}.",
         f"Guarantee: {version['guarantee']['kind']}. {version['guarantee']['statement']}",
         *[f"Evidence: {', '.join(numbers)}."] * bool(numbers),
         f"Verdict: {version['verdict']}. {' '.join(version['reasons'])}",
@@ -39,5 +66,5 @@ def utility_line(version: Mapping[str, Any]) -> str:
     )
 
 
-def _interval(attack: Mapping[str, float] | None) -> str | None:
-    return None if attack is None else f"{attack['auc']:.2f} ({attack['low']:.2f} to {attack['high']:.2f})"
+def _interval(attack: Mapping[str, float]) -> str:
+    return f"{attack['auc']:.2f} ({attack['low']:.2f} to {attack['high']:.2f})"

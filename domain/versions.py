@@ -9,6 +9,8 @@ from .attempts import Attempt
 from .gate import Verdict
 from .goals import Goal
 from .guarantees import Guarantee
+from .params import Params
+from .params.parsing import parse
 
 TRAINED = "train"
 """Stands in place of a method for a version that `train` made."""
@@ -69,6 +71,11 @@ class Version:
     """Every method that was tried or passed over for its requests, in order, its own among them."""
     training_records: int = 0
     """Those that it has learned from and not unlearned."""
+
+    @property
+    def was_brought(self) -> bool:
+        """It is a pretrained model that Rescind did not train, or descends from one."""
+        return parse(Params, self.params).brings_own_model
 
     def to_json(self) -> dict[str, Any]:
         values = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}

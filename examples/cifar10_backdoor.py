@@ -80,7 +80,7 @@ def run(method: str, output: Path, seed: int, features: Path) -> list[dict[str, 
         erased = erase(workspace.root, method).version
         rows.append({**measured(method, erased.number), "verdict": erased.verdict, "warnings": erased.warnings})
         if erased.verdict != "fail":
-            promote(workspace.root, erased.number)
+            promote(workspace.root, erased.number, "The backdoor is measured below.")
         rows.append(measured("retrained", train(workspace.root).number))
     return rows
 

@@ -99,7 +99,7 @@ def main() -> None:
     rescind("-C", workspace, "request", "add", "--client", LEAVER)
     version = rescind("-C", workspace, "erase", "--method", "ease")["version"]
     after = {name: cached_files(workspace, digests) for name, digests in groups.items()}
-    rescind("-C", workspace, "promote", version["version"])
+    rescind("-C", workspace, "promote", version["version"], "--reason", "An example.")
 
     by_command = pd.DataFrame(rescind("-C", workspace, "predict", folder / "queries.parquet"))
     by_mlflow = mlflow_predictions(workspace, queries)

@@ -1,4 +1,4 @@
-"""Compare unlearning methods with the original model and with retraining. Changes no model and no data."""
+"""Compare unlearning methods with the original model and with retraining. Changes no champion and no data."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,13 +8,19 @@ from prefect import flow
 from ..algorithms.unlearning.registry import AUTO, configured
 from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
-from ..domain.comparisons import ORIGINAL, Row, mean_rows
+from ..domain.comparisons import ORIGINAL, Row
 from ..domain.errors import InputError
+from ..domain.goals import Goal
 from ..domain.manifest import Manifest
 from ..domain.requests import RequestKind, RequestState, Selector
-from ..tasks.comparing import compare_for_seed, log_comparison, suitable_methods
+from ..domain.versions import Status, Version
+from ..tasks.comparing import compare_for_seed, log_comparison, suitable_methods, summarise
 from ..tasks.ingesting import changed_settings
-from ..tasks.requests import selector_for
+from ..tasks.lineage import comparison_due
+from ..tasks.promoting import record_model, settle
+from ..tasks.requests import check_goal, selector_for
+from ..tasks.retraining import announce, offer_retrained
+from ..tasks.reviewing import publish_review
 from ..tasks.run import Run
 from .services import Folder, services
 
@@ -25,6 +31,7 @@ def compare(
     methods: Sequence[str] | None = None,
     seeds: int = 3,
     overrides: Mapping[str, Any] | None = None,
+    goal: str | None = None,
 ) -> list[Row]:
     """`targets` are (kind, value) pairs to forget, by default the open requests. Returns means over the seeds."""
     workspace = Workspace.open(folder)
@@ -38,11 +45,18 @@ def compare(
             raise InputError("auto only chooses among the other methods. Name those.")
         configured(name, params)
     selectors = [selector_for(workspace, manifest, RequestKind(kind), value)[0] for kind, value in targets]
-    selectors = selectors or [request.selector for request in workspace.ledger.requests(RequestState.OPEN)]
-    if not selectors:
+    opened = [] if selectors else workspace.ledger.requests(RequestState.OPEN)
+    if not selectors and not opened:
         raise InputError("No request is open. Say what to forget, with --subject, --client, --class or --record.")
+    goals = {Goal(goal)} if goal else {request.goal for request in opened} or {Goal.MATCH_RETRAIN}
+    if len(goals) > 1:
+        raise InputError("The open requests differ in their goal. Say which to compare for, with --goal.")
+    selectors, aim = selectors or [request.selector for request in opened], goals.pop()
+    for selector in selectors:
+        check_goal(selector.kind, aim)
     with services(folder, overrides) as root:
-        return compare_flow(root, selectors, None if methods is None else list(methods), seeds, dict(overrides or {}))
+        names = None if methods is None else list(methods)
+        return compare_flow(root, selectors, names, seeds, dict(overrides or {}), aim)
 
 
 @flow(name="compare", persist_result=False)
@@ -52,11 +66,35 @@ def compare_flow(
     methods: list[str] | None = None,
     seeds: int = 3,
     overrides: dict[str, Any] | None = None,
+    goal: Goal = Goal.MATCH_RETRAIN,
 ) -> list[Row]:
     """Takes pseudonyms, because Prefect stores a flow's parameters."""
     with Run.open(workspace, overrides) as run:
-        names, first = suitable_methods(run, selectors) if methods is None else methods, run.params.seed
-        by_seed = {seed: compare_for_seed(run, selectors, names, seed) for seed in range(first, first + seeds)}
-        means = mean_rows(list(by_seed.values()))
-        log_comparison(run, selectors, by_seed, means)
-        return means
+        names, first = suitable_methods(run, selectors, goal) if methods is None else methods, run.params.seed
+        by_seed = {seed: compare_for_seed(run, selectors, names, goal, seed) for seed in range(first, first + seeds)}
+        comparison = summarise(run, selectors, goal, by_seed)
+        log_comparison(run, comparison, by_seed)
+        return list(comparison.rows)
+
+
+def compare_if_due(folder: Folder) -> Version | None:
+    """If a rule in the `compare` params is met, retrain and return the new challenger."""
+    workspace = Workspace.open(folder)
+    if comparison_due(workspace.ledger, read_params(workspace.params_file)) is None:
+        return None
+    with services(folder) as root:
+        return triggered_compare_flow(root)
+
+
+@flow(name="triggered compare", persist_result=False)
+def triggered_compare_flow(workspace: str, overrides: dict[str, Any] | None = None) -> Version | None:
+    with Run.open(workspace, overrides) as run:
+        champion, trigger = run.ledger.holder_of(Status.CHAMPION), comparison_due(run.ledger, run.params)
+        if champion is None or trigger is None:
+            return None
+        announce(run, champion, trigger)
+        version = offer_retrained(run, champion, trigger)
+        settle(run)
+        publish_review(run.workspace, run.registry, version)
+        record_model(run, f"Offer version {version.number}")
+        return version

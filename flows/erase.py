@@ -9,18 +9,28 @@ from prefect import flow
 from ..algorithms.unlearning.registry import AUTO, configured
 from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
+from ..domain.attempts import Attempt
+from ..domain.audits import Audit
 from ..domain.errors import InputError
+from ..domain.gate import Verdict
 from ..domain.params.timing import AT_ONCE
 from ..domain.requests import Request, RequestState
 from ..domain.versions import Version
-from ..tasks.choosing import choose_method, needs_new_model
+from ..tasks.choosing import choose_methods, needs_new_model
+from ..tasks.escalating import Escalated, escalate
 from ..tasks.ingesting import check_settings_unchanged
+from ..tasks.lineage import comparison_due, has_work
+from ..tasks.previewing import Preview, preview_erasure
 from ..tasks.promoting import record_model, settle
-from ..tasks.purging import purge_data, stage_retained
+from ..tasks.purging import Staged, purge_data, stage_retained
+from ..tasks.reapplying import erase_again
 from ..tasks.resolving import Batch, commit_without_model, mark_unmatched, resolve_requests
+from ..tasks.reviewing import publish_review
 from ..tasks.run import Run
-from ..tasks.unlearning import audit_and_judge, unlearn
+from ..tasks.unlearning import draft, must_keep_the_data, record_failure
+from ..tasks.verifying import anything_is_back
 from ..tasks.versions import register
+from .compare import triggered_compare_flow
 from .services import Folder, services
 
 
@@ -28,24 +38,34 @@ from .services import Folder, services
 class Erased:
     requests: Sequence[Request] = ()
     """All that were open or waiting, as they stand now."""
-    version: Version | None = None
-    """The version made, if one was."""
+    versions: Sequence[Version] = ()
+    """Those made: one for each goal among the requests."""
     deferred: Sequence[str] = ()
     """Requests that stay open because they share records with a held one."""
+    failed_attempts: Sequence[Attempt] = ()
+    """Of a batch that failed the gate, and was left open with its data because no rebuild could serve it."""
+    failed_audit: Audit | None = None
+    offered: Version | None = None
+    """The retrained challenger of a comparison that fell due."""
+    erased_again: Sequence[str] | None = None
+    """If anything that was erased before had come back: the requests whose records had."""
 
+    @property
+    def version(self) -> Version | None:
+        return self.versions[-1] if self.versions else None
 
-@dataclass(frozen=True)
-class Preview:
-    batch: Batch
-    method: str | None
-    notes: Sequence[str] = ()
+    @property
+    def failed(self) -> bool:
+        return bool(self.failed_attempts) or any(version.verdict is Verdict.FAIL for version in self.versions)
 
 
 def erase(folder: Folder, method: str | None = None, overrides: Mapping[str, Any] | None = None) -> Erased:
     """Run the flow on the workspace's own servers. `overrides` are params by dotted key, for this run only."""
     workspace = _checked(folder, method, overrides)
-    if not workspace.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED):
-        return Erased()
+    if not has_work(workspace, overrides):
+        with Run.open(str(workspace.root), {"pool.backend": "local"}) as run:
+            if not anything_is_back(run):
+                return Erased()
     with services(folder, overrides) as root:
         return erase_flow(root, method, dict(overrides or {}))
 
@@ -53,40 +73,67 @@ def erase(folder: Folder, method: str | None = None, overrides: Mapping[str, Any
 @flow(name="erase", persist_result=False)
 def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, Any] | None = None) -> Erased:
     with Run.open(workspace, overrides) as run:
-        pending = {request.id for request in run.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED)}
-        if unfinished := [request for request in run.ledger.requests() if request.under_way]:
-            stage_retained(run, {request.selector for request in unfinished})
-            purge_data(run, unfinished)
-        if unfinished or run.ledger.requests(RequestState.DATA_ERASED):
-            settle(run)
+        ledger, name = run.ledger, method or run.params.erase.method
+        pending = {request.id for request in ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED)}
+        earlier = {version.number for version in ledger.versions()}
+        again = _finish_earlier_erasures(run)
 
-        batch, name, version = resolve_requests(run), method or run.params.erase.method, None
-        if needs_new_model(batch, name):
-            choice = choose_method(run, batch, name)
-            staged = stage_retained(run, batch.selectors)
-            version = register(run, audit_and_judge(run, batch, staged, unlearn(run, choice)), batch.records)
-        elif batch.erasing:
-            stage_retained(run, batch.selectors)
-            commit_without_model(run, batch)
-        if batch.erasing:
-            purge_data(run, batch.erasing)
+        batch = resolve_requests(run)
+        failure = _erase(run, batch, name)
+        if batch.postponed and not failure and (newest := ledger.newest_live()) and newest.verdict is not Verdict.FAIL:
+            failure = _erase(run, batch := resolve_requests(run), name)
+
+        requests = [request for request in ledger.requests() if request.id in pending | batch.records.keys()]
+        made = [version for version in ledger.versions() if version.number not in earlier]
+        is_due = comparison_due(ledger, run.params) is not None
+    attempts, audit = (failure.attempts, failure.best.audit) if failure else ((), None)
+    offered = triggered_compare_flow(workspace, overrides) if is_due else None
+    return Erased(requests, made, [one.id for one in batch.deferred], attempts, audit, offered, again)
+
+
+def _finish_earlier_erasures(run: Run) -> list[str] | None:
+    """Those that a crash cut short, and those that a restore undid."""
+    if unfinished := [request for request in run.ledger.requests() if request.under_way]:
+        stage_retained(run, {request.selector for request in unfinished})
+        purge_data(run, unfinished)
+    if unfinished or run.ledger.requests(RequestState.DATA_ERASED):
         settle(run)
-        mark_unmatched(run, batch)
-        record_model(run, f"Register version {version.number}" if version else "Finish an erasure")
+    if not anything_is_back(run):
+        return None
+    again = erase_again(run)
+    settle(run)
+    return again
 
-        requests = [request for request in run.ledger.requests() if request.id in pending | batch.records.keys()]
-        return Erased(requests, version and run.ledger.version(version.number), [one.id for one in batch.deferred])
+
+def _erase(run: Run, batch: Batch, method: str) -> Escalated | None:
+    """Returns the attempts if they failed and nothing was changed."""
+    version = None
+    if needs_new_model(batch, method):
+        choice = choose_methods(run, batch, method)
+        staged = stage_retained(run, batch.selectors) if batch.erasing else Staged(run.shards.digest, [])
+        escalated = escalate(run, batch, choice)
+        if must_keep_the_data(batch, escalated):
+            record_failure(run, batch, escalated)
+            return escalated
+        version = register(run, draft(run, batch, staged, choice.erasure, escalated), batch.records)
+    elif batch.erasing:
+        stage_retained(run, batch.selectors)
+        commit_without_model(run, batch)
+    if batch.erasing:
+        purge_data(run, batch.erasing)
+    settle(run)
+    mark_unmatched(run, batch)
+    record_model(run, f"Register version {version.number}" if version else "Finish an erasure")
+    if newest := run.ledger.newest_live():
+        publish_review(run.workspace, run.registry, newest)
+    return None
 
 
 def preview(folder: Folder, method: str | None = None, overrides: Mapping[str, Any] | None = None) -> Preview:
     """What `erase` would do. Changes nothing, and starts no server."""
     workspace = _checked(folder, method, overrides)
     with Run.open(str(workspace.root), {**(overrides or {}), "pool.backend": "local"}) as run:
-        batch, name = resolve_requests.fn(run), method or run.params.erase.method
-        if not needs_new_model(batch, name):
-            return Preview(batch, None)
-        choice = choose_method.fn(run, batch, name)
-        return Preview(batch, choice.method.name, choice.notes)
+        return preview_erasure(run, method or run.params.erase.method)
 
 
 def _checked(folder: Folder, method: str | None, overrides: Mapping[str, Any] | None) -> Workspace:

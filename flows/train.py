@@ -7,6 +7,7 @@ from ..backends.workspace import Workspace
 from ..domain.versions import Version
 from ..tasks.ingesting import changed_settings, ingest_again
 from ..tasks.promoting import record_model, settle
+from ..tasks.reviewing import publish_review
 from ..tasks.run import Run
 from ..tasks.training import train_model
 from ..tasks.versions import register
@@ -28,6 +29,7 @@ def train_flow(workspace: str, record: bool = True) -> Version:
     with Run.open(workspace) as run:
         version = register(run, train_model(run), {})
         settle(run)
+        publish_review(run.workspace, run.registry, version)
         if record:
             record_model(run, f"Train version {version.number}")
         return run.ledger.version(version.number)

@@ -41,13 +41,15 @@ def summary(receipt: Document) -> str:
     first = [*receipt["earlier_steps"], receipt][0]
     made = f"made with {first['method']} to remove that data's influence"
     if first["method"] == TRAINED:
-        made = "trained from scratch without that data"
+        is_trained = first["guarantee"]["kind"] == GuaranteeKind.EXACT
+        made = "trained from scratch without that data" if is_trained else "brought in as a pretrained model"
     story = f"Model version {first['model']['version']} was {made}."
     champion = "It" if first is receipt else f"Version {receipt['model']['version']}, which followed it,"
     promoted = f"{champion} became the champion {_PROMOTIONS[receipt['promoted_by']]}"
     if (verdict := receipt["audit"]["verdict"]) != "pass":
         promoted += f", although its gate's verdict was {verdict}"
-    return f"{deleted} {story} {promoted}. The guarantee is {guarantee['kind']}. {MEANINGS[guarantee['kind']]}"
+    claim = f"The guarantee is {guarantee['kind']}. {MEANINGS[guarantee['kind']]}"
+    return " ".join([deleted, story, f"{promoted}.", claim, *receipt.get("limits", ())])
 
 
 def sections(receipt: Document) -> list[Section]:
@@ -75,11 +77,13 @@ def _request(receipt: Document) -> list[tuple[str, str]]:
     late = ", after the due date" * (dates["closed"] > dates["due"])
     return _texts(
         (f"Pseudonym of the {request['kind']}", request["pseudonym"]),
+        ("Goal", request.get("goal")),
         ("Received", dates["received"]),
         ("Due", f"{dates['due']} ({request['regime'].upper()}{', extended' * request['extended']})"),
         ("Data erased", dates["data_erased"]),
         ("Model replaced", dates["model_replaced"]),
         ("Closed", dates["closed"] + late),
+        ("Reviewer's reason to accept it", receipt.get("accepted_because")),
     )
 
 
@@ -87,6 +91,7 @@ def _step(step: Document, role: str) -> list[Section]:
     model, guarantee = step["model"], step["guarantee"]
     facts = _texts(
         ("Method", step["method"]),
+        *(("Other method", attempt_line(one)) for one in step.get("attempts", ()) if one["method"] != step["method"]),
         ("Model hash", model["digest"]),
         ("Parent", model["parent"] and f"version {model['parent']}, {model['parent_digest']}"),
         ("Data hash", model["data"]),
@@ -101,10 +106,16 @@ def _step(step: Document, role: str) -> list[Section]:
     ]
 
 
+def attempt_line(attempt: Document) -> str:
+    outcome = " ".join([f"{attempt['verdict'] or 'no model'}.", *attempt["reasons"]])
+    return f"{attempt['method']}: {outcome if attempt['reasons'] else attempt['why']}"
+
+
 def _audit(audit: Document) -> list[tuple[str, str]]:
     results = audit["results"]
     before, after = results.get("utility_before", {}), results["utility"]
     parts = {"forget": "forgotten", "retain": "retained", "test": "test"}
+    parts |= {"unseen": "their unseen"} if after.get("unseen") is not None else {}
     return _texts(
         ("Records tested", _COVERAGE[audit["covers_request"]]),
         ("Verdict", " ".join([f"{audit['verdict']}.", *audit["reasons"]])),
@@ -114,6 +125,11 @@ def _audit(audit: Document) -> list[tuple[str, str]]:
             for part, name in parts.items()
         ),
         ("Attack AUC (0.5 is chance)", _change(_attack(results.get("attack_before")), _attack(results.get("attack")))),
+        *(
+            (f"AUC of {name}", _change(*(_attack(finding[side]["attack"]) for side in ("before", "after"))))
+            for name, finding in results.get("findings", {}).items()
+            if name != results["headline"]
+        ),
         ("Attack's sample", (attack := results.get("attack")) and _sample(attack)),
         ("Attacks run", "; ".join(audit["attacks_run"]) or "none"),
         ("Attacks not run", "; ".join(audit["attacks_not_run"])),
@@ -145,7 +161,8 @@ def _figure(value: float | str | None) -> str | None:
 def _attack(attack: Mapping[str, Any] | None) -> str | None:
     if attack is None:
         return None
-    return f"{_figure(attack['auc'])} (95% interval {_figure(attack['low'])} to {_figure(attack['high'])})"
+    interval = f"{attack.get('confidence', 0.95) * 100:.4g}% interval"
+    return f"{_figure(attack['auc'])} ({interval} {_figure(attack['low'])} to {_figure(attack['high'])})"
 
 
 def _sample(attack: Mapping[str, Any]) -> str:

@@ -3,13 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
-from datetime import date
+from datetime import date, datetime
+from itertools import zip_longest
 from typing import Any
 
 from ..backends.ledger import Ledger
+from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
+from ..domain.params import Params
 from ..domain.requests import PENDING_STATES, Request, RequestState
+from ..domain.triggers import trigger
 from ..domain.versions import Status, Version
+from .aliases import moved_aliases
 
 
 def request_rows(ledger: Ledger, requests: list[Request] | None = None) -> list[dict[str, Any]]:
@@ -39,6 +44,37 @@ def version_lineage(ledger: Ledger, number: int) -> dict[str, Any]:
     }
 
 
+def served_on(ledger: Ledger, day: date) -> list[dict[str, Any]]:
+    """Each version that was the champion for some of that day, in local time. `until` is None while it still is."""
+    versions = {version.number: version for version in ledger.versions()}
+    promotions = ledger.promotions()
+    return [
+        {**_version_row(versions[number]), "from": start, "until": following and following[1]}
+        for (number, start), following in zip_longest(promotions, promotions[1:])
+        if local_day(start) <= day and (following is None or day <= local_day(following[1]))
+    ]
+
+
+def local_day(moment: str) -> date:
+    return datetime.fromisoformat(moment).astimezone().date()
+
+
+def comparison_due(ledger: Ledger, params: Params) -> str | None:
+    """The rule by which the champion should now be compared with retraining. Once for each champion."""
+    champion, versions = ledger.holder_of(Status.CHAMPION), {one.number: one for one in ledger.versions()}
+    if champion is None or champion.was_brought or ledger.holder_of(Status.CHALLENGER):
+        return None
+    if any(comparison.version == champion.number for comparison in ledger.comparisons()):
+        return None
+    return trigger(champion, versions, params.compare)
+
+
+def has_work(workspace: Workspace, overrides: Mapping[str, Any] | None = None) -> bool:
+    """For `erase`."""
+    waiting = workspace.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED)
+    return bool(waiting or comparison_due(workspace.ledger, read_params(workspace.params_file, overrides)))
+
+
 def status(workspace: Workspace) -> dict[str, Any]:
     requests, versions = workspace.ledger.requests(), workspace.ledger.versions()
     holders = {version.status: _version_row(version) for version in versions}
@@ -51,6 +87,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "versions": [_version_row(version) for version in versions],
         "requests": {state.value: states[state] for state in RequestState},
         "pending": request_rows(workspace.ledger, pending),
+        "warnings": moved_aliases(workspace),
     }
 
 
@@ -70,6 +107,7 @@ def _request_row(request: Request, versions: Mapping[int, Version]) -> dict[str,
         "keyword": request.selector.key if request.selector.keyword else None,
         "state": request.state.value,
         "regime": request.regime.value,
+        "goal": request.goal.value,
         **{name: day and day.isoformat() for name, day in dates.items()},
         "extended": request.extended,
         "overdue": request.state in PENDING_STATES and request.due < date.today(),
@@ -90,6 +128,7 @@ def _version_row(version: Version) -> dict[str, Any]:
         "method": version.method,
         "guarantee": version.guarantee.kind.value,
         "verdict": version.verdict.value,
+        "goal": version.goal.value,
         "requests": list(version.requests),
         "metric": utility["metric"],
         "test": utility["test"],

@@ -15,7 +15,8 @@ from .run import Run
 from .step import step
 
 
-def promote(run: Run, version: Version, reason: str | None = None, *, by: str = "reviewer") -> None:
+def promote(run: Run, version: Version, reason: str | None, who: str | None) -> None:
+    """`who` is None for a promotion by policy."""
     ledger = run.ledger
     erased = [one for one in ledger.requests() if one.state in ERASED_STATES or one.under_way]
     if seen := {request.id for request in erased} - set(version.excludes):
@@ -28,17 +29,22 @@ def promote(run: Run, version: Version, reason: str | None = None, *, by: str = 
             "Run `rescind erase` to rebuild the model."
         )
     if version.status is not Status.CHAMPION:
+        if version.verdict is Verdict.INCONCLUSIVE and not reason:
+            raise CheckFailed(
+                f"The evidence for version {version.number} is inconclusive. {' '.join(version.reasons)} "
+                "To accept it all the same, say why with --reason. The receipts will show that reason."
+            )
         with ledger.transaction():
             if champion := ledger.holder_of(Status.CHAMPION):
                 ledger.set_status(champion, Status.ARCHIVED)
-            ledger.set_status(version, Status.CHAMPION, {"reason": reason, "by": by})
+            ledger.set_status(version, Status.CHAMPION, _decision(reason, who))
 
 
-def reject(run: Run, version: Version, reason: str | None = None) -> None:
+def reject(run: Run, version: Version, reason: str | None, who: str) -> None:
     if version.status is not Status.CHALLENGER:
         raise InputError(f"Version {version.number} is {version.status}. Only the challenger can be rejected.")
     with run.ledger.transaction():
-        run.ledger.set_status(version, Status.REJECTED, {"reason": reason})
+        run.ledger.set_status(version, Status.REJECTED, _decision(reason, who))
         for request in run.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED):
             if request.model_version == version.number:
                 run.ledger.change_request(request, "rejected", {"version": version.number}, model_version=None)
@@ -49,7 +55,7 @@ def settle(run: Run) -> None:
     """Make the workspace agree with the ledger. Safe to repeat, so it also finishes what a crash cut short."""
     ledger = run.ledger
     if (challenger := ledger.holder_of(Status.CHALLENGER)) and challenger.promotes_itself:
-        promote(run, challenger, "automatic", by="policy")
+        promote(run, challenger, "automatic", None)
     champion = ledger.holder_of(Status.CHAMPION)
     waiting = ledger.requests(RequestState.DATA_ERASED)
     # With no champion yet, a challenger's requests still wait for its review.
@@ -80,6 +86,10 @@ def record_model(run: Run, message: str) -> None:
     newest = run.ledger.newest_live()
     if newest and as_trained(run.params, newest.params) == run.params:
         versioning.record(run.workspace, ["ingest", "validate", "train"], message)
+
+
+def _decision(reason: str | None, who: str | None) -> dict[str, str | None]:
+    return {"by": "policy" if who is None else "reviewer", "who": who, "reason": reason}
 
 
 def _delete_unkept(run: Run) -> None:

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from pathlib import Path
 
 from ..algorithms.archive import Archive
 from ..algorithms.federation.deletion import purge_features, write_retained
@@ -54,11 +55,12 @@ def purge_data(run: Run, requests: Sequence[Request]) -> None:
     purged = {
         "cached features": sum(features),
         "stored updates and statistics": sum(len(one.names("")) for one in archives),
+        "shadow models and scores": sum(path.is_file() for path in workspace.audits.rglob("*")),
     }
     for archive in archives:
         archive.remove()
-    if workspace.scratch.exists():
-        shutil.rmtree(workspace.scratch)
+    for folder in filter(Path.exists, (workspace.scratch, workspace.audits)):
+        shutil.rmtree(folder)
     versioning.record(workspace, ["ingest", "validate"], f"Erase the data of {id_ranges(ids)}")
     purged |= delete_old_data(workspace)
 

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 from itertools import takewhile
 
 from ..backends.ledger import Ledger
 from ..backends.ledger.ledger import now
 from ..backends.workspace import Workspace
 from ..domain.errors import CheckFailed, InputError
+from ..domain.gate import Verdict
 from ..domain.receipts.checking import Findings, check
 from ..domain.receipts.composing import Models, Purge, compose
 from ..domain.receipts.documents import Chain, Document, Verifier
 from ..domain.requests import Request, RequestState, id_ranges
 from ..domain.versions import Status, Version
+from .lineage import local_day
 
 _LOCK_FILE = "lock.safetensors"
 _WHY_NONE = {
@@ -81,8 +82,8 @@ def _models(workspace: Workspace) -> Models:
     if (champion := ledger.holder_of(Status.CHAMPION)) is None:
         return Models(versions, None, None, None, kept_state)
     promotion = [event for event in ledger.events(champion) if event.what == Status.CHAMPION][-1]
-    day = datetime.fromisoformat(promotion.at).astimezone().date()
-    return Models(versions, champion, day, promotion.detail["by"], kept_state)
+    accepted_because = promotion.detail["reason"] if champion.verdict is Verdict.INCONCLUSIVE else None
+    return Models(versions, champion, local_day(promotion.at), promotion.detail["by"], kept_state, accepted_because)
 
 
 def _kept_state(workspace: Workspace, version: Version) -> list[str]:

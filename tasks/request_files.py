@@ -6,10 +6,11 @@ from pathlib import Path
 from ..backends.sources import as_text, find_column, read_source
 from ..domain.deadlines import Regime
 from ..domain.errors import InputError, Refusal, suggest
+from ..domain.goals import Goal
 from ..domain.requests import RequestKind
 from .requests import Wish, check_wish, parse_date
 
-_COLUMNS = ("kind", "value", "received", "regime", *RequestKind)
+_COLUMNS = ("kind", "value", "received", "regime", "goal", *RequestKind)
 _FAULTS_SHOWN = 10
 
 
@@ -47,6 +48,8 @@ def _wish(cells: dict[str, str | None]) -> Wish:
         raise InputError(f"The kind must be one of: {', '.join(RequestKind)}.")
     if regime not in list(Regime):
         raise InputError(f"The regime must be one of: {', '.join(Regime)}.")
+    if (goal := (cells.get("goal") or Goal.MATCH_RETRAIN).lower()) not in list(Goal):
+        raise InputError(f"The goal must be one of: {', '.join(Goal)}.")
     received = parse_date(text) if (text := cells.get("received")) else date.today()
-    check_wish(wish := Wish(RequestKind(kind), value, received, Regime(regime)))
+    check_wish(wish := Wish(RequestKind(kind), value, received, Regime(regime), Goal(goal)))
     return wish

@@ -10,6 +10,7 @@ from ..backends.workspace import Workspace
 from ..domain import schema
 from ..domain.deadlines import Regime, due_date
 from ..domain.errors import InputError
+from ..domain.goals import Goal
 from ..domain.manifest import Manifest, shard_file
 from ..domain.requests import PENDING_STATES, Request, RequestKind, RequestState, Selector
 
@@ -24,10 +25,12 @@ class Wish:
     value: str
     received: date
     regime: Regime = Regime.GDPR
+    goal: Goal = Goal.MATCH_RETRAIN
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", RequestKind(self.kind))
         object.__setattr__(self, "regime", Regime(self.regime))
+        object.__setattr__(self, "goal", Goal(self.goal))
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,9 @@ def file_requests(workspace: Workspace, wishes: Sequence[Wish]) -> list[Filed]:
             same = next((place for place, one in enumerate(earlier) if _repeats(wish, one)), None)
             if same is None:
                 due = due_date(wish.received, wish.regime)
-                request = Request("", selector, shown, RequestState.OPEN, wish.regime, wish.received, due)
+                request = Request(
+                    "", selector, shown, RequestState.OPEN, wish.regime, wish.received, due, goal=wish.goal
+                )
                 earlier.append(ledger.add_request(request))
             else:
                 earlier[same] = _brought_forward(workspace, earlier[same], wish)
@@ -74,12 +79,18 @@ def _brought_forward(workspace: Workspace, request: Request, wish: Wish) -> Requ
 def check_wish(wish: Wish) -> None:
     if re.search("[\ud800-\udfff]", wish.value):
         raise InputError(f"The {wish.kind} is not UTF-8 text. Check the encoding of the terminal or script.")
+    check_goal(wish.kind, wish.goal)
     if wish.received.year < 2000:
         raise InputError(f"The date received, {wish.received}, is before 2000. Check the year.")
     if not wish.value.strip():
         raise InputError(f"The {wish.kind} is blank. Give its id as the data has it.")
     if wish.received > date.today():
         raise InputError(f"The date received, {wish.received}, is in the future.")
+
+
+def check_goal(kind: RequestKind, goal: Goal) -> None:
+    if goal is Goal.SUPPRESS and kind is RequestKind.RECORD:
+        raise InputError("The goal suppress needs a class, a subject or a client. For a record, use match-retrain.")
 
 
 def parse_date(text: str) -> date:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..algorithms.federation.deletion import count_matches
 from ..algorithms.federation.scope import Scope
 from ..domain.errors import InputError
+from ..domain.goals import Goal
 from ..domain.progress import progress
 from ..domain.requests import Request, RequestState, Selector
 from ..domain.versions import Version
@@ -29,6 +30,9 @@ class Batch:
     scope: Scope
     excludes: tuple[str, ...]
     """What the new version will exclude. Held and deferred requests too: no training may use their records."""
+    goal: Goal
+    postponed: tuple[Request, ...]
+    """To be suppressed by a second version, once this one has unlearned the records with the other goal."""
 
     @property
     def selectors(self) -> frozenset[Selector]:
@@ -49,19 +53,32 @@ def resolve_requests(run: Run) -> Batch:
 
     unseen = set(parent.excludes) if parent else set()
     excluded = [one for one in requests if one.suppresses or one.id in unseen]
-    forget = frozenset(one.selector for one in excluded if one.id not in unseen and records[one.selector])
-    absent = frozenset(one.selector for one in excluded if one.id in unseen or not records[one.selector])
+    seen = [one for one in excluded if one.id not in unseen and records[one.selector]]
+    ready = [one for one in opened if records[one.selector] and not on_hold[one.selector]]
+    waiting = tuple(one for one in requests if one.state is RequestState.DATA_ERASED)
+    # Before any model there is only data to delete, whatever the goals.
+    only_suppressing = parent and ready and all(one.goal is Goal.SUPPRESS for one in (*ready, *seen))
+    goal = Goal.SUPPRESS if only_suppressing else Goal.MATCH_RETRAIN
+    erasing = tuple(one for one in ready if one.goal is goal or not parent)
+    # A model can be made to fail on records that it was never trained on.
+    forget = frozenset(one.selector for one in (*seen, *(erasing if only_suppressing else ())))
     batch = Batch(
-        erasing=tuple(one for one in opened if records[one.selector] and not on_hold[one.selector]),
+        erasing=erasing,
         records={one.id: records[one.selector] for one in opened},
         unmatched=tuple(one for one in opened if not records[one.selector]),
         deferred=tuple(one for one in opened if on_hold[one.selector]),
-        waiting=tuple(one for one in requests if one.state is RequestState.DATA_ERASED),
+        waiting=waiting,
         parent=parent,
-        scope=Scope(absent, forget),
+        scope=Scope(frozenset(one.selector for one in excluded) - forget, forget),
         excludes=tuple(one.id for one in excluded),
+        goal=goal,
+        postponed=tuple(one for one in ready if one not in erasing),
     )
-    if parent and batch.erasing and not run.federation.within(batch.scope).count():
+    if ready and not parent and run.params.brings_own_model:
+        raise InputError(
+            "The pretrained model needs these records to unlearn them. Register it first: `rescind train`."
+        )
+    if parent and ready and not parent.was_brought and not run.federation.within(batch.scope).count():
         raise InputError(
             "These requests leave no record to train on, so no model can be made and nothing was changed. "
             "To erase everything, delete the workspace. To go on without one of them, `rescind request refuse` it."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ..algorithms.federation.federation import Federation
@@ -61,6 +62,11 @@ class Run:
     def federation(self) -> Federation:
         """Of all stored records. Narrow it with `within`."""
         return Federation.open(self.pool, self.shards.server(FeatureCache(self.workspace.features)))
+
+    @property
+    def audit_cache(self) -> Path:
+        """Named after the stored data, so that shadow models of any other data version stand out."""
+        return self.workspace.audits / self.shards.digest[:16]
 
     def everywhere(self, work: Any, **shared: Any) -> list[Any]:
         """Run the work on the server's shard, then on every client's."""

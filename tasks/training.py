@@ -1,34 +1,44 @@
-"""Train a model from scratch, without any record that a request suppresses."""
+"""Train a model from scratch, without any record that a request suppresses, or register one that was brought."""
 
 import time
 from dataclasses import asdict
+from typing import Any
 
 from ..algorithms.archive import Archive
 from ..algorithms.audit.measuring import measure_utility
 from ..algorithms.federation.scope import Scope
 from ..algorithms.training import train
 from ..algorithms.unlearning.registry import keepers_for
+from ..domain.errors import InputError
 from ..domain.gate import Verdict
 from ..domain.guarantees import Guarantee, GuaranteeKind
 from ..domain.progress import progress
-from ..domain.requests import RequestState
+from ..domain.requests import ERASED_STATES, Request, RequestState, id_ranges
 from ..domain.versions import TRAINED, Status, Version
 from .run import Run
 from .step import step
+from .suppression import lost_suppression
 from .versions import draft_version, new_token
 
 
 @step
 def train_model(run: Run) -> Version:
-    suppressed = [request for request in run.ledger.requests() if request.suppresses]
+    brought, requests = run.params.brings_own_model, run.ledger.requests()
+    # A pretrained model has seen the records that are still stored, whatever was filed since.
+    excluded = [one for one in requests if (one.state in ERASED_STATES if brought else one.suppresses)]
+    if brought and excluded:
+        _refuse_the_same_checkpoint(run, excluded)
     progress.info("Starting the clients")
-    federation = run.federation.within(Scope(absent=frozenset(request.selector for request in suppressed)))
-    progress.info("Training on %s records of %d clients", f"{federation.count():,}", len(federation.clients()))
+    federation = run.federation.within(Scope(absent=frozenset(request.selector for request in excluded)))
+    records = federation.count()
+    if not brought:
+        progress.info("Training on %s records of %d clients", f"{records:,}", len(federation.clients()))
     token, metered, started = new_token(), federation.metered(), time.perf_counter()
     model = train(metered, run.params, Archive(run.workspace.archive_folder(token)), keepers_for(run.params))
     seconds = time.perf_counter() - started
     progress.info("Measuring utility")
-    statement = "Trained from scratch, without the records of any request filed before it."
+    claims = _claims_of_a_checkpoint(excluded) if brought else _claims_of_training(run, records)
+    needs_no_review = run.params.erase.promotion == "auto" or run.ledger.holder_of(Status.CHAMPION) is None
     return draft_version(
         run,
         token,
@@ -36,16 +46,45 @@ def train_model(run: Run) -> Version:
         run.params,
         parent=None,
         method=TRAINED,
-        guarantee=Guarantee(GuaranteeKind.EXACT, statement, {"records": federation.count()}),
-        verdict=Verdict.PASS,
-        reasons=(),
-        requests=tuple(request.id for request in suppressed if request.state is RequestState.DATA_ERASED),
-        excludes=tuple(request.id for request in suppressed),
+        requests=tuple(request.id for request in excluded if request.state is RequestState.DATA_ERASED),
+        excludes=tuple(request.id for request in excluded),
         data_after=run.shards.digest,
+        training_records=records,
         audit={"utility": asdict(measure_utility(federation, model))},
         seconds=seconds,
         bytes=metered.traffic.bytes,
         clients_contacted=len(metered.traffic.contacted),
         warnings=tuple(model.task.doubts(run.params)),
-        promotes_itself=run.params.erase.promotion == "auto" or run.ledger.holder_of(Status.CHAMPION) is None,
+        promotes_itself=needs_no_review and claims["verdict"] is Verdict.PASS,
+        **claims,
     )
+
+
+def _claims_of_training(run: Run, records: int) -> dict[str, Any]:
+    statement = "Trained from scratch, without the records of any request filed before it."
+    doubt = lost_suppression(run.ledger)
+    return {
+        "guarantee": Guarantee(GuaranteeKind.EXACT, statement, {"records": records}),
+        "verdict": Verdict.INCONCLUSIVE if doubt else Verdict.PASS,
+        "reasons": (doubt,) if doubt else (),
+    }
+
+
+def _claims_of_a_checkpoint(erased: list[Request]) -> dict[str, Any]:
+    statement = "A pretrained model, as it came. Rescind does not know what it was trained on."
+    doubt = f"Nothing shows whether it has seen the records of {id_ranges(one.id for one in erased)}, which are purged."
+    return {
+        "guarantee": Guarantee(GuaranteeKind.EMPIRICAL, statement),
+        "verdict": Verdict.INCONCLUSIVE if erased else Verdict.PASS,
+        "reasons": (doubt,) if erased else (),
+    }
+
+
+def _refuse_the_same_checkpoint(run: Run, erased: list[Request]) -> None:
+    for version in run.ledger.versions():
+        seen = {request.id for request in erased} - set(version.excludes)
+        if seen and version.was_brought and version.params["model"]["backbone"] == run.params.model.backbone:
+            raise InputError(
+                f"This would bring back the pretrained model of version {version.number}, which has seen the records "
+                f"of {id_ranges(seen)}. Set model.backbone to a model that has not."
+            )

@@ -1,90 +1,77 @@
-"""Apply the chosen method, audit the result and judge it."""
+"""What becomes of an escalation's best result: a new version, or only a record that it failed."""
 
-from dataclasses import dataclass, replace
+import shutil
+from dataclasses import asdict, replace
 
 from ..algorithms.archive import Archive
-from ..algorithms.audit.auditing import Auditor
-from ..algorithms.unlearning.applying import Applied, apply
-from ..algorithms.unlearning.registry import configured
-from ..domain.errors import RetrainNeeded
-from ..domain.gate import Judgement, Verdict, judge
+from ..algorithms.unlearning.method import Erasure
+from ..domain.gate import Verdict
+from ..domain.goals import Goal
 from ..domain.guarantees import GuaranteeKind
 from ..domain.keyed import digest_of
-from ..domain.progress import progress
-from ..domain.versions import Status, Version
-from .choosing import Choice
+from ..domain.versions import Version
+from .escalating import FAILED, Escalated
 from .purging import Staged
 from .resolving import Batch
 from .run import Run
 from .step import step
-from .versions import draft_version, new_token
+from .versions import draft_version
 
 
-@dataclass(frozen=True)
-class Unlearned:
-    token: str
-    choice: Choice
-    applied: Applied
-
-
-@step
-def unlearn(run: Run, choice: Choice) -> Unlearned:
-    progress.info("Unlearning with %s", choice.method.name)
-    token = new_token()
-    archive = choice.erasure.archive.copy_to(run.workspace.archive_folder(token))
-    erasure = replace(choice.erasure, archive=archive)
-    try:
-        applied = apply(choice.method, erasure)
-    except RetrainNeeded as why:
-        progress.info("Retraining instead")
-        note = f"retrain takes the place of {choice.method.name}. {why}"
-        choice = Choice(configured("retrain", erasure.params), choice.erasure, (*choice.notes, note))
-        applied = apply(choice.method, erasure)
-    # No keeper would delete a leaver's entries from any other part.
-    for part in {name.split("/")[0] for name in archive.names("")} - {one.name for one in choice.erasure.keepers}:
-        archive.remove(part)
-    return Unlearned(token, choice, applied)
+def must_keep_the_data(batch: Batch, escalated: Escalated) -> bool:
+    """A failed result is as a rule mended by a rebuild. Where none can do it, another try needs the records."""
+    assert batch.parent is not None
+    beyond_a_rebuild = batch.parent.was_brought or batch.goal is Goal.SUPPRESS
+    has_records = bool(batch.erasing or batch.postponed)
+    return escalated.best.judgement.verdict is Verdict.FAIL and beyond_a_rebuild and has_records
 
 
 @step
-def audit_and_judge(run: Run, batch: Batch, staged: Staged, unlearned: Unlearned) -> Version:
-    progress.info("Auditing the result")
-    erasure, applied, parent = unlearned.choice.erasure, unlearned.applied, batch.parent
-    outcome, federation = applied.outcome, erasure.federation
+def record_failure(run: Run, batch: Batch, escalated: Escalated) -> None:
+    for folder in (run.workspace.versions / escalated.best.token, run.workspace.staging):
+        shutil.rmtree(folder, ignore_errors=True)
+    detail = {"reason": " ".join(escalated.best.judgement.reasons), "attempts": list(map(asdict, escalated.attempts))}
+    with run.ledger.transaction():
+        for request in batch.erasing:
+            run.ledger.change_request(request, FAILED, detail)
+
+
+@step
+def draft(run: Run, batch: Batch, staged: Staged, erasure: Erasure, escalated: Escalated) -> Version:
+    best, parent = escalated.best, batch.parent
+    applied, outcome, judgement = best.applied, best.applied.outcome, best.judgement
     assert parent is not None
-    found = Auditor(erasure, run.workspace.scratch).audit(unlearned.choice.method, outcome)
-    judgement, model, kept_state = judge(outcome.guarantee.kind, found, erasure.params.gate), outcome.model, []
+    model, kept_state = outcome.model, []
     if not outcome.rebuilt:
-        parent_in_doubt = parent.status is Status.CHALLENGER and parent.verdict is not Verdict.PASS
-        if parent_in_doubt and judgement.verdict is Verdict.PASS:
-            reason = f"It builds on version {parent.number}, which was inconclusive and never promoted."
-            judgement = Judgement(Verdict.INCONCLUSIVE, (reason,))
         # After the audit, which thus sees all that the weights still hold of an erased class or category.
-        model = replace(model, task=model.task.without_erased_values(federation))
-        archive = Archive(run.workspace.archive_folder(unlearned.token))
+        model = replace(model, task=model.task.without_erased_values(erasure.federation))
+        archive = Archive(run.workspace.archive_folder(best.token))
         kept_state = [one.holds for one in erasure.keepers if one.keeps_influence and archive.has(one.name)]
     proved = outcome.guarantee.kind is not GuaranteeKind.EMPIRICAL and judgement.verdict is Verdict.PASS
     return draft_version(
         run,
-        unlearned.token,
+        best.token,
         model,
         erasure.params,
         parent=parent.number,
-        method=unlearned.choice.method.name,
+        method=best.method.name,
         guarantee=outcome.guarantee,
         verdict=judgement.verdict,
         reasons=judgement.reasons,
+        goal=batch.goal,
+        attempts=escalated.attempts,
         requests=tuple(request.id for request in (*batch.waiting, *batch.erasing)),
         excludes=batch.excludes,
         data_after=staged.digest,
         removed_records=len(staged.removed),
         removed_digest=digest_of(staged.removed),
-        audit=found.to_json(),
+        training_records=erasure.federation.count(),
+        audit=best.audit.to_json(),
         seconds=applied.seconds,
         bytes=applied.bytes,
         clients_contacted=len(applied.contacted),
         details=outcome.details,
-        warnings=(*unlearned.choice.notes, *outcome.warnings),
+        warnings=(*escalated.notes, *outcome.warnings),
         kept_state=tuple(kept_state),
         promotes_itself=proved and erasure.params.erase.promotion == "auto",
     )

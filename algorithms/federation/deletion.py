@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from ...domain import schema
 from ...domain.requests import RequestKind, Selector
+from ..models.feature_cache import file_name
 from .scope import selected
 from .site import Site
 
@@ -50,12 +51,22 @@ def write_retained(site: Site, selectors: Collection[Selector], folder: Path) ->
 
 def purge_features(site: Site, selectors: Collection[Selector]) -> int:
     """Delete what backbones computed from the selected records. Returns the number of files."""
-    media = [name for name in (schema.IMAGE, schema.CAPTIONS, schema.AUDIO) if name in site.columns]
-    if not (media and selected(site.keys, selectors).any()):
-        return 0
-    rows = pq.read_table(site.path, columns=media).filter(_mask(site, selectors)).to_pydict()
+    return site.cache.purge(_media(site, _mask(site, selectors))) if selected(site.keys, selectors).any() else 0
+
+
+def cached_names(site: Site) -> set[str]:
+    """The files in the feature cache that the site's records account for."""
+    return set(map(file_name, _media(site)))
+
+
+def _media(site: Site, mask: pa.Array | None = None) -> list[bytes | str]:
+    columns = [name for name in (schema.IMAGE, schema.CAPTIONS, schema.AUDIO) if name in site.columns]
+    if not columns:
+        return []
+    table = pq.read_table(site.path, columns=columns)
+    rows = (table if mask is None else table.filter(mask)).to_pydict()
     captions = [caption for listed in rows.get(schema.CAPTIONS, ()) for caption in listed or ()]
-    return site.cache.purge([*rows.get(schema.IMAGE, ()), *captions, *rows.get(schema.AUDIO, ())])
+    return [*rows.get(schema.IMAGE, ()), *captions, *rows.get(schema.AUDIO, ())]
 
 
 def _mask(site: Site, selectors: Collection[Selector]) -> pa.Array:

@@ -43,7 +43,7 @@ class Shards:
     ) -> "Shards":
         """Store records that have an id, a subject, a client and a split."""
         folder.mkdir(parents=True, exist_ok=True)
-        records = _with_keys(records.sort_by(schema.ID), pseudonym)
+        records = with_keys(records.sort_by(schema.ID), pseudonym)
         at_server = np.isin(records[schema.SPLIT].to_numpy(), [split.value for split in schema.SERVER_SPLITS])
         pq.write_table(records.filter(at_server), folder / SERVER_FILE)
         rows_of: dict[str, list[int]] = {}
@@ -92,7 +92,7 @@ def hash_file(path: Path, algorithm: str) -> str:
         return hashlib.file_digest(file, algorithm).hexdigest()
 
 
-def _with_keys(records: pa.Table, pseudonym: Pseudonymiser) -> pa.Table:
+def with_keys(records: pa.Table, pseudonym: Pseudonymiser) -> pa.Table:
     for kind, column in schema.IDENTIFYING_COLUMN.items():
         values = records[column].to_pylist() if column in records.schema.names else [None] * len(records)
         keys = {value: None if value is None else pseudonym(kind, value) for value in set(values)}

@@ -31,7 +31,7 @@ class FeatureCache:
             return list(compute(list(contents))) if contents else []
         shelf = self.folder / f"{_FORMAT}-{fingerprint}"
         shelf.mkdir(parents=True, exist_ok=True)
-        paths = [shelf / _file_name(content) for content in contents]
+        paths = [shelf / file_name(content) for content in contents]
         missing = list(
             {path: content for path, content in zip(paths, contents, strict=True) if not path.exists()}.items()
         )
@@ -47,12 +47,12 @@ class FeatureCache:
         """Delete what any backbone computed from these contents, and half-written files. Returns the count."""
         if self.folder is None:
             return 0
-        names = {_file_name(content) for content in contents}
+        names = {file_name(content) for content in contents}
         doomed = [path for path in self.folder.glob("*/*") if path.name in names or path.suffix == ".partial"]
         for path in doomed:
             path.unlink(missing_ok=True)
         return len(doomed)
 
 
-def _file_name(content: bytes | str) -> str:
+def file_name(content: bytes | str) -> str:
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest() + ".safetensors"

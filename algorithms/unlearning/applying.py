@@ -2,15 +2,20 @@
 
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 
 from ...domain.errors import CheckFailed, Refusal, RetrainNeeded, RunFailed
 from ...domain.guarantees import GuaranteeKind
 from ...domain.params import Params
+from ..archive import Archive
 from ..certification.account import Account
 from ..certification.claims import Claim, claim_faults
 from ..federation.scope import Part
+from ..training import train
+from .exact import TOLERANCE
 from .method import Erasure, Method, Outcome
 
 
@@ -26,6 +31,8 @@ def model_faults(method: Method, params: Params) -> list[str]:
     if params.task not in method.tasks:
         wrong_task = f"it serves {' and '.join(method.tasks)}, and the task is {params.task}."
         return [wrong_task, *(method.faults(params) if method.guarantee is GuaranteeKind.CERTIFIED else [])]
+    if params.brings_own_model and method.guarantee is not GuaranteeKind.EMPIRICAL:
+        return ["the model was not trained here (federation.rounds is 0), so it cannot be. Use orthograd or auto."]
     faults = method.faults(params)
     if params.certification.enabled and not faults:
         return [
@@ -77,6 +84,8 @@ def apply(method: Method, erasure: Erasure) -> Applied:
         raise RunFailed(f"{method.name} diverged, so no model was made. Lower its step size, or use another method.")
 
     guarantee = replace(outcome.guarantee, evidence={**outcome.guarantee.evidence, **method.verify(erasure, outcome)})
+    if guarantee.kind is GuaranteeKind.EXACT and not type(method).__module__.startswith(f"{__package__}."):
+        guarantee = replace(guarantee, evidence={**guarantee.evidence, **_check_exact(method, erasure, outcome)})
     if guarantee.kind is GuaranteeKind.CERTIFIED:
         claim = Claim(outcome.model, guarantee.evidence, Account.load(erasure.archive), metered.traffic)
         if faults := claim_faults(claim, parent, erasure.model, erasure.federation, erasure.params):
@@ -88,3 +97,16 @@ def apply(method: Method, erasure: Erasure) -> Applied:
                 keeper.after_erasure(erasure.archive, erasure.federation, outcome.model)
     traffic = metered.traffic
     return Applied(replace(outcome, guarantee=guarantee), seconds, traffic.bytes, frozenset(traffic.contacted))
+
+
+def _check_exact(method: Method, erasure: Erasure, outcome: Outcome) -> dict[str, float]:
+    """Another package's `verify` is only its own word, so its result is held against a retraining."""
+    if erasure.params.brings_own_model:
+        raise CheckFailed(f"{method.name} claims to be exact, and there is no retraining to hold that against.")
+    with TemporaryDirectory(dir=erasure.archive.folder.parent if erasure.archive.folder.exists() else None) as folder:
+        fresh = train(erasure.federation.metered(), erasure.params, Archive(Path(folder, "archive")))
+    comparable = fresh.task.digest == outcome.model.task.digest
+    distance = (fresh.weights - outcome.model.weights).norm().item() if comparable else float("inf")
+    if not distance <= TOLERANCE:
+        raise CheckFailed(f"{method.name} claims to be exact, and is {distance:.1e} away from a retrained model.")
+    return {"distance_to_fresh_weights_at_most": distance, "tolerance": TOLERANCE}

@@ -130,6 +130,12 @@ class Ledger:
         rows = self._rows(select(tables.events).where(which).order_by(columns.number))
         return [Event(row.at, row.what, row.detail) for row in rows]
 
+    def promotions(self) -> list[tuple[int, str]]:
+        """Each version that became the champion, and when, in order."""
+        columns = tables.events.c
+        rows = self._rows(select(tables.events).where(columns.what == Status.CHAMPION).order_by(columns.number))
+        return [(row.version, row.at) for row in rows]
+
     def add_receipt(self, request: Request, receipt: Mapping[str, Any]) -> None:
         values = {"number": receipt["sequence"], "request": _number(request.id), "document": json.dumps(receipt)}
         with self.transaction() as connection:

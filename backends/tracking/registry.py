@@ -13,6 +13,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag
 from ...domain.versions import Status, Version
 from ..environment import environment
 from ..workspace import Workspace
+from .layout import all_registered_weights, registered_weights
 from .store import Store
 
 _LOADER = "rescind.backends.tracking.pyfunc"
@@ -24,7 +25,7 @@ _LONGEST_TAG = 5000
 
 class Registry:
     def __init__(self, workspace: Workspace, name: str) -> None:
-        self.name = name
+        self.name, self._workspace = name, workspace
         self._store = Store(workspace)
         self._client = self._store.client
 
@@ -69,7 +70,7 @@ class Registry:
                 self._client.delete_registered_model_alias(self.name, status.value)
         # Deleting a version in MLflow leaves its files, as does a run that died before the ledger heard of it.
         kept = {self._weights(version.run_id) for version in versions if version.status.has_weights}
-        for folder in set(self._store.artifacts.glob("*/artifacts/rescind-model")) - kept:
+        for folder in all_registered_weights(self._workspace) - kept:
             shutil.rmtree(folder)
 
     def attach_review(self, version: Version, page: Path) -> None:
@@ -82,7 +83,7 @@ class Registry:
             self._client.update_model_version(self.name, number, f"[Review page]({link})")
 
     def _weights(self, run_id: str) -> Path:
-        return self._store.artifacts / run_id / "artifacts" / "rescind-model"
+        return registered_weights(self._workspace, run_id)
 
 
 def _lineage_tags(version: Version) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from mlflow.entities import Metric, Param
 
 from ...domain.params.parsing import flattened
 from ..workspace import Workspace
+from .layout import artifact_root
 
 EXPERIMENT = "rescind"
 _LONGEST_PARAM = 6000
@@ -21,7 +23,7 @@ _LONGEST_PARAM = 6000
 
 class Store:
     def __init__(self, workspace: Workspace) -> None:
-        self.artifacts = workspace.root / "mlruns"
+        self.artifacts = artifact_root(workspace)
         self._database = workspace.root / "mlflow.db"
         uri = tracking_uri(workspace)
         self.client = MlflowClient(uri, uri)
@@ -39,8 +41,12 @@ class Store:
         texts = {key: item if isinstance(item, str) else json.dumps(item) for key, item in flattened(params).items()}
         self.client.log_batch(
             run_id,
-            [Metric(key, item, stamp, 0) for key, item in flattened(metrics).items() if isinstance(item, int | float)],
-            [Param(key, text[:_LONGEST_PARAM]) for key, text in texts.items()],
+            [
+                Metric(_allowed(key), item, stamp, 0)
+                for key, item in flattened(metrics).items()
+                if isinstance(item, int | float)
+            ],
+            [Param(_allowed(key), text[:_LONGEST_PARAM]) for key, text in texts.items()],
         )
         return run_id
 
@@ -59,3 +65,8 @@ class Store:
 
 def tracking_uri(workspace: Workspace) -> str:
     return "sqlite:///" + quote(os.fspath(workspace.root / "mlflow.db"), safe="/ ")
+
+
+def _allowed(key: str) -> str:
+    """MLflow refuses most signs in a key, and a method's name may have one."""
+    return re.sub(r"[^\w ./-]", "_", key.replace("+", "-plus"))

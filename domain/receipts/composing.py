@@ -5,22 +5,23 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+from ..audits import ATTACKS
+from ..goals import SUPPRESSION_CAVEAT, Goal
 from ..guarantees import GuaranteeKind
 from ..requests import Request, RequestState
 from ..versions import Status, Version
 from .documents import NO_MODEL, Document
 
-ATTACKS = {"attack": "membership inference from each record's loss"}
-"""By the field of the audit that holds the result."""
 OTHER_ATTACKS = (
-    "membership inference with shadow models",
-    "comparison of the old model with the new",
     "attribute inference",
     "exfiltration",
     "regurgitation",
     "model inversion",
     "reconstruction",
 )
+"""Those that no audit of Rescind's runs."""
+_FOR_REVIEWERS = ("roc", "histogram", "exposed")
+"""Parts of an attack's result that describe other people's records."""
 NEVER_REACHED = (
     "The source file that the data was ingested from, and the clients' own copies of the records.",
     "Backups, snapshots and other copies of the workspace, and freed disk blocks: files are deleted, not overwritten.",
@@ -28,6 +29,10 @@ NEVER_REACHED = (
     "The pre-training of any backbone, or of any model that computed embeddings in the source.",
     "The ledger and MLflow's runs. They keep the request's pseudonym (or the name of its client or class), its dates, "
     "notes and counts, and the audits' pooled figures.",
+)
+PRETRAINED_WEIGHTS = (
+    "The pretrained checkpoint that the workspace started from, which has seen the records. The new model is a change "
+    "on top of it, and still loads it: without that change, it is the old model again."
 )
 
 
@@ -41,6 +46,8 @@ class Models:
     promoted_by: str | None
     kept_state: Mapping[int, Sequence[str]]
     """For each version, what is still stored with it and was shaped by records that it has unlearned."""
+    accepted_because: str | None = None
+    """The reviewer's reason, if the champion's verdict is inconclusive."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Purge:
 
 
 def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> Document:
-    """Leaves out every name, note and reason that a person typed, since any of them can hold an identity."""
+    """Of all that people typed, which can hold an identity, it has only the reason for accepting a doubtful result."""
     if request.state is not RequestState.CLOSED:
         raise ValueError(f"{request.id} is {request.state}, and only a closed request has a receipt")
     line = _line_of_descent(request, models)
@@ -80,6 +87,7 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
             "kind": request.kind.value,
             "pseudonym": pseudonym,
             "regime": request.regime.value,
+            "goal": request.goal.value,
             "extended": request.extended,
             "records": request.records,
         },
@@ -87,6 +95,8 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
         "data": {"before": purge.data_before, "after": purge.data_after},
         **(steps[-1] if steps else _without_model(models)),
         "promoted_by": models.promoted_by,
+        "accepted_because": models.accepted_because,
+        "limits": [SUPPRESSION_CAVEAT] if Goal.SUPPRESS in {request.goal, *(one.goal for one in line)} else [],
         "earlier_steps": steps[:-1],
         "purged": {
             "batch_files": dict(purge.files_deleted),
@@ -107,9 +117,14 @@ def _line_of_descent(request: Request, models: Models) -> list[Version]:
 
 def _step(version: Version, request: Request, purge: Purge, models: Models) -> Document:
     parent = models.versions.get(version.parent or 0)
-    run = [name for field, name in ATTACKS.items() if version.audit.get(field)]
+    suppressed = version.goal is Goal.SUPPRESS and request.id in version.requests
+    tested = suppressed or (parent is not None and request.id not in parent.excludes)
+    results = version.audit
+    run = [kind.title for name, kind in ATTACKS.items() if name in results.get("findings", {}) or results.get(name)]
     return {
         "method": version.method,
+        "goal": version.goal.value,
+        "attempts": version.to_json()["attempts"],
         "model": {
             "version": version.number,
             "digest": version.model_digest,
@@ -121,18 +136,24 @@ def _step(version: Version, request: Request, purge: Purge, models: Models) -> D
         "guarantee": version.guarantee.to_json(),
         "audit": {
             # An audit tests the records that its version's parent had seen, and only while they are still stored.
-            "covers_request": (
-                parent is not None and request.id not in parent.excludes and version.number not in purge.later_versions
-            ),
+            "covers_request": tested and version.number not in purge.later_versions,
             "verdict": version.verdict.value,
             "reasons": list(version.reasons),
             "warnings": list(version.warnings),
             "gate": version.params["gate"],
-            "results": version.audit,
+            "results": _pooled(results),
             "attacks_run": run,
-            "attacks_not_run": [name for name in (*ATTACKS.values(), *OTHER_ATTACKS) if name not in run],
+            "attacks_not_run": [
+                name for name in (*(kind.title for kind in ATTACKS.values()), *OTHER_ATTACKS) if name not in run
+            ],
         },
     }
+
+
+def _pooled(results: Any) -> Any:
+    if not isinstance(results, Mapping):
+        return results
+    return {key: _pooled(value) for key, value in results.items() if key not in _FOR_REVIEWERS}
 
 
 def _without_model(models: Models) -> dict[str, Any]:
@@ -150,6 +171,8 @@ def _kept(models: Models) -> list[str]:
         for number, states in models.kept_state.items()
         for state in states
     ]
+    if models.champion and models.champion.was_brought:
+        kept.append(PRETRAINED_WEIGHTS)
     return kept + [
         f"Version {one.number}, which is kept beside the champion. Its guarantee is {one.guarantee.kind}."
         for one in models.versions.values()

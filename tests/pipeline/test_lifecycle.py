@@ -73,7 +73,7 @@ def test_an_empirical_result_waits_for_review_but_the_data_does_not(workspace):
     request(workspace, "subject", "s1")
     assert (erased(workspace).version, states(workspace)) == (None, ["data_erased", "open"])
 
-    promote(workspace.root, 2)
+    promote(workspace.root, 2, "Accepted.")
     assert (states(workspace)[0], aliases(workspace), weight_files(workspace)) == ("closed", {"champion": 2}, 2)
     request(workspace, "subject", "s0")
     assert erased(workspace).version.guarantee.kind == "exact"

@@ -2,17 +2,16 @@
 
 import json
 import shutil
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from datetime import date
 
 import pytest
 from sqlalchemy import Engine, event
 
 from rescind.backends.signing import SigningKey
-from rescind.domain.audits import Audit
+from rescind.domain.audits import ATTACKS
 from rescind.domain.errors import InputError
 from rescind.domain.gate import Verdict
-from rescind.domain.receipts.composing import ATTACKS
 from rescind.domain.requests import RequestKind, RequestState
 from rescind.reports.receipt import summary
 from rescind.tasks import promoting
@@ -39,7 +38,9 @@ def test_a_receipt_holds_the_facts_of_its_erasure(books):
     assert receipt["data"] == {"before": "data1", "after": "data2"}
     assert (receipt["model"]["digest"], receipt["model"]["parent_digest"]) == ("model2", "model1")
     assert receipt["guarantee"] == CERTIFIED.to_json()
-    assert receipt["audit"]["results"] == asdict(AUDIT)
+    assert receipt["audit"]["results"]["findings"]["loss"]["after"]["attack"] == asdict(AUDIT.attack)
+    assert receipt["audit"]["attacks_run"] == [ATTACKS["loss"].title]
+    assert AUDIT.findings["loss"].after.exposed[0].record not in json.dumps(receipt)
     assert receipt["purged"] == {"batch_files": {"DVC cache": 3}, "versions": [{"version": 1, "digest": "model1"}]}
     assert (receipt["promoted_by"], steps(receipt)) == ("policy", [(2, "fedremoval", True)])
     for place in ("source file", "Backups", "exported", "pre-training"):
@@ -71,7 +72,7 @@ def test_a_challenger_without_a_champion_is_not_taken_for_no_model(tmp_path):
     request = books.file()
     challenger = books.erase("finetune", EMPIRICAL)
     assert not books.ledger.receipts()
-    promoting.reject(books.run, challenger)
+    promoting.reject(books.run, challenger, None, "a reviewer")
     books.settle()
     assert "every model that had seen the records is deleted" in summary(books.receipt(request))
     assert deleted(books.receipt(request)) == [1, 2]
@@ -92,7 +93,7 @@ def test_a_later_versions_audit_is_not_passed_off_as_this_requests(books):
 
 def test_a_rebuild_after_the_purge_audited_none_of_the_records(books):
     request = books.file()
-    promoting.reject(books.run, books.erase("finetune", EMPIRICAL))
+    promoting.reject(books.run, books.erase("finetune", EMPIRICAL), None, "a reviewer")
     books.erase("retrain")
     receipt = books.receipt(request)
     assert (steps(receipt), deleted(receipt)) == ([(3, "retrain", False)], [1, 2])
@@ -107,7 +108,7 @@ def test_a_request_that_training_served_names_no_attack(books):
     receipt = books.receipt(request)
     assert (steps(receipt), receipt["guarantee"]["kind"]) == ([(3, "train", False)], "exact")
     assert receipt["audit"]["attacks_run"] == []
-    assert ATTACKS["attack"] in receipt["audit"]["attacks_not_run"]
+    assert ATTACKS["loss"].title in receipt["audit"]["attacks_not_run"]
 
 
 def test_a_request_that_was_unlearned_while_held_names_that_version(books):
@@ -145,12 +146,6 @@ def test_kept_state_and_a_lock_are_listed_as_not_reached(books):
     assert len(kept) == 2
     assert "old updates" in kept[0]
     assert "forget lock" in kept[1]
-
-
-def test_receipts_know_every_result_of_an_audit():
-    """An attack that is added to the audit must be named in ATTACKS, or receipts would say that it was not run."""
-    results = {item.name.removesuffix("_before") for item in fields(Audit)}
-    assert results == {"utility", *ATTACKS}
 
 
 def test_a_measurement_that_json_cannot_hold_does_not_keep_a_request_open(books):

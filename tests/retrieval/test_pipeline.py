@@ -66,7 +66,7 @@ def test_a_keyword_is_erased_from_raw_captioned_images(tmp_path, tmp_path_factor
     assert not cached(workspace) & digests(dogs)
     assert cached(workspace) >= before - digests(dogs)
 
-    promote(workspace.root, version.number)
+    promote(workspace.root, version.number, "Accepted.")
     assert states(workspace) == [RequestState.CLOSED]
     new = predict(workspace.root, tmp_path / "images")
     assert new["image_embedding"] != old["image_embedding"]

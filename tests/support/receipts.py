@@ -5,7 +5,7 @@ from datetime import date
 from types import SimpleNamespace
 
 from rescind.backends.workspace import Workspace
-from rescind.domain.audits import Attack, Audit, Utility
+from rescind.domain.audits import Attack, Audit, Exposed, Finding, Result, Utility
 from rescind.domain.certificates import Certificate, Residual
 from rescind.domain.deadlines import Regime
 from rescind.domain.gate import Verdict
@@ -26,7 +26,9 @@ CERTIFIED = Guarantee(
     ).to_json(),
 )
 _UTILITY = Utility("accuracy", 0.7, 0.9, 0.8, {"retain": {"accuracy": 0.9}, "test": {"accuracy": 0.8}})
-AUDIT = Audit(_UTILITY, _UTILITY, Attack(0.7, 0.6, 0.8, 50, 60), Attack(0.1 + 0.2, 0.25, 0.55, 50, 60))
+_BEFORE, _AFTER = Attack(0.7, 0.6, 0.8, 50, 60), Attack(0.1 + 0.2, 0.25, 0.55, 50, 60)
+_FINDING = Finding(Result(_BEFORE), Result(_AFTER, exposed=(Exposed("0123456789ab", 2.0, 1.0),)))
+AUDIT = Audit(_UTILITY, _UTILITY, _BEFORE, _AFTER, headline="loss", findings={"loss": _FINDING})
 
 
 class Books:
@@ -63,7 +65,7 @@ class Books:
             "ingestion": "",
             "data_before": f"data{number - 1}",
             "data_after": f"data{number}",
-            "audit": asdict(AUDIT),
+            "audit": AUDIT.to_json(),
             "promotes_itself": guarantee.kind is not GuaranteeKind.EMPIRICAL,
         }
         draft = Version(number, Status.CHALLENGER, method=method, guarantee=guarantee, **defaults | facts)
@@ -90,7 +92,7 @@ class Books:
         return version
 
     def promote(self, version, reason=None):
-        promoting.promote(self.run, self.ledger.version(version.number), reason)
+        promoting.promote(self.run, self.ledger.version(version.number), reason, "a reviewer")
         self.settle()
 
     def receipt(self, request_id):

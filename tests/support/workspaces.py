@@ -31,8 +31,8 @@ def make_workspace(folder, frame=None, settings=None):
     return init(folder / "workspace", folder / "source.csv", overrides=defaults | (settings or {}))
 
 
-def request(workspace, kind, value):
-    return file_requests(workspace, [Wish(RequestKind(kind), value, date.today())])[0].request.id
+def request(workspace, kind, value, goal="match-retrain"):
+    return file_requests(workspace, [Wish(RequestKind(kind), value, date.today(), goal=goal)])[0].request.id
 
 
 def stored(workspace):

@@ -1,0 +1,25 @@
+"""`rescind verify`."""
+
+import typer
+
+from .options import AsJson, workspace_of
+from .output import say, say_json
+from .working import working
+
+
+def verify(context: typer.Context, as_json: AsJson = False) -> None:
+    """Search every store for erased data, and check the receipts and MLflow's aliases. Exits 1 on any fault."""
+    workspace = workspace_of(context)
+    with working(workspace.log_file):
+        from ..flows.verify import verify
+
+        checks = verify(workspace.root)
+    faults = [fault for found in checks.values() for fault in found]
+    if as_json:
+        say_json({"ok": not faults, "faults": faults, "checks": checks})
+    else:
+        for name, found in checks.items():
+            say(f"{name}: {'FAULT' if found else 'ok'}", *(f"  {fault}" for fault in found))
+        say("", "Not searched: your source file, backups, exported models and copies of the workspace.")
+    if faults:
+        raise typer.Exit(1)

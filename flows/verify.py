@@ -1,0 +1,11 @@
+"""Check that nothing erased is back, and that the receipts and the registry are sound. It needs no server."""
+
+from ..tasks.run import Run
+from ..tasks.verifying import verify_workspace
+from .services import Folder
+
+
+def verify(folder: Folder) -> dict[str, list[str]]:
+    """The faults that each check found."""
+    with Run.open(str(folder), {"pool.backend": "local"}) as run:
+        return verify_workspace(run)

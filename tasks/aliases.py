@@ -1,0 +1,24 @@
+"""Notice when MLflow's aliases no longer say what the ledger does. Loads no heavy library."""
+
+from ..backends.mlflow_aliases import registered_aliases
+from ..backends.workspace import Workspace
+from ..domain.versions import Status
+
+
+def moved_aliases(workspace: Workspace) -> list[str]:
+    versions = workspace.ledger.versions()
+    if not versions:
+        return []
+    found = registered_aliases(workspace, versions[0].params["registry"]["name"])
+    holders = {version.status: version.number for version in versions}
+    fix = f" `rescind promote {number}` puts it back." if (number := holders.get(Status.CHAMPION)) else ""
+    return [
+        f"MLflow's alias {alias} points at {_named(found.get(alias))}, and the ledger says "
+        f"{_named(holders.get(alias))}. It was moved by hand, or a run stopped early.{fix}"
+        for alias in (Status.CHAMPION, Status.CHALLENGER)
+        if found.get(alias) != holders.get(alias)
+    ]
+
+
+def _named(number: int | None) -> str:
+    return "no version" if number is None else f"version {number}"

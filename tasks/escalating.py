@@ -1,0 +1,133 @@
+"""Try a batch's methods in turn, auditing and judging each result, until one passes."""
+
+import shutil
+from dataclasses import dataclass, replace
+
+from ..algorithms.audit.auditing import Auditor
+from ..algorithms.unlearning.applying import Applied, apply
+from ..algorithms.unlearning.ladder import Rung
+from ..algorithms.unlearning.method import Erasure, Method, Outcome
+from ..algorithms.unlearning.registry import AUTO
+from ..domain.attempts import Attempt
+from ..domain.audits import Audit
+from ..domain.errors import RescindError, RetrainNeeded
+from ..domain.gate import Judgement, Verdict, judge
+from ..domain.goals import Goal
+from ..domain.guarantees import GuaranteeKind
+from ..domain.progress import progress
+from ..domain.versions import Status, Version
+from .choosing import Choice
+from .resolving import Batch
+from .run import Run
+from .side_tables import read_triggers
+from .step import step
+from .suppression import lost_suppression
+from .versions import new_token
+
+FAILED = "gate_failed"
+"""The event of a request whose erasure failed the gate, and so changed nothing."""
+_BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
+
+
+@dataclass(frozen=True)
+class Tried:
+    token: str
+    method: Method
+    applied: Applied
+    audit: Audit
+    judgement: Judgement
+
+
+@dataclass(frozen=True)
+class Escalated:
+    best: Tried
+    attempts: tuple[Attempt, ...]
+    notes: tuple[str, ...]
+
+
+def escalate(run: Run, batch: Batch, choice: Choice) -> Escalated:
+    ladder, auditor, share = choice.ladder, auditor_for(run, choice), error_share(run, batch, choice)
+    attempts, notes, results = list(ladder.passed_over), list(ladder.notes), []
+    for rung in ladder.rungs:
+        method = rung.method
+        if results and (rung.is_fallback or results[-1].judgement.verdict is Verdict.PASS):
+            break
+        if why := why_pass_over(batch, choice, rung, auditor, share):
+            attempts.append(Attempt(method.name, f"Passed over: {why}"))
+            continue
+        token = new_token()
+        try:
+            applied = unlearn(run, choice.erasure, method, token)
+        except RescindError as error:
+            shutil.rmtree(run.workspace.versions / token, ignore_errors=True)
+            goes_on = choice.name == AUTO or isinstance(error, RetrainNeeded)
+            if not goes_on or (rung is ladder.rungs[-1] and not results):
+                raise
+            attempts.append(Attempt(method.name, rung.why, reasons=(error.one_line,)))
+            notes.append(f"{method.name} made no model, so the next method takes its place. {error.one_line}")
+            continue
+        audit, judgement = audit_and_judge(run, batch, choice.erasure, auditor, method, applied.outcome, share)
+        results.append(Tried(token, method, applied, audit, judgement))
+        found = (applied.outcome.guarantee.kind, judgement.verdict, judgement.reasons, applied.seconds, applied.bytes)
+        attempts.append(Attempt(method.name, rung.why, *found))
+    # Of equal verdicts, the later method is the stronger.
+    best = min(reversed(results), key=lambda tried: _BEST_FIRST.index(tried.judgement.verdict))
+    for tried in results:
+        if tried is not best:
+            shutil.rmtree(run.workspace.versions / tried.token, ignore_errors=True)
+    return Escalated(best, tuple(attempts), tuple(notes))
+
+
+def auditor_for(run: Run, choice: Choice) -> Auditor:
+    erasure = choice.erasure
+    return Auditor(erasure, run.audit_cache, read_triggers(run, erasure.params, erasure.model.task))
+
+
+def error_share(run: Run, batch: Batch, choice: Choice) -> float:
+    """Each empirical attempt's share of the gate's error rate."""
+    tries = sum(rung.method.guarantee is GuaranteeKind.EMPIRICAL for rung in choice.ladder.rungs)
+    if not (choice.erasure.params.brings_own_model and batch.goal is Goal.MATCH_RETRAIN):
+        return 1 / max(tries, 1)
+    # Such a batch can be tried again and again after a fail, so each run spends half of what is left.
+    failures = max((sum(event.what == FAILED for event in run.ledger.events(one)) for one in batch.erasing), default=0)
+    return 0.5 ** (failures + 1) / max(tries, 1)
+
+
+def why_pass_over(batch: Batch, choice: Choice, rung: Rung, auditor: Auditor, share: float) -> str | None:
+    """Why auto need not try a method: whatever it made could not pass, and retraining will."""
+    ends_in_a_pass = choice.ladder.rungs[-1].method.guarantee is GuaranteeKind.EXACT and batch.goal is not Goal.SUPPRESS
+    if choice.name != AUTO or not ends_in_a_pass or rung.method.guarantee is GuaranteeKind.EXACT:
+        return None
+    is_empirical = rung.method.guarantee is GuaranteeKind.EMPIRICAL
+    return _doubt_about(batch.parent) or (auditor.why_no_pass(share) if is_empirical else None)
+
+
+@step
+def unlearn(run: Run, erasure: Erasure, method: Method, token: str) -> Applied:
+    progress.info("Unlearning with %s", method.name)
+    archive = erasure.archive.copy_to(run.workspace.archive_folder(token))
+    applied = apply(method, replace(erasure, archive=archive))
+    # No keeper would delete a leaver's entries from any other part.
+    for part in {name.split("/")[0] for name in archive.names("")} - {one.name for one in erasure.keepers}:
+        archive.remove(part)
+    return applied
+
+
+@step
+def audit_and_judge(
+    run: Run, batch: Batch, erasure: Erasure, auditor: Auditor, method: Method, outcome: Outcome, share: float
+) -> tuple[Audit, Judgement]:
+    progress.info("Auditing the result")
+    audit = auditor.audit(method, outcome, share)
+    judgement = judge(outcome.guarantee.kind, audit, erasure.params.gate, erasure.goal)
+    doubt = lost_suppression(run.ledger) if outcome.rebuilt else _doubt_about(batch.parent)
+    if doubt and judgement.verdict is Verdict.PASS:
+        judgement = Judgement(Verdict.INCONCLUSIVE, (doubt,))
+    progress.info("The gate's verdict: %s", judgement.verdict)
+    return audit, judgement
+
+
+def _doubt_about(parent: Version | None) -> str | None:
+    if parent and parent.status is Status.CHALLENGER and parent.verdict is not Verdict.PASS:
+        return f"It builds on version {parent.number}, which was inconclusive and never promoted."
+    return None

@@ -1,0 +1,49 @@
+"""The comparison that a rule triggers: the champion beside a retrained model, which becomes the challenger."""
+
+from dataclasses import replace
+
+from prefect.events import emit_event
+
+from ..backends.ledger.ledger import now
+from ..domain.comparisons import ORIGINAL, RETRAIN, Comparison, Row
+from ..domain.goals import Goal
+from ..domain.keyed import digest_of
+from ..domain.progress import progress
+from ..domain.versions import Version
+from .choosing import choose_methods
+from .comparing import log_comparison
+from .escalating import escalate
+from .purging import Staged
+from .resolving import resolve_requests
+from .run import Run
+from .step import step
+from .unlearning import draft
+from .versions import register
+
+DUE_EVENT = "rescind.comparison.due"
+
+
+@step
+def announce(run: Run, champion: Version, trigger: str) -> None:
+    progress.info("Comparing version %d with retraining. %s", champion.number, trigger)
+    # Prefect keeps events, and a path can hold a name.
+    resource = {"prefect.resource.id": f"rescind.workspace.{digest_of(str(run.workspace.root))[:16]}"}
+    emit_event(DUE_EVENT, resource, payload={"version": champion.number, "trigger": trigger})
+
+
+def offer_retrained(run: Run, champion: Version, trigger: str) -> Version:
+    """The erased records are gone by now, so the two are compared on retained and test records only."""
+    batch = replace(resolve_requests(run), erasing=(), postponed=(), goal=Goal.MATCH_RETRAIN)
+    choice = choose_methods(run, batch, RETRAIN)
+    drafted = draft(run, batch, Staged(run.shards.digest, []), choice.erasure, escalate(run, batch, choice))
+    attempts = tuple(replace(attempt, why=trigger) for attempt in drafted.attempts)
+    version = register(run, replace(drafted, attempts=attempts, promotes_itself=False), {})
+    rows = [_row(ORIGINAL, champion, version.audit["utility_before"]), _row(RETRAIN, version, version.audit["utility"])]
+    comparison = Comparison(now(), tuple(rows), 1, (), Goal.MATCH_RETRAIN, (), champion.number, trigger)
+    log_comparison(run, comparison, {choice.erasure.params.seed: rows})
+    return version
+
+
+def _row(name: str, version: Version, utility: dict) -> Row:
+    measured = {part: utility[part] for part in ("retain", "test")}
+    return Row(name, version.guarantee.kind, version.verdict, seconds=version.seconds, bytes=version.bytes, **measured)

@@ -1,0 +1,117 @@
+"""Look through every store for what an erasure removed. Changes nothing."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..algorithms.archive import Archive
+from ..algorithms.federation.deletion import cached_names, count_matches
+from ..algorithms.models.model import Model
+from ..backends import versioning
+from ..backends.tracking.layout import all_registered_weights, registered_weights
+from ..domain.errors import RescindError
+from ..domain.progress import progress
+from ..domain.requests import ERASED_STATES, Request, RequestState, id_ranges
+from ..domain.versions import Status
+from .aliases import moved_aliases
+from .receipts import check_ledger
+from .run import Run
+
+_AGAIN = "Run `rescind erase`."
+
+
+def verify_workspace(run: Run) -> dict[str, list[str]]:
+    """The faults of each check. One that cannot be made is a fault too."""
+    checks = {
+        "receipts": lambda run: check_ledger(run.workspace).faults,
+        "aliases": lambda run: moved_aliases(run.workspace),
+        "champion": _champion,
+        **_STORES,
+    }
+    found = {}
+    for name, check in checks.items():
+        progress.info("Checking the %s", name)
+        try:
+            found[name] = list(check(run))
+        except RescindError as error:
+            found[name] = [str(error)]
+    return found
+
+
+def anything_is_back(run: Run) -> bool:
+    return bool(erased_requests(run)) and any(fault for check in _STORES.values() for fault in check(run))
+
+
+def erased_requests(run: Run) -> list[Request]:
+    return run.ledger.requests(*ERASED_STATES)
+
+
+def with_stored_records(run: Run, requests: list[Request]) -> list[Request]:
+    replies = run.everywhere(count_matches, selectors={one.selector for one in requests}, held=())
+    return [one for one in requests if any(reply.records[one.selector] for reply in replies)]
+
+
+def stray_shards(run: Run) -> list[Path]:
+    return sorted(set(run.workspace.shards.rglob("*.parquet")) - set(run.shards.files))
+
+
+def stray_features(run: Run) -> list[Path]:
+    """Those that no stored record gives."""
+    files = list(run.workspace.features.glob("*/*"))
+    known = set().union(*run.everywhere(cached_names)) if files else set()
+    return [path for path in files if path.name not in known]
+
+
+def stale_audits(run: Run) -> list[Path]:
+    """Shadow models of any data version but the stored one."""
+    return [path for path in run.workspace.audits.glob("*") if path != run.audit_cache]
+
+
+def _data(run: Run) -> Iterator[str]:
+    if back := with_stored_records(run, erased_requests(run)):
+        yield f"Records of {id_ranges(one.id for one in back)} are in the stored data. {_AGAIN}"
+    yield from _listed(run, stray_shards(run), "is no part of the stored data")
+    left = [path for folder in (run.workspace.staging, run.workspace.scratch) for path in folder.glob("*")]
+    yield from _listed(run, left if erased_requests(run) else (), "was left by a run that stopped, or restored")
+
+
+def _data_versions(run: Run) -> Iterator[str]:
+    for store, count in versioning.count_objects(run.workspace, run.ledger.data_files() - run.shards.md5s).items():
+        if count:
+            yield f"The {store} holds {count} files of old data versions. {_AGAIN}"
+
+
+def _caches(run: Run) -> Iterator[str]:
+    yield from _listed(run, stray_features(run), "holds features of no stored record")
+    yield from _listed(run, stale_audits(run), "holds shadow models of older data")
+
+
+def _models(run: Run) -> Iterator[str]:
+    workspace, erased = run.workspace, erased_requests(run)
+    live = [version for version in run.ledger.versions() if version.status.has_weights]
+    kept = {workspace.versions / one.token for one in live} | {
+        registered_weights(workspace, one.run_id) for one in live
+    }
+    found = {*workspace.versions.glob("*"), *all_registered_weights(workspace)}
+    yield from _listed(run, sorted(found - kept), "holds a model that the ledger does not keep")
+    for version in live:
+        seen = [one for one in erased if one.id not in version.excludes]
+        if closed := [one.id for one in seen if one.state is RequestState.CLOSED]:
+            yield f"Version {version.number} has seen the data of {id_ranges(closed)}, and still has its weights."
+        if seen and Archive(workspace.archive_folder(version.token)).names(""):
+            yield f"Version {version.number} has stored updates or statistics from before an erasure. {_AGAIN}"
+
+
+def _champion(run: Run) -> Iterator[str]:
+    if champion := run.ledger.holder_of(Status.CHAMPION):
+        registered = registered_weights(run.workspace, champion.run_id) / "data" / "model"
+        for folder in (run.workspace.model_folder(champion.token), registered):
+            if not (folder / "model.json").is_file() or Model.load(folder).digest != champion.model_digest:
+                yield f"{folder} does not hold version {champion.number}. Restore it, or run `rescind train`."
+
+
+def _listed(run: Run, paths: Iterable[Path], fault: str) -> Iterator[str]:
+    if names := [path.relative_to(run.workspace.root).as_posix() for path in paths]:
+        yield f"{names[0]} {fault}{f', like {len(names) - 1:,} more' if names[1:] else ''}. {_AGAIN}"
+
+
+_STORES = {"stored data": _data, "DVC cache and remotes": _data_versions, "caches": _caches, "models": _models}
