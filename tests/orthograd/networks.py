@@ -68,6 +68,15 @@ def frames(w, x):
     return F.conv2d(x.flatten(0, 1), w["kernel"], stride=(1, 2)).unflatten(0, x.shape[:2])
 
 
+def narrowing(w, x):
+    hidden = F.conv2d(x, w["a"], None, (2, 1), (2, 1), (1, 2))
+    return F.conv2d(hidden, w["b"])
+
+
+def one_row(w, x):
+    return F.linear(x, w["square"][1:2])
+
+
 def merged_lora(w, x):
     return F.linear(x, torch.eye(3).to(x) + w["b"] @ w["a"])
 
@@ -97,10 +106,11 @@ _BLOCK = {"kernel": (6, 2, 3, 3), "bias": (6,), "scale": (6,), "shift": (6,), "g
 BATCHED = [
     Network(tokens, {"scale": (3,), "shift": (3,), "first": (6, 3), "bias": (6,), "second": (2, 6)}, (5, 3)),
     Network(tied, _SQUARE, (3,)),
-    Network(products, _LORA, (3,)),
+    Network(products, {**_LORA, "unused": (2,)}, (3,)),
     Network(merged_tokens, _SQUARE, (5, 3)),
     Network(cast, _SQUARE, (3,)),
     Network(block, _BLOCK, (2, 7, 6)),
+    Network(narrowing, {"a": (2, 16, 3, 2), "b": (5, 2, 1, 1)}, (16, 6, 5)),
     Network(frames, {"kernel": (3, 2, 2, 3)}, (2, 2, 4, 7)),
 ]
 # Where there are as many tokens as records, shapes cannot tell them apart.
@@ -108,6 +118,7 @@ NOT_BATCHED = [
     Network(merged_lora, _LORA, (3,)),
     Network(also_used_elsewhere, _SQUARE, (3,)),
     Network(tokens_first, _SQUARE, (COUNT, 3)),
+    Network(one_row, _SQUARE, (3,)),
     Network(reordered, _SQUARE, (3,)),
     Network(shared_query, _SQUARE, (COUNT, 3)),
     Network(named_padding, {"kernel": (3, 2, 3, 3)}, (2, 4, 4)),

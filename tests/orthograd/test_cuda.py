@@ -12,7 +12,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA c
 @pytest.mark.parametrize("network", BATCHED, ids=lambda network: network.digest)
 def test_a_card_gives_the_cpus_gradients(network):
     expected = looped_gradients(network, *network.example())
-    assert_close(batched_gradients(network, *network.example(device="cuda")).cpu(), expected, rtol=0, atol=1e-4)
+    assert_close(
+        batched_gradients(network, *network.example(device="cuda")), expected, rtol=0, atol=1e-4, check_device=False
+    )
 
 
 def test_weights_on_the_cpu_and_layers_on_a_card_take_one_pass():
@@ -27,4 +29,4 @@ def test_weights_on_the_cpu_and_layers_on_a_card_take_one_pass():
 def test_a_card_projects_dependent_rows_as_the_cpu_does():
     vector, *rows = torch.randn(4, 1000, generator=torch.Generator().manual_seed(0))
     rows = torch.stack([*rows, rows[0], 0 * vector])
-    assert_close(Complement(rows.cuda())(vector.cuda()).cpu(), Complement(rows)(vector))
+    assert_close(Complement([rows.cuda()])(vector.cuda()).cpu(), Complement([rows])(vector))

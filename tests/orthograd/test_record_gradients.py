@@ -36,7 +36,7 @@ def test_what_one_pass_cannot_follow_is_looped_and_never_guessed(network):
     weights, batch = network.example()
     assert batched_gradients(network, weights, batch) is None
     jacobian = torch.autograd.functional.jacobian(lambda at: network.losses(at, batch), weights)
-    assert_close(record_gradients(network, weights, batch), jacobian)
+    assert_close(torch.cat(record_gradients(network, weights, batch), 1), jacobian)
 
 
 def test_after_its_first_check_a_batch_takes_one_pass(monkeypatch):
@@ -50,7 +50,7 @@ def test_after_its_first_check_a_batch_takes_one_pass(monkeypatch):
 
 def test_no_records_give_no_rows():
     weights, batch = BATCHED[0].example(0)
-    assert record_gradients(BATCHED[0], weights, batch).shape == (0, len(weights))
+    assert torch.cat(record_gradients(BATCHED[0], weights, batch), 1).shape == (0, len(weights))
 
 
 def fitted(rows, overrides, folder):
@@ -64,10 +64,9 @@ def fitted(rows, overrides, folder):
 
 
 def assert_routes_agree(task, weights, batch, route=batched_gradients):
-    expected = looped_gradients(task, weights, batch, 7)
+    expected = torch.cat(looped_gradients(task, weights, batch, 7), 1)
     assert expected.norm(dim=1).all()
-    found = route(task, weights, batch, 7)
-    assert found is not None
+    found = torch.cat(route(task, weights, batch, 7), 1)
     # Some CPUs and cards run a backbone in bfloat16.
     tolerance = 0.1 if torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported() else 1e-4
     assert ((found - expected).norm(dim=1) <= tolerance * expected.norm(dim=1)).all()
@@ -122,5 +121,5 @@ def test_a_pairs_gradient_is_that_of_the_whole_loss_through_its_own_embeddings(t
         return in_batch_losses(*sides, batch["image_key"], task.lora.logit_scale).sum()
 
     expected = torch.stack([torch.func.grad(loss)(weights, pair) for pair in range(len(batch))])
-    assert_close(record_gradients(task, weights, batch), expected, rtol=1e-4, atol=1e-5)
+    assert_close(torch.cat(record_gradients(task, weights, batch), 1), expected, rtol=1e-4, atol=1e-5)
     assert_close(task.separate_losses(weights, batch), task.losses(weights, batch))

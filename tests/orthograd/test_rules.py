@@ -33,6 +33,10 @@ def orthograd(**config):
     return OrthoGradRule(OrthoGradConfig(**config))
 
 
+def retained_rows(weights, step):
+    return torch.cat(looped_gradients(step.task, weights, step.retain), 1)
+
+
 def rule_of(method, erasure):
     return method.rule(Walk(erasure, method.config, RetainedSet.of(erasure)))
 
@@ -49,7 +53,7 @@ def test_adam_is_torchs():
 
 @pytest.mark.parametrize("alpha", [0, 0.3, 1])
 def test_an_orthograd_step_is_the_papers(weights, step, alpha):
-    rows, ascent = looped_gradients(step.task, weights, step.retain), step.forget_gradient(weights)
+    rows, ascent = retained_rows(weights, step), step.forget_gradient(weights)
     basis = torch.linalg.qr(rows.T).Q
     expected = (1 - alpha) * (ascent - basis @ (basis.T @ ascent)) - alpha * step.retain_gradient(weights)
     assert_close(change(orthograd(alpha=alpha), weights, step), expected)
@@ -74,9 +78,7 @@ def test_a_duplicated_retained_record_leaves_the_ascent_unchanged(weights, step)
 
 
 def test_the_ablation_protects_the_mean_and_not_each_record(weights, step):
-    effects = looped_gradients(step.task, weights, step.retain) @ change(
-        orthograd(alpha=0, against="mean"), weights, step
-    )
+    effects = retained_rows(weights, step) @ change(orthograd(alpha=0, against="mean"), weights, step)
     assert effects.mean().abs() < 1e-12 < 1e-4 < effects.abs().max()
 
 
@@ -84,7 +86,7 @@ def test_the_ablation_protects_the_mean_and_not_each_record(weights, step):
 def test_a_lock_does_not_undo_the_orthogonality(suppressing, weights, step, projection):
     lock = with_lock(replace(suppressing, model=suppressing.model.with_weights(weights))).model.lock
     moved = change(orthograd(alpha=0, projection=projection), weights, replace(step, lock=lock))
-    assert (looped_gradients(step.task, weights, step.retain) @ moved).abs().max() < 1e-9 < 1e-3 < moved.norm()
+    assert (retained_rows(weights, step) @ moved).abs().max() < 1e-9 < 1e-3 < moved.norm()
 
 
 @pytest.mark.parametrize("rule", [orthograd(), NegGradRule(0.5)])

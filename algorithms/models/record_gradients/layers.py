@@ -1,6 +1,6 @@
 """For each kind of layer: every record's gradient of its trained tensors, from its input and its output's gradient.
 
-A rule adds into `out`, which is (records, *the tensor's shape). Records are in order along the input's first axis.
+A rule is given the shape to return, (records, *the tensor's). Records are in order along the input's first axis.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+Shape = tuple[int, ...]
 Arguments = Mapping[str, Any]
-Rule = Callable[[Tensor, Tensor, Tensor, Arguments], None]
-"""(out, the layer's input, its output's gradient, its other arguments)."""
+Rule = Callable[[Shape, Tensor, Tensor, Arguments], Tensor]
+"""(the shape, the layer's input, its output's gradient, its other arguments)."""
 
 
 @dataclass(frozen=True)
@@ -24,56 +25,76 @@ class Layer:
     accepts: Callable[[Arguments], bool] = lambda arguments: True
 
 
-def _add_product(out: Tensor, left: Tensor, right: Tensor) -> None:
-    if left.device == out.device:
-        out.baddbmm_(left, right)
-    else:
-        out += torch.bmm(left, right).to(out.device)
+_WINDOW_DEFAULTS = (("stride", 1), ("padding", 0), ("dilation", 1))
 
 
-def _linear(out: Tensor, inputs: Tensor, slopes: Tensor, _: Arguments) -> None:
-    count, outputs, width = out.shape
-    _add_product(out, slopes.reshape(count, -1, outputs).mT, inputs.reshape(count, -1, width))
+@dataclass(frozen=True)
+class _Window:
+    """How a convolution slides. Each is (rows, columns)."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    def patches(self, maps: Tensor) -> Tensor:
+        """What each tap reads at each output position: (records, channels, *positions, *taps)."""
+        rows, columns = self.padding
+        patches = functional.pad(maps, (columns, columns, rows, rows)) if rows or columns else maps
+        for axis in range(2):
+            patches = patches.unfold(2 + axis, self.dilation[axis] * (self.kernel[axis] - 1) + 1, self.stride[axis])
+        return patches[..., :: self.dilation[0], :: self.dilation[1]]
+
+    def spread(self, slopes: Tensor, size: torch.Size) -> Tensor:
+        """Each output position's value, put where each tap read its input: (records, channels, *taps, *size)."""
+        (height, width), (rows, columns) = size, self.padding
+        canvas = slopes.new_zeros(*slopes.shape[:2], *self.kernel, height + 2 * rows, width + 2 * columns)
+        *outer, tap_row, tap_column, row, _ = canvas.stride()
+        taps = (tap_row + self.dilation[0] * row, tap_column + self.dilation[1])
+        strides = (*outer, *taps, self.stride[0] * row, self.stride[1])
+        canvas.as_strided((*canvas.shape[:4], *slopes.shape[2:]), strides).copy_(slopes[:, :, None, None])
+        return canvas[..., rows : rows + height, columns : columns + width]
 
 
-def _right_factor(out: Tensor, inputs: Tensor, slopes: Tensor, arguments: Arguments) -> None:
-    _linear(out.mT, inputs, slopes, arguments)
+def _linear(shape: Shape, inputs: Tensor, slopes: Tensor, _: Arguments) -> Tensor:
+    count, outputs, width = shape
+    return slopes.reshape(count, -1, outputs).mT @ inputs.reshape(count, -1, width)
 
 
-def _convolution(out: Tensor, inputs: Tensor, slopes: Tensor, arguments: Arguments) -> None:
-    count, _, group_width, *kernel = out.shape
-    stride, padding, dilation = (
-        _pair(arguments.get(name, default)) for name, default in (("stride", 1), ("padding", 0), ("dilation", 1))
-    )
-    patches = functional.pad(inputs, (padding[1],) * 2 + (padding[0],) * 2) if any(padding) else inputs
-    for axis in range(2):
-        patches = patches.unfold(2 + axis, dilation[axis] * (kernel[axis] - 1) + 1, stride[axis])
-    patches = patches[..., :: dilation[0], :: dilation[1]]
-    groups = inputs.shape[1] // group_width
-    if groups == 1 and len(inputs) == count:
-        columns = patches.permute(0, 1, 4, 5, 2, 3).flatten(1, 3).flatten(2)
-        _add_product(out.flatten(2), slopes.flatten(2), columns.mT)
-    else:
-        slopes, patches = (part.unflatten(1, (groups, -1)).unflatten(0, (count, -1)) for part in (slopes, patches))
-        out += torch.einsum("nrgohw,nrgihwpq->ngoipq", slopes, patches).flatten(1, 2).to(out.device)
+def _right_factor(shape: Shape, inputs: Tensor, slopes: Tensor, arguments: Arguments) -> Tensor:
+    return _linear(shape, slopes, inputs, arguments)
+
+
+def _convolution(shape: Shape, inputs: Tensor, slopes: Tensor, arguments: Arguments) -> Tensor:
+    count, outputs, width, *kernel = shape
+    window = _Window(tuple(kernel), *(_pair(arguments.get(name, default)) for name, default in _WINDOW_DEFAULTS))
+    groups = inputs.shape[1] // width
+    if groups > 1 or len(inputs) > count:
+        parts = (part.unflatten(1, (groups, -1)).unflatten(0, (count, -1)) for part in (slopes, window.patches(inputs)))
+        return torch.einsum("nrgohw,nrgihwpq->ngoipq", *parts).flatten(1, 2)
+    # One side is copied once for each tap, and it should be the narrow one. For LoRA's A, that is the output.
+    if kernel != [1, 1] and outputs * (inputs[0, 0].numel() + width) < width * slopes[0, 0].numel():
+        product = window.spread(slopes, inputs.shape[2:]).flatten(1, 3).flatten(2) @ inputs.flatten(2).mT
+        return product.unflatten(1, (outputs, *kernel)).permute(0, 1, 4, 2, 3)
+    columns = window.patches(inputs).permute(0, 1, 4, 5, 2, 3).flatten(1, 3).flatten(2)
+    return (slopes.flatten(2) @ columns.mT).view(shape)
 
 
 def _pair(value: int | tuple[int, ...]) -> tuple[int, ...]:
     return (value, value) if isinstance(value, int) else (*value, *value)[:2]
 
 
-def _trailing_bias(out: Tensor, _: Tensor, slopes: Tensor, __: Arguments) -> None:
-    out += slopes.reshape(len(out), -1, *out.shape[1:]).sum(dim=1).to(out.device)
+def _trailing_bias(shape: Shape, _: Tensor, slopes: Tensor, __: Arguments) -> Tensor:
+    return slopes.reshape(shape[0], -1, *shape[1:]).sum(dim=1)
 
 
-def _channel_bias(out: Tensor, _: Tensor, slopes: Tensor, __: Arguments) -> None:
-    by_channel = slopes.reshape(*slopes.shape[:2], -1).sum(dim=2)
-    out += by_channel.unflatten(0, (len(out), -1)).sum(dim=1).to(out.device)
+def _channel_bias(shape: Shape, _: Tensor, slopes: Tensor, __: Arguments) -> Tensor:
+    return slopes.reshape(shape[0], len(slopes) // shape[0], shape[1], -1).sum(dim=(1, 3))
 
 
 def _norm(function: Callable[..., Tensor], arguments: tuple[str, ...], bias: Rule) -> Layer:
-    def scale(out: Tensor, inputs: Tensor, slopes: Tensor, given: Arguments) -> None:
-        bias(out, inputs, slopes * function(inputs, **{**given, "weight": None, "bias": None}), given)
+    def scale(shape: Shape, inputs: Tensor, slopes: Tensor, given: Arguments) -> Tensor:
+        return bias(shape, inputs, slopes * function(inputs, **{**given, "weight": None, "bias": None}), given)
 
     # In training mode, batch norm mixes the records.
     return Layer(("input", *arguments), {"weight": scale, "bias": bias}, lambda given: not given.get("training"))

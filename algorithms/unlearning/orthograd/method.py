@@ -43,24 +43,24 @@ class OrthoGradRule(Rule):
 
     def direction(self, weights: Tensor, step: Step, optimiser: Optimiser, memory: Memory) -> Tensor:
         alpha, ascent = self.config.alpha, step.forget_gradient(weights)
-        rows = self._retained_gradients(weights, step)
-        descent = rows.mean(dim=0)
+        blocks = self._retained_gradients(weights, step)
+        descent = torch.cat([block.mean(dim=0) for block in blocks])
         if not torch.isfinite(descent).all():
             raise RunFailed("A retained record's gradient is not finite. Lower methods.orthograd.learning_rate.")
         if step.lock:
             # Otherwise the lock's own projection, which comes last, would undo this one.
-            rows = torch.cat([rows, torch.block_diag(*step.lock.basis).T])
-        by_tensor = self.config.projection == "per-tensor"
-        complement = Complement(rows, step.task.layout.slices.values()) if by_tensor else Complement(rows)
+            locked = torch.block_diag(*step.lock.basis).T.split(step.task.layout.sizes, dim=1)
+            blocks = [torch.cat(both) for both in zip(blocks, locked, strict=True)]
+        complement = Complement(blocks, each_block=self.config.projection == "per-tensor")
         ascent = optimiser.direction(complement(ascent), memory, "ascent")
         if optimiser.name == "adam":
             # Its momentum and its scaling of each entry both lead out of the complement.
             ascent = complement(ascent)
         return alpha * optimiser.direction(descent, memory, "descent") - (1 - alpha) * ascent
 
-    def _retained_gradients(self, weights: Tensor, step: Step) -> Tensor:
+    def _retained_gradients(self, weights: Tensor, step: Step) -> list[Tensor]:
         if self.config.against == "mean":
-            return step.retain_gradient(weights)[None]
+            return list(step.retain_gradient(weights)[None].split(step.task.layout.sizes, dim=1))
         return record_gradients(step.task, weights, step.retain, step.seed)
 
 

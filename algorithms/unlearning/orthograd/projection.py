@@ -4,7 +4,7 @@ QR would add an arbitrary direction for each dependent row. This works on the ro
 precision, since forming it squares the condition number.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -12,19 +12,24 @@ from torch import Tensor
 RANK_TOLERANCE = 1e-5
 """Singular values of the rows at unit length, below this share of the largest, are single-precision rounding."""
 
-_CHUNK_ENTRIES = {"cpu": 2**17}
-_CHUNK_ENTRIES_ELSEWHERE = 2**25
+# The rows go to double precision a chunk at a time: on a CPU, one that fits its cache.
+_CPU_CHUNK, _CARD_CHUNK = 2**17, 2**25
 
 
 class Complement:
-    """The projection onto what is orthogonal to every row, within each of the given parts of the columns."""
+    """The projection onto what is orthogonal to every row. The rows come as blocks of columns."""
 
-    def __init__(self, rows: Tensor, parts: Iterable[slice] = (slice(None),)) -> None:
-        self._rows, self._parts = rows, list(parts)
-        grams = rows.new_zeros(len(self._parts), len(rows), len(rows), dtype=torch.float64)
-        for gram, part in zip(grams, self._parts, strict=True):
-            for chunk in self._chunks(part):
-                gram.addmm_(chunk, chunk.T)
+    def __init__(self, blocks: Sequence[Tensor], *, each_block: bool = False) -> None:
+        """`each_block` makes the result orthogonal to the rows within every block."""
+        count = len(blocks[0])
+        width = max((_CPU_CHUNK if blocks[0].is_cpu else _CARD_CHUNK) // count, 256)
+        self._chunks = [
+            (place if each_block else 0, chunk) for place, block in enumerate(blocks) for chunk in block.split(width, 1)
+        ]
+        grams = blocks[0].new_zeros(len(blocks) if each_block else 1, count, count, dtype=torch.float64)
+        for group, chunk in self._chunks:
+            wide = chunk.double()
+            grams[group].addmm_(wide, wide.T)
         # A record that the model fits well has a tiny gradient, and needs protecting no less.
         lengths = grams.diagonal(dim1=1, dim2=2).sqrt()
         scales = torch.where(lengths > 0, 1 / lengths, 0)
@@ -33,18 +38,11 @@ class Complement:
 
     def __call__(self, vector: Tensor) -> Tensor:
         result = vector.to(torch.float64, copy=True)
-        for inverse, part in zip(self._inverses, self._parts, strict=True):
-            pieces = result[part].split(self._width)
-            overlaps = sum(chunk @ piece for chunk, piece in zip(self._chunks(part), pieces, strict=True))
-            coefficients = inverse @ overlaps
-            for chunk, piece in zip(self._chunks(part), pieces, strict=True):
-                piece -= coefficients @ chunk
+        pieces = list(zip(self._chunks, result.split([chunk.shape[1] for _, chunk in self._chunks]), strict=True))
+        overlaps = self._inverses.new_zeros(self._inverses.shape[:2])
+        for (group, chunk), piece in pieces:
+            overlaps[group].addmv_(chunk.double(), piece)
+        coefficients = (self._inverses @ overlaps[:, :, None])[:, :, 0]
+        for (group, chunk), piece in pieces:
+            piece.addmv_(chunk.double().T, coefficients[group], alpha=-1)
         return result.to(vector.dtype)
-
-    @property
-    def _width(self) -> int:
-        return max(_CHUNK_ENTRIES.get(self._rows.device.type, _CHUNK_ENTRIES_ELSEWHERE) // len(self._rows), 256)
-
-    def _chunks(self, part: slice) -> Iterator[Tensor]:
-        """A few columns at a time, so that the rows are never held in double precision."""
-        return (chunk.double() for chunk in self._rows[:, part].split(self._width, dim=1))
