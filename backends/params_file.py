@@ -14,6 +14,9 @@ from ..domain.params.parsing import overridden, parse
 from ..domain.params.setting import Section
 from .sources.text import read_text
 
+_PATHS = ("retain.proxy", "audit.triggers")
+"""In params.yaml they start at the workspace, and on the command line at the current folder."""
+
 
 def read_params(path: Path, overrides: Mapping[str, Any] | None = None) -> Params:
     if not path.is_file():
@@ -38,6 +41,8 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"--set {setting!r} is not of the form KEY=VALUE, such as federation.rounds=10.")
         if text == "null" or key.startswith("methods"):
             overrides[key] = _load(text, f"--set {key}")
+        elif key in _PATHS:
+            overrides[key] = str(Path(text).absolute())
         else:
             overrides[key] = _load(text, f"--set {key}", "base") if text.startswith(("[", "{")) else text
     return overrides

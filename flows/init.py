@@ -34,7 +34,12 @@ def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mappin
         raise InputError(
             f"{workspace.root} already holds a workspace, or files of the same names. Choose a new folder."
         )
-    params = _anchored(parse(Params, overridden({"task": task, "data": {"source": str(data)}}, overrides)))
+    given = {"task": task, "data": {"source": str(data)}}
+    params = _anchored(parse(Params, overridden(given, overrides)))
+    if params.brings_own_model:
+        # The model may have been trained on any row, so one that is drawn into the hold-out is no non-member.
+        undrawn = {"data.splits.holdout": 0, "data.splits.public": 0}
+        params = _anchored(parse(Params, overridden(overridden(given, undrawn), overrides)))
     prepared_methods(params)
     ingested = read_and_validate(params, Path.cwd())
     roles = ingested.ingestion.roles

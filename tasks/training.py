@@ -54,7 +54,7 @@ def train_model(run: Run) -> Version:
         seconds=seconds,
         bytes=metered.traffic.bytes,
         clients_contacted=len(metered.traffic.contacted),
-        warnings=tuple(model.task.doubts(run.params)),
+        warnings=(*model.task.doubts(run.params), *(_drawn_splits(run) if brought else ())),
         promotes_itself=needs_no_review and claims["verdict"] is Verdict.PASS,
         **claims,
     )
@@ -78,6 +78,16 @@ def _claims_of_a_checkpoint(erased: list[Request]) -> dict[str, Any]:
         "verdict": Verdict.INCONCLUSIVE if erased else Verdict.PASS,
         "reasons": (doubt,) if erased else (),
     }
+
+
+def _drawn_splits(run: Run) -> list[str]:
+    shares = vars(run.params.data.splits)
+    return [
+        f"The {split} split was drawn from the source. The pretrained model may have seen those records, and they "
+        "cannot be unlearned. Give a split column, with train for all that it has seen."
+        for split in run.shards.manifest.ingestion.drawn_splits
+        if shares[split]
+    ]
 
 
 def _refuse_the_same_checkpoint(run: Run, erased: list[Request]) -> None:
