@@ -26,7 +26,8 @@ def demo(
         story = demo(folder)
     before, after, erasure = story.before, story.after, story.erasure
     if as_json:
-        return say_json({"workspace": str(story.workspace), "before": asdict(before), "after": asdict(after)})
+        paths = {"workspace": str(story.workspace), "review": str(story.review)}
+        return say_json({**paths, "before": asdict(before), "after": asdict(after)})
     say("", "Five sites trained a digit classifier, and one planted a backdoor. It and one person were erased.", "")
     shares = {"test accuracy": "test_accuracy", "backdoor success": "backdoor_success"}
     counts = {
@@ -45,5 +46,6 @@ def demo(
     programs, where = Path(sys.argv[0]).absolute().parent, shlex.quote(str(folder))
     prefix = f"{programs.relative_to(Path.cwd())}/" if programs.is_relative_to(Path.cwd()) else ""
     commands = [f"rescind -C {where} {command}" for command in ("status", "lineage 2", "request show R2")]
-    commands += [f"dvc --cd {where} metrics show"]
-    return say("", "Look next:", *(f"  {prefix}{command}" for command in commands))
+    commands += [f"rescind -C {where} ui", f"dvc --cd {where} metrics show"]
+    say("", "Look next:", *(f"  {prefix}{command}" for command in commands))
+    return say("", "Open the review of this erasure in a browser:", f"  {story.review.as_uri()}")

@@ -17,6 +17,7 @@ from ..domain.params.data import BUNDLED_DIGITS
 from ..domain.requests import RequestKind
 from ..domain.versions import Version
 from ..tasks.requests import Wish, file_requests
+from ..tasks.reviewing import review_file
 from .erase import erase
 from .init import init
 from .predict import load_predictor
@@ -43,6 +44,7 @@ class Story:
     before: Snapshot
     after: Snapshot
     erasure: Version
+    review: Path
 
 
 def demo(folder: Folder) -> Story:
@@ -58,7 +60,7 @@ def demo(folder: Folder) -> Story:
         file_requests(workspace, [Wish(kind, value, date.today()) for kind, value in wishes])
         erasure = erase(folder).version
     assert erasure is not None
-    return Story(workspace.root, before, _snapshot(workspace, erasure), erasure)
+    return Story(workspace.root, before, _snapshot(workspace, erasure), erasure, review_file(workspace, erasure.number))
 
 
 def _snapshot(workspace: Workspace, version: Version) -> Snapshot:

@@ -30,7 +30,7 @@ def interval_plot(findings: Mapping[str, Finding], margin: float | None) -> Mark
     return axes.draw("Each attack's AUC and its interval", "AUC: over-forgotten ← 0.5 → still a member", "", marks)
 
 
-def roc_plot(results: Mapping[str, Result]) -> Markup | None:
+def _roc_plot(results: Mapping[str, Result]) -> Markup | None:
     """By style. Logarithmic axes have no place for 0, so a curve starts where its attack first catches a record."""
     curves = {style: [point for point in result.roc if min(point) > 0] for style, result in results.items()}
     rates = [rate for result in results.values() for point in result.roc for rate in point if rate > 0]
@@ -44,27 +44,37 @@ def roc_plot(results: Mapping[str, Result]) -> Markup | None:
 
 
 def finding_plots(finding: Finding) -> list[Markup]:
-    plots = [
-        roc_plot({"before": finding.before, "after": finding.after}),
-        score_plot(finding.before.histogram, "Scores before"),
-        score_plot(finding.after.histogram, "Scores after"),
-    ]
-    return [plot for plot in plots if plot]
+    return result_plots({"before": ("Scores before", finding.before), "after": ("Scores after", finding.after)})
 
 
-def score_plot(histogram: Histogram | None, title: str) -> Markup | None:
+def result_plots(results: Mapping[str, tuple[str, Result]]) -> list[Markup]:
+    """One plot of the ROC curves, by style, then each result's scores under its title, all on the same axes."""
+    roc = _roc_plot({style: result for style, (_, result) in results.items()})
+    histograms = {
+        title: found
+        for title, result in results.values()
+        if (found := result.histogram) and any(found.members) and any(found.non_members)
+    }
+    plots = [roc] if roc else []
+    if histograms:
+        ends = [end for one in histograms.values() for end in (one.low, one.high)]
+        tallest = max(max(shares) for one in histograms.values() for shares in _shares(one).values())
+        axes = Axes(Scale.linear(min(ends), max(ends)), Scale.linear(0, tallest, percent=True), _WIDTH, _HEIGHT)
+        plots += [_score_plot(histogram, title, axes) for title, histogram in histograms.items()]
+    return plots
+
+
+def _shares(histogram: Histogram) -> dict[str, list[float]]:
     """Each group as shares of itself, since the two differ in size."""
-    if histogram is None or not (any(histogram.members) and any(histogram.non_members)):
-        return None
     groups = {"forgotten": histogram.members, "held-out": histogram.non_members}
-    shares = {style: [count / sum(counts) for count in counts] for style, counts in groups.items()}
-    x_scale = Scale.linear(histogram.low, histogram.high)
-    low, high = (histogram.low, histogram.high) if histogram.high > histogram.low else (x_scale.low, x_scale.high)
-    axes = Axes(x_scale, Scale.linear(0, max(map(max, shares.values())), percent=True), _WIDTH, _HEIGHT)
-    bins = len(histogram.members)
+    return {style: [count / sum(counts) for count in counts] for style, counts in groups.items()}
+
+
+def _score_plot(histogram: Histogram, title: str, axes: Axes) -> Markup:
+    low, high, bins = histogram.low, histogram.high, len(histogram.members)
     edges = [low + (high - low) * place / bins for place in range(bins + 1)]
     marks = []
-    for style, heights in shares.items():
+    for style, heights in _shares(histogram).items():
         steps = [(x, height) for pair, height in zip(pairwise(edges), heights, strict=True) for x in pair]
         marks.append(axes.line([(low, 0), *steps, (high, 0)], style))
     return axes.draw(title, "the attack's score", "share of records", marks)

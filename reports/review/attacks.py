@@ -57,7 +57,8 @@ def exposed_table(audit: Audit) -> Table | None:
         return None
     rows = [[one.record, number(one.score, ".3g"), number(one.outranks, ".1%")] for one in exposed]
     note = (
-        f"{ATTACKS[audit.headline].title}, after the erasure. Some records rank high by chance, even after retraining."
+        f"{ATTACKS[audit.headline].title}, after the erasure. Near 100% a record still looks like training data, and "
+        "near 0% it looks over-forgotten. Some records rank so by chance, even after retraining."
     )
     return Table(["Record's pseudonym", "Score", "Held-out records that score lower"], rows, [note])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from math import isfinite
 
 from markupsafe import Markup
@@ -12,6 +12,7 @@ from .figures import clipped
 from .svg import Axes, Point, Scale, dot, line, text
 
 _LETTER, _LINE = 7.0, 13.0
+_LEAST_RANGE = 0.15
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,9 @@ class _Box:
         return not apart and abs(self.middle - other.middle) < _LINE
 
 
-def cost_plots(comparison: Comparison, metric: str, method: str) -> list[Markup]:
+def cost_plots(comparison: Comparison, method: str) -> list[Markup]:
     """`method` stands out. The original model is a level, since its cost is no erasure's."""
-    panels = [("forget", "Forgetting against cost", f"{metric} on forgotten records")]
+    panels = [("forget", "Forgetting against cost", "utility on forgotten records")]
     panels.append(("attack_auc", "Leakage against cost", "attack AUC"))
     return [plot for panel in panels if (plot := _cost_plot(comparison.rows, method, *panel))]
 
@@ -37,11 +38,24 @@ def _cost_plot(rows: Sequence[Row], method: str, figure: str, title: str, y_labe
     costs = {row.method: row.seconds for row in rows if row.seconds and row.method in values.keys() - {ORIGINAL}}
     if not costs:
         return None
-    low, high = min(values.values()), max(values.values())
+    # Without their intervals, or on a narrow axis, differences that are only noise would look large.
+    spans = {
+        row.method: (row.attack_low, row.attack_high)
+        for row in rows
+        if figure == "attack_auc" and row.method in costs and row.attack_low is not None and row.attack_high is not None
+    }
+    extent = [*values.values(), *chain(*spans.values())]
+    low, high = min(extent), max(extent)
     x_scale = Scale.decades(min(costs.values()), max(costs.values()))
-    axes = Axes(x_scale, Scale.linear(min(low, high - 0.05), high), 420, max(260, 100 + 16 * len(costs)))
+    axes = Axes(
+        x_scale,
+        Scale.linear(max(min(low, high - _LEAST_RANGE), 0), max(high, _LEAST_RANGE)),
+        420,
+        max(260, 100 + 16 * len(costs)),
+    )
     levels = {ORIGINAL: "before", RETRAIN: "chance"}
     marks = [axes.level(values[name], style) for name, style in levels.items() if name in values]
+    marks += [axes.line([(costs[name], end) for end in span], "whisker") for name, span in spans.items()]
     points = {name: axes.at(seconds, values[name]) for name, seconds in costs.items()}
     taken = [_Box(x - 4, y, 8) for x, y in points.values()]
     for name, (x, y) in points.items():

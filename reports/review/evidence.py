@@ -1,5 +1,6 @@
 """The records that one version's page is drawn from."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -40,7 +41,7 @@ class Evidence:
 
     @property
     def metric(self) -> str:
-        return self.version.audit["utility"]["metric"].replace("_", " ")
+        return re.sub(r"_r(?=\d+$)", " R@", self.version.audit["utility"]["metric"]).replace("_", " ")
 
     @property
     def parent(self) -> Version | None:
@@ -60,7 +61,7 @@ class Evidence:
         """The newest that forgot any of its requests, or that measured it."""
         made_for, measured = set(self.version.requests), {self.version.number}
         # A model retrained in the parent's day has seen the records of any later request.
-        if self.parent and set(self.version.excludes) <= set(self.parent.excludes):
+        if self.parent and made_for <= set(self.parent.excludes):
             measured.add(self.parent.number)
         concerning = [one for one in self.comparisons if made_for & set(one.requests) or one.version in measured]
         return concerning[-1] if concerning else None

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...domain.audits import ATTACKS
 from ...domain.comparisons import ORIGINAL, RETRAIN, Comparison, Row
+from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.requests import id_ranges
 from ...domain.versions import Status, Version
@@ -17,7 +18,10 @@ _PARTS = {
     "retain": "retained records",
     "test": "test records",
 }
-_HOW_TO_COMPARE = "`rescind compare` runs one on the open requests, so it must come before `rescind erase`."
+_AIMS = {
+    Goal.MATCH_RETRAIN: "A method does well when its figures are like retraining's.",
+    Goal.SUPPRESS: "Under suppress, a method does well when forgotten and unseen are low, and test is high.",
+}
 
 Column = dict[str, str]
 
@@ -41,7 +45,7 @@ def side_by_side(evidence: Evidence) -> Table:
 
     labels = _labels(evidence)
     if audit or evidence.comparison:
-        notes += _retraining_notes(evidence)
+        notes.append(f"Retrained: {_retraining_note(evidence)}")
         row = _retrained(evidence.comparison)
         columns["Retrained\nin a comparison"] = _retrained_column(row) if row else dict.fromkeys(labels, NOT_RUN)
     always = {"forget", "retain", "test", "auc"} if audit else {"retain", "test"}
@@ -52,37 +56,36 @@ def side_by_side(evidence: Evidence) -> Table:
     return Table(["", *columns], shown, notes, marked)
 
 
-def comparison_table(evidence: Evidence) -> Table | None:
-    if (comparison := evidence.comparison) is None:
-        return None
+def comparison_table(comparison: Comparison) -> Table:
+    columns = {"forget": "Forgotten", "unseen": "Unseen", "retain": "Retained", "test": "Test"}
+    if all(row.unseen is None for row in comparison.rows):
+        del columns["unseen"]
     rows = [
         [
             f"{row.method}\n{row.guarantee or ''}",
             row.verdict or ("" if row.method == ORIGINAL else "no model"),
-            *(number(value) for value in (row.forget, row.retain, row.test)),
+            *(number(getattr(row, part)) for part in columns),
             interval(row.attack_auc, row.attack_low, row.attack_high),
             f"{duration(row.seconds)}\n{'' if row.bytes is None else size(row.bytes)}",
         ]
         for row in comparison.rows
     ]
-    notes = [f"{row.method}: {row.note}" for row in comparison.rows if row.note]
-    return Table(["Method", "Gate", "Forgotten", "Retained", "Test", "Attack AUC", "Cost"], rows, notes)
+    notes = [_AIMS[Goal(comparison.goal)], *(f"{row.method}: {row.note}" for row in comparison.rows if row.note)]
+    return Table(["Method", "Gate", *columns.values(), "Attack AUC", "Cost"], rows, notes)
 
 
-def comparison_origin(evidence: Evidence) -> str:
-    """Which comparison it is, and how far its figures speak for this version."""
-    if (comparison := evidence.comparison) is None:
-        return f"No comparison with retraining was run for this version or its requests. {_HOW_TO_COMPARE}"
+def comparison_origin(comparison: Comparison, version: Version) -> str:
+    """Which comparison it is, and how far its figures speak for the version."""
     seeds = "one seed" if comparison.seeds == 1 else f"means over {comparison.seeds} seeds"
     origin = f"From the comparison of {moment(comparison.created)} ({seeds})"
     if comparison.version is not None:
         trigger = f" {comparison.trigger}" if comparison.trigger else ""
         return f"{origin}, which set version {comparison.version} against retraining on the data of that day.{trigger}"
-    origin += f", which forgot {clipped(id_ranges(comparison.requests), 120)} with models of its own."
-    if set(comparison.requests) != set(evidence.version.requests):
+    origin += f", which forgot {clipped(id_ranges(comparison.requests), 120)} in models of its own."
+    if set(comparison.requests) != set(version.requests):
         origin += " This version serves other requests, so its forgotten and retained records are not the same."
-    if comparison.goal != evidence.version.goal:
-        origin += f" Its goal was {comparison.goal}, and this version's is {evidence.version.goal}."
+    if comparison.goal != version.goal:
+        origin += f" Its goal was {comparison.goal}, and this version's is {version.goal}."
     return origin
 
 
@@ -134,11 +137,17 @@ def _retrained_column(row: Row) -> Column:
     }
 
 
-def _retraining_notes(evidence: Evidence) -> list[str]:
-    if _retrained(evidence.comparison):
-        return [f"Retrained: {comparison_origin(evidence)}"]
-    if evidence.comparison:
-        return ["Retrained: the comparison made no such model. Its notes, below, say why."]
-    if evidence.version.guarantee.kind is GuaranteeKind.EXACT:
-        return [f"Retrained: no comparison was run, but an exact version is what retraining gives. {_HOW_TO_COMPARE}"]
-    return [f"Retrained: no comparison was run. {_HOW_TO_COMPARE}"]
+def _retraining_note(evidence: Evidence) -> str:
+    version, comparison = evidence.version, evidence.comparison
+    if comparison and _retrained(comparison):
+        return comparison_origin(comparison, version)
+    if version.was_brought:
+        return "Rescind cannot retrain a pretrained model that was brought to it."
+    if comparison:
+        return "The comparison made no such model. Its notes, below, say why."
+    if version.guarantee.kind is GuaranteeKind.EXACT:
+        return "No comparison was run. An exact version is itself what retraining gives."
+    return (
+        "No comparison was run. `rescind compare` needs the records, so it must come before the erasure. "
+        "Now, `rescind erase --method retrain` offers a retrained model."
+    )

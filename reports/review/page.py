@@ -5,7 +5,7 @@ from typing import Any
 from ...domain.audits import ATTACKS, Audit
 from ..templates import render
 from . import attacks, models, records
-from .attack_plots import finding_plots, interval_plot, roc_plot, score_plot
+from .attack_plots import finding_plots, interval_plot, result_plots
 from .cost_plots import cost_plots
 from .evidence import Evidence
 from .figures import moment
@@ -14,7 +14,7 @@ from .summary import summarise
 
 
 def render_review(evidence: Evidence) -> str:
-    version, comparison, metric = evidence.version, evidence.comparison, evidence.metric
+    version, comparison = evidence.version, evidence.comparison
     return render(
         "review/page.html",
         version=version,
@@ -23,10 +23,10 @@ def render_review(evidence: Evidence) -> str:
         summary=summarise(evidence),
         side_by_side=models.side_by_side(evidence),
         audit=evidence.audit and _audit_parts(evidence, evidence.audit),
-        metric=metric,
-        comparison=models.comparison_table(evidence),
-        comparison_origin=models.comparison_origin(evidence),
-        cost_plots=cost_plots(comparison, metric, version.method) if comparison else [],
+        metric=evidence.metric,
+        comparison=comparison and models.comparison_table(comparison),
+        comparison_origin=comparison and models.comparison_origin(comparison, version),
+        cost_plots=cost_plots(comparison, version.method) if comparison else [],
         attempts=records.attempts_table(evidence),
         requests=records.requests_table(evidence),
         lineage=lineage_graph(evidence.versions, version),
@@ -38,7 +38,6 @@ def render_review(evidence: Evidence) -> str:
 
 def _audit_parts(evidence: Evidence, audit: Audit) -> dict[str, Any]:
     two_versions = audit.mia_u
-    plots = [roc_plot({"after": two_versions}), score_plot(two_versions.histogram, "Scores")] if two_versions else []
     return {
         "level": audit.level,
         "role": attacks.attack_role(evidence),
@@ -50,5 +49,5 @@ def _audit_parts(evidence: Evidence, audit: Audit) -> dict[str, Any]:
         "other_checks": attacks.other_checks(audit),
         "not_run": attacks.not_run(audit),
         "two_versions": two_versions and attacks.two_version_figures(two_versions),
-        "two_version_plots": [plot for plot in plots if plot],
+        "two_version_plots": two_versions and result_plots({"after": ("Scores", two_versions)}),
     }

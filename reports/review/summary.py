@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...domain.comparisons import RETRAIN
 from ...domain.gate import Verdict
 from ...domain.goals import SUPPRESSION_CAVEAT, Goal
 from ...domain.guarantees import GuaranteeKind
@@ -20,6 +21,7 @@ _PASSES = {
     GuaranteeKind.CERTIFIED: "The records' influence is bounded, and utility is within the policy.",
     GuaranteeKind.EMPIRICAL: "The attacks that were run found no trace beyond the policy's margin. That is no proof.",
 }
+_UNAUDITED = "`rescind train` registered this version. Only its utility was measured."
 _SUPPRESSED = "The model fails on these records as the policy asks. Their influence may remain."
 _GOALS = {
     Goal.MATCH_RETRAIN: ["Match retraining: the model should behave as if it had never been trained on the records."],
@@ -46,15 +48,17 @@ def summarise(evidence: Evidence) -> Summary:
         ("Guarantee", _guarantee(evidence)),
         ("Goal", [] if trained else _GOALS[version.goal]),
         ("Requests", _requests(evidence)),
+        ("Offered because", _trigger(evidence)),
         ("Warnings", [*_uncovered(evidence), *version.warnings]),
         ("Still stored", _kept(evidence)),
         ("Decision", _decision(evidence)),
     ]
     rows = [(label, texts) for label, texts in rows if texts]
-    if trained:
-        return Summary("none", "Not audited", "`rescind train` made this version. Only its utility was measured.", rows)
+    if trained and version.verdict is Verdict.PASS:
+        return Summary("none", "Not audited", _UNAUDITED, rows)
     passed = _SUPPRESSED if version.goal is Goal.SUPPRESS else _PASSES[version.guarantee.kind]
-    return Summary(version.verdict.value, version.verdict.capitalize(), _DOUBTS.get(version.verdict, passed), rows)
+    sentence = _UNAUDITED if trained else _DOUBTS.get(version.verdict, passed)
+    return Summary(version.verdict.value, version.verdict.capitalize(), sentence, rows)
 
 
 def decided_by(change: Change) -> str | None:
@@ -83,6 +87,12 @@ def _requests(evidence: Evidence) -> list[str]:
         days = (due - evidence.written.date()).days
         text += f" Overdue since {due}." if days < 0 else f" Due by {due}."
     return [text]
+
+
+def _trigger(evidence: Evidence) -> list[str]:
+    version, comparison = evidence.version, evidence.comparison
+    is_offer = version.method == RETRAIN and not version.requests
+    return [comparison.trigger] if is_offer and comparison and comparison.trigger else []
 
 
 def _uncovered(evidence: Evidence) -> list[str]:
@@ -119,15 +129,18 @@ def _decision(evidence: Evidence) -> list[str]:
 
 def _choices(evidence: Evidence) -> list[str]:
     number, verdict = evidence.version.number, evidence.version.verdict
+    can_rebuild = bool(evidence.version.requests) and not evidence.version.was_brought
+    reject = (
+        f"`rescind reject {number}` deletes its weights{', and the next erasure rebuilds the model' * can_rebuild}."
+    )
     if verdict is Verdict.FAIL:
-        return ["`rescind erase` sends its requests on to a stronger method."]
+        return ["`rescind erase` rebuilds the model for its requests." if can_rebuild else reject]
     promote = f"`rescind promote {number}` makes it the champion."
     if verdict is Verdict.INCONCLUSIVE:
         promote = (
             f"`rescind promote {number} --reason TEXT` accepts it all the same. The receipts will show the reason."
         )
-    onward = ", and the next erasure tries a stronger method" * bool(evidence.version.requests)
-    return [promote, f"`rescind reject {number}` deletes its weights{onward}."]
+    return [promote, reject]
 
 
 def _meanwhile(evidence: Evidence) -> list[str]:

@@ -74,6 +74,8 @@ def test_the_demo_removes_the_backdoor(tmp_path):
     assert after["test_accuracy"] > 0.9
     assert after["records"] == before["records"] - before["client_records"] - before["person_records"]
     assert before["person_records"] > after["person_records"] == after["client_records"] == 0
+    review = Path(story["review"]).read_text()
+    assert "Review of version 2" in review and "writer-" not in review
 
 
 def test_dvc_repro_runs_the_checkouts_stages_and_skips_what_is_unchanged(tmp_path):

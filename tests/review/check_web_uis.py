@@ -17,7 +17,7 @@ from support.browser import chromium
 from support.reviews import audit, registered_shelf
 from support.workspaces import PROGRAMS
 
-PATIENCE = 120_000
+PATIENCE = 60_000
 
 
 def test_mlflow_shows_the_versions_and_the_review_and_ctrl_c_leaves_nothing(tmp_path):
@@ -45,10 +45,12 @@ def test_mlflow_shows_the_versions_and_the_review_and_ctrl_c_leaves_nothing(tmp_
 def browse(links, folder):
     expect.set_options(timeout=PATIENCE)
     with chromium() as browser:
-        page, hosts = browser.new_page(viewport={"width": 1400, "height": 1000}), set()
+        page, hosts = browser.new_page(viewport={"width": 1800, "height": 1000}), set()
         page.set_default_timeout(PATIENCE)
         page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
 
+        # MLflow greets a new browser with a dialog.
+        page.add_locator_handler(page.get_by_role("dialog").first, lambda _: page.keyboard.press("Escape"), times=1)
         page.goto(links["mlflow"])
         page.get_by_role("link", name="rescind", exact=True).click()
         for number, alias in ((1, "champion"), (2, "challenger")):
@@ -68,10 +70,11 @@ def browse(links, folder):
         page.screenshot(path=folder / "mlflow-review.png")
         telemetry = page.evaluate("fetch('/ajax-api/3.0/mlflow/ui-telemetry').then(reply => reply.json())")
         assert telemetry["disable_ui_telemetry"]
+        assert page.evaluate("fetch('/ajax-api/3.0/mlflow/assistant/config').then(reply => reply.status)") == 403
 
         with page.expect_response("**/api/flow_runs/**") as runs:
             page.goto(links["prefect"])
         assert runs.value.ok
-        expect(page.get_by_role("link", name="Flows")).to_be_visible()
+        expect(page.get_by_text("Task Runs").first).to_be_visible()
         page.screenshot(path=folder / "prefect.png")
     assert hosts - {None} == {"127.0.0.1"}

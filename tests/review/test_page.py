@@ -156,7 +156,7 @@ def test_only_a_verdict_that_rests_on_the_attacks_shows_their_margin(shelf, show
 def test_what_is_missing_is_not_measured(shelf, show):
     shelf.file()
     found = audit(names=(), utility=replace(AFTER, forget=math.nan), not_run={"loss": "No records."}, failed=("loss",))
-    page = show(shelf.erase(found, GuaranteeKind.EXACT))
+    page = show(shelf.erase(found))
     models = rows(page, "models")
     assert models["Accuracy on forgotten records"] == ["0.991", "not measured", "not run"]
     assert models["The audit's attack AUC"] == ["not measured", "not measured", "not run"]
@@ -173,6 +173,9 @@ def test_a_trained_version_claims_no_verdict(shelf, show):
     assert "pass" not in page.text_content("main").lower()
     assert page.locator("#attacks, #two-versions").count() == 0
     assert rows(page, "models")[""] == ["Champion version 1", "Challenger version 2, under review"]
+
+    top = show(shelf.train(Verdict.INCONCLUSIVE, ("It undoes a suppression.",))).inner_text("#summary")
+    assert all(text in top for text in ("Inconclusive", "It undoes a suppression.", "--reason"))
 
 
 def test_the_figures_from_before_belong_to_the_parent_and_not_the_champion(shelf, show):
@@ -209,9 +212,10 @@ def test_retrained_comes_from_the_newest_comparison_that_concerns_the_version(sh
     compare(0.4, requests=("R1",))
     assert retrained(erased) == "0.400"
     assert "not the same" in show(erased).inner_text("#models")
-    compare(0.5, requests=(), version=2)
-    offered = shelf.erase(audit(names=()), GuaranteeKind.EXACT, requests=())
+    compare(0.5, requests=(), version=2, trigger="Ten erasures have passed.")
+    offered = shelf.erase(audit(names=()), GuaranteeKind.EXACT, method="retrain", requests=())
     assert retrained(erased) == retrained(offered) == "0.500"
+    assert ["Ten erasures" in show(one).inner_text("#summary") for one in (erased, offered)] == [False, True]
 
 
 def test_a_roc_point_lies_where_the_axes_say(shelf, show):
@@ -238,6 +242,16 @@ def test_scores_of_any_spread_can_be_drawn(shelf, show, low, high):
     assert page.evaluate(OVERFLOWING) == []
     labels = page.locator("svg[aria-label^='Scores after'] text.middle").all_text_contents()
     assert len(set(labels)) == len(labels) > 3
+
+
+def test_scores_before_and_after_share_their_axes(shelf, show):
+    shelf.file()
+    before, after = (replace(result(0), histogram=Histogram(0, high, (3, high), (1, 1))) for high in (1, 40))
+    page = show(shelf.erase(replace(audit(names=("loss",)), findings={"loss": Finding(before, after)})))
+    ticks = [
+        page.locator(f"svg[aria-label^='Scores {when}'] .faint").all_text_contents() for when in ("before", "after")
+    ]
+    assert ticks[0] == ticks[1] and "40" in ticks[0]
 
 
 def test_a_decision_shows_who_when_and_why(shelf, show):

@@ -63,7 +63,19 @@ def comparison(methods=("finetune", "gradascent"), **facts):
     exact, empirical = GuaranteeKind.EXACT, GuaranteeKind.EMPIRICAL
     rows = [
         Row("original", None, None, 0.99, 0.97, 0.91, 0.8, 50.0, 9_000_000),
-        Row("retrain", exact, Verdict.PASS, 0.871, 0.962, 0.903, 0.504, 40.0, 8_000_000),
+        Row(
+            "retrain",
+            exact,
+            Verdict.PASS,
+            0.871,
+            0.962,
+            0.903,
+            0.504,
+            40.0,
+            8_000_000,
+            attack_low=0.21,
+            attack_high=0.93,
+        ),
         *(
             Row(
                 name,
@@ -99,10 +111,10 @@ class Shelf:
         request = Request("", selector, shown, RequestState.DATA_ERASED, Regime.GDPR, *dates, records=400)
         return self.ledger.add_request(replace(request, **facts))
 
-    def train(self):
+    def train(self, verdict=Verdict.PASS, reasons=()):
         guarantee = Guarantee(GuaranteeKind.EXACT, "Trained from scratch.")
         utility = asdict(replace(BEFORE, forget=None, unseen=None))
-        return self._add(TRAINED, guarantee, Verdict.PASS, (), parent=None, audit={"utility": utility})
+        return self._add(TRAINED, guarantee, verdict, reasons, parent=None, audit={"utility": utility})
 
     def erase(self, found, kind=GuaranteeKind.EMPIRICAL, evidence=None, goal=Goal.MATCH_RETRAIN, **facts):
         judgement = judge(kind, found, Params().gate, goal)
