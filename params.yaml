@@ -41,13 +41,17 @@ model:  # Takes effect at the next `rescind train`.
   fit_on: "clients"  # Whose records the scaler, vocabulary and class list are fitted on.
   max_categories: 100  # Most frequent categories kept for each column.
   min_category_records: 2  # Records that a category needs to get a feature.
-  language: "en"  # transcribe: the language that is spoken, by Whisper's code for it.
-  lora:  # The LoRA adapters of a backbone.
+  lora:  # classify and retrieve: the LoRA adapters of a backbone.
     depth: "output"  # Where they sit: a number k (the last k blocks), all, or output (the embeddings; classify: as 1).
     layers: "mlp"  # Which layers of a block get one: mlp_output (the cheapest), mlp, or all (attention too).
     rank: 64  # Rank of each adapter.
     train_a: false  # Train A as well as B. FedAvg's mean of the factors is then not the mean of B·A.
     logit_scale: 50.0  # Fixed multiplier of the cosines in the contrastive loss.
+  speech:  # transcribe: the language, and the LoRA adapters of Whisper.
+    language: "en"  # What is spoken, by Whisper's code for it.
+    blocks: 2  # The decoder's first blocks get an adapter, on their cross-attention's output.
+    rank: 8  # Rank of each adapter.
+    train_a: true  # Train A as well as B. false makes FedAvg's mean exact, and suppression harder.
 
 federation:  # The clients and their training.
   clients: 10  # Clients to make when the source names none.
@@ -103,6 +107,12 @@ compare:  # When the champion is compared with a retrained challenger.
   after_erasures: 10  # Approximate erasures since the last retraining. null: never.
   after_removed_share: 0.3  # Share of the training records that they removed.
   after_utility_drop: 0.1  # Test utility that they lost together.
+
+schedule:  # Takes effect when `rescind serve` starts.
+  cron: "0 2 * * *"  # When the open requests are erased: minute, hour, day, month, weekday.
+  timezone: "UTC"  # Of cron, such as Europe/Berlin.
+  due_within_days: 3  # A request this near its due date is erased at once, and announced.
+  poll_seconds: 30.0  # How often the inbox and the due dates are looked at.
 
 registry:  # MLflow's model registry.
   name: "rescind"  # The registered model's name in MLflow.

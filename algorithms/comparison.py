@@ -136,7 +136,7 @@ class Scorer:
         if found := attack(auditor.roster.scores(self._baseline - reading.signals.losses, audit_half=self.audit_half)):
             row = replace(row, attack_auc=found.auc, attack_low=found.low, attack_high=found.high)
         figures = {name: getattr(reading.utility, name) for name in ("forget", "retain", "test", "unseen")}
-        return replace(row, uis=self._uis(reading.utility), **figures)
+        return replace(row, uis=self._uis(reading.utility), metrics=reading.utility.metrics, **figures)
 
     def _uis(self, utility: Utility) -> float | None:
         original = self._auditor.reading(self.erasure.model).utility.test

@@ -15,6 +15,7 @@ from .sources.roles import read_column
 
 _COLUMNS_FILE = "columns.json"
 _FORMAT_VERSION = 1
+_MEDIA = (schema.IMAGE, schema.AUDIO)
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Predictor:
 
     def predict(self, source: Source) -> pa.Table:
         found = {name: find_column(source.table, theirs) for name, theirs in self.source_names.items()}
+        # A lone file or a folder has no header, so its column has the default name.
+        found |= {name: find_column(source.table, name) for name in _MEDIA if name in found and not found[name]}
         rows = {name: read_column(source, theirs, name) for name, theirs in found.items() if theirs}
         if not rows:
             wanted = ", ".join(map(repr, self.source_names.values()))

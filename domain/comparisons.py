@@ -40,6 +40,8 @@ class Row:
     attack_low: float | None = None
     attack_high: float | None = None
     """The 95% interval of `attack_auc`. None in a mean of several."""
+    metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """All of the task's measures, for `forget`, `retain`, `test` and `unseen`. Empty in a mean of several."""
 
 
 @dataclass(frozen=True)

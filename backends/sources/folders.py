@@ -1,4 +1,4 @@
-"""Images in folders that name their class and their split."""
+"""Images or clips in folders that name their class and their split."""
 
 import os
 from collections.abc import Iterator
@@ -10,21 +10,25 @@ from ...domain.errors import InputError
 from .source import SPLIT_NAMES, Source
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif")
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus")
+MEDIA_SUFFIXES = IMAGE_SUFFIXES + AUDIO_SUFFIXES
 
 Parts = tuple[str, ...]
 
 
-def read_image(path: Path) -> Source:
+def read_media_file(path: Path) -> Source:
     return _source(path.parent, [(path.name,)], {})
 
 
 def read_folder(root: Path) -> Source:
-    images = sorted(_images(root, (), frozenset()))
-    if not images:
+    """Of images and clips it takes the more numerous, since a folder of clips often holds a cover."""
+    found = sorted(_media(root, (), frozenset()))
+    files = max(([parts for parts in found if _role(parts) == role] for role in ("image", "audio")), key=len)
+    if not files:
         raise InputError(
-            f"{root} holds no images ({', '.join(IMAGE_SUFFIXES)}). Give a table's own path, or a folder of images."
+            f"{root} holds no images or clips ({', '.join(MEDIA_SUFFIXES)}). Give a table's own path, or such a folder."
         )
-    folders = [image[:-1] for image in images]
+    folders = [parts[:-1] for parts in files]
     # An unpacked archive often wraps everything in one more folder.
     while len({parts[:1] for parts in folders}) == 1 and all(len(parts) > 1 for parts in folders):
         folders = [parts[1:] for parts in folders]
@@ -34,10 +38,14 @@ def read_folder(root: Path) -> Source:
         folders = [parts[1:] for parts in folders]
     if any(folders):
         columns = {"label": [parts[0] if parts else None for parts in folders], **columns}
-    return _source(root, images, columns)
+    return _source(root, files, columns)
 
 
-def _images(folder: Path, parts: Parts, ancestors: frozenset[Path]) -> Iterator[Parts]:
+def _role(file: Parts) -> str:
+    return "audio" if file[-1].lower().endswith(AUDIO_SUFFIXES) else "image"
+
+
+def _media(folder: Path, parts: Parts, ancestors: frozenset[Path]) -> Iterator[Parts]:
     real = folder.resolve()
     if real in ancestors:  # a link back up the tree
         return
@@ -45,8 +53,8 @@ def _images(folder: Path, parts: Parts, ancestors: frozenset[Path]) -> Iterator[
         entries = [entry for entry in listing if not entry.name.startswith(".") and entry.name != "__MACOSX"]
     for entry in entries:
         if entry.is_dir():
-            yield from _images(folder / entry.name, (*parts, entry.name), ancestors | {real})
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            yield from _media(folder / entry.name, (*parts, entry.name), ancestors | {real})
+        elif entry.name.lower().endswith(MEDIA_SUFFIXES):
             yield (*parts, entry.name)
 
 
@@ -61,10 +69,10 @@ def _has_splits(root: Path, folders: list[Parts]) -> bool:
     return True
 
 
-def _source(root: Path, images: list[Parts], columns: dict[str, list[str | None]]) -> Source:
-    names = ["/".join(image) for image in images]
+def _source(root: Path, files: list[Parts], columns: dict[str, list[str | None]]) -> Source:
+    names = ["/".join(parts) for parts in files]
     try:
-        table = pa.table({"id": names, **columns, "image": names})
+        table = pa.table({"id": names, **columns, _role(files[0]): names})
     except UnicodeError:
         raise InputError(f"{root} holds a file or folder whose name is not UTF-8. Rename it.") from None
     return Source(table, names, root.absolute())

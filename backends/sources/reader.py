@@ -10,7 +10,7 @@ from .columns import find_column
 from .decimals import with_decimal_points
 from .delimited import read_delimited
 from .excel import read_excel
-from .folders import IMAGE_SUFFIXES, read_folder, read_image
+from .folders import MEDIA_SUFFIXES, read_folder, read_media_file
 from .json_records import from_objects, parse_json, read_json_lines
 from .parquet import read_parquet
 from .source import Numbered, Source
@@ -20,7 +20,7 @@ from .text import read_text
 def read_source(
     path: Path, expected: Collection[str] = (), *, ids: Collection[str] = (), media_folder: Path | None = None
 ) -> Source:
-    """Read a table, a caption file, an image or a folder of images. The result has at least one row.
+    """Read a table, a caption file, an image, a clip or a folder of those. The result has at least one row.
 
     The `expected` column names help to find a header that stands under a title. Columns of `ids` keep their commas.
     Relative media paths in a file resolve against `media_folder`, if it is given.
@@ -35,8 +35,8 @@ def read_source(
         if path.stat().st_size == 0:
             raise InputError(f"{path} is empty. Give a file with at least one record.")
         suffix = path.suffix.lower()
-        if suffix in IMAGE_SUFFIXES:
-            return read_image(path)
+        if suffix in MEDIA_SUFFIXES:
+            return read_media_file(path)
         if suffix not in _READERS:
             raise InputError(f"{path} is of a type that cannot be read. Save it as one of: {', '.join(_READERS)}.")
         source = _READERS[suffix](path, expected)

@@ -19,7 +19,7 @@ from .store import Store
 _LOADER = "rescind.backends.tracking.pyfunc"
 # Rescind itself is installed from its source, so it is no requirement that pip could resolve.
 _REQUIREMENTS = ("torch", "numpy", "pandas", "pyarrow", "safetensors")
-_BACKBONE_REQUIREMENTS = ("open-clip-torch", "peft", "pillow", "timm", "transformers")
+_BACKBONE_REQUIREMENTS = ("jiwer", "open-clip-torch", "peft", "pillow", "scipy", "soundfile", "timm", "transformers")
 _LONGEST_TAG = 5000
 
 

@@ -8,6 +8,7 @@ from .data import DataParams
 from .federation import FederationParams
 from .model import ModelParams
 from .operation import AuditParams, CompareParams, EraseParams, GateParams, PoolParams, RegistryParams, RetainParams
+from .schedule import ScheduleParams
 from .setting import Section, setting
 
 
@@ -25,9 +26,14 @@ class Params(Section):
     audit: AuditParams = setting(AuditParams(), "Which attacks test a result.")
     gate: GateParams = setting(GateParams(), "What a result must show to pass.")
     compare: CompareParams = setting(CompareParams(), "When the champion is compared with a retrained challenger.")
+    schedule: ScheduleParams = setting(ScheduleParams(), "Takes effect when `rescind serve` starts.")
     registry: RegistryParams = setting(RegistryParams(), "MLflow's model registry.")
     # Each method checks its own entry, because methods can come from other packages.
     methods: dict[str, dict[str, Any]] = setting({}, "methods.<name>.<key>; `rescind methods NAME` lists the keys.")
+
+    def __post_init__(self) -> None:
+        if self.task == "transcribe" and self.model.lora != ModelParams().lora:
+            raise ValueError("transcribe does not read model.lora; its adapters are set in model.speech")
 
     @property
     def brings_own_model(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from .retrieval import LoraParams
 from .setting import Section, setting
+from .speech import SpeechParams
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class ModelParams(Section):
     )
     max_categories: int = setting(100, "Most frequent categories kept for each column.", ge=1)
     min_category_records: int = setting(2, "Records that a category needs to get a feature.", ge=1)
-    language: str = setting("en", "transcribe: the language that is spoken, by Whisper's code for it.")
-    lora: LoraParams = setting(LoraParams(), "The LoRA adapters of a backbone.")
+    lora: LoraParams = setting(LoraParams(), "classify and retrieve: the LoRA adapters of a backbone.")
+    speech: SpeechParams = setting(SpeechParams(), "transcribe: the language, and the LoRA adapters of Whisper.")
 
     @property
     def is_quadratic(self) -> bool:

@@ -16,7 +16,7 @@ WORDS = ("ad", "be", "cab", "fed")
 # Named before it is built, so that params can be made at import.
 _FOLDER = Path(tempfile.mkdtemp(prefix="tiny-whisper-"))
 atexit.register(shutil.rmtree, _FOLDER, ignore_errors=True)
-TRANSCRIBE = {"task": "transcribe", "model.backbone": str(_FOLDER), "model.lora.rank": 2}
+TRANSCRIBE = {"task": "transcribe", "model.backbone": str(_FOLDER), "model.speech.blocks": 1}
 """Call `tiny_whisper` or `spoken` before using it."""
 
 _SPECIAL = ["endoftext", "startoftranscript", "en", "zh", "de", "translate", "transcribe", "notimestamps"]

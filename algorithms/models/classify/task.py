@@ -111,7 +111,11 @@ class Classify(LearningTask):
         return cls(settings, preprocessor, values["backbone_digest"], pretrained, tuning)
 
     def to_json(self) -> dict[str, Any]:
-        settings = {item.name: getattr(self.settings, item.name) for item in fields(ModelParams) if item.name != "lora"}
+        settings = {
+            item.name: getattr(self.settings, item.name)
+            for item in fields(ModelParams)
+            if item.name not in ("lora", "speech")
+        }
         fitted = {"preprocessor": self.preprocessor.to_json(), "backbone_digest": self.backbone_digest}
         optional = {"pretrained": self.pretrained, "tuning": self.tuning}
         return {"model": settings, **fitted, **{key: part.to_json() for key, part in optional.items() if part}}

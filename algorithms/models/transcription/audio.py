@@ -15,9 +15,8 @@ MAX_SECONDS = 30
 """Whisper's window. It would cut a longer clip off without a word."""
 _RATES = range(1_000, 768_001)
 _BLOCK_SAMPLES = 2**20
-# libsndfile plays what there is of a file that was cut short, and says so only in its log.
+# libsndfile plays what there is of a WAV that was cut short, and says so only in its log.
 _STATED_AND_FOUND = re.compile(r"^data\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_UNFINISHED_OGG = re.compile(r"end-of-stream|ended unexpectedly", re.IGNORECASE)
 _STREAMED_WAV_BYTES = 0x7FFF0000
 """A program that writes WAV to a pipe cannot know the length, and states this or more."""
 
@@ -34,7 +33,7 @@ def read_clip(data: bytes, max_seconds: float = MAX_SECONDS) -> tuple[np.ndarray
             blocks.append(block.mean(axis=1))
             if (frames := frames + len(block)) > max_seconds * file.samplerate:
                 raise ClipTooLong(f"The clip is longer than {max_seconds:g} seconds. Cut it, and its text, into parts.")
-        if _is_cut_short(file, frames):
+        if _is_cut_short(data, file, frames):
             raise InputError(f"The clip ({len(data):,} bytes) ends too early. Copy or save it again.")
         rate = file.samplerate
     if not frames:
@@ -74,9 +73,17 @@ def _opened(data: bytes) -> Iterator[soundfile.SoundFile]:
         ) from error
 
 
-def _is_cut_short(file: soundfile.SoundFile, frames: int) -> bool:
+def _is_cut_short(data: bytes, file: soundfile.SoundFile, frames: int) -> bool:
     if file.format == "OGG":
-        return frames < file.frames or bool(_UNFINISHED_OGG.search(file.extra_info))
+        return frames < file.frames or not _ends_its_stream(data[data.rfind(b"OggS") :])
     if sizes := _STATED_AND_FOUND.search(file.extra_info):
         return int(sizes[2]) < int(sizes[1]) < _STREAMED_WAV_BYTES
     return file.format == "FLAC" and frames < file.frames
+
+
+def _ends_its_stream(page: bytes) -> bool:
+    """Whether an Ogg page is whole and flagged as the last. Its 27 bytes of header end in its count of segments."""
+    if len(page) < 27:
+        return False
+    body = 27 + page[26]
+    return bool(page[5] & 4) and len(page) >= body + sum(page[27:body])

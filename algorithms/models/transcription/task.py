@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from math import prod
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from torch.nn.functional import cross_entropy
 from ....domain import schema
 from ....domain.errors import InputError
 from ....domain.params import Params
-from ....domain.params.retrieval import LoraParams
+from ....domain.params.speech import SpeechParams
 from ....domain.progress import progress
 from ...devices import compute_device
 from ...federation.federation import Federation
@@ -30,6 +31,8 @@ from .scoring import WORD_ACCURACY, word_metrics
 from .whisper import AdaptedWhisper, load_whisper
 
 _CLIPS_AT_ONCE = 24
+_A_SQUARED_NORM = 32
+"""The same at every rank and width, so that one learning rate suits them all."""
 
 
 class Transcribe(LearningTask):
@@ -41,20 +44,13 @@ class Transcribe(LearningTask):
     label_column = schema.TEXT
 
     def __init__(
-        self,
-        backbone: str,
-        weights_digest: str,
-        language: str,
-        lora: LoraParams,
-        seed: int,
-        shapes: Mapping[str, tuple[int, ...]],
-        variances: Mapping[str, float],
+        self, backbone: str, weights_digest: str, speech: SpeechParams, seed: int, shapes: Mapping[str, tuple[int, ...]]
     ) -> None:
-        self.backbone, self.weights_digest, self.language = backbone, weights_digest, language
-        self.lora, self.seed, self.shapes, self.variances = lora, seed, shapes, variances
-        self.layout = Layout({name: shape for name, shape in shapes.items() if lora.train_a or not name.endswith(A)})
+        self.backbone, self.weights_digest = backbone, weights_digest
+        self.speech, self.seed, self.shapes = speech, seed, shapes
+        self.layout = Layout({name: shape for name, shape in shapes.items() if speech.train_a or not name.endswith(A)})
         self.ridge = 0.0
-        self.default_learning_rate = 0.05
+        self.default_learning_rate = 0.2
 
     @classmethod
     def fit(cls, params: Params, federation: Federation) -> Self:
@@ -62,22 +58,21 @@ class Transcribe(LearningTask):
         if not model.backbone:
             raise InputError("transcribe needs a Whisper, and model.backbone is not set. Try openai/whisper-tiny.")
         name = locate(model.backbone).full_name
-        loaded = load_whisper(name, model.language, model.lora, compute_device())
-        return cls(
-            name, loaded.weights_digest, model.language, model.lora, params.seed, loaded.shapes, loaded.variances
-        )
+        loaded = load_whisper(name, model.speech, compute_device())
+        return cls(name, loaded.weights_digest, model.speech, params.seed, loaded.shapes)
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         shapes = {name: tuple(shape) for name, shape in values["shapes"]}
-        return cls(**{**values, "lora": LoraParams(**values["lora"]), "shapes": shapes})
+        return cls(**{**values, "speech": SpeechParams(**values["speech"]), "shapes": shapes})
 
     def to_json(self) -> dict[str, Any]:
-        plain = {name: getattr(self, name) for name in ("backbone", "weights_digest", "language", "seed", "variances")}
-        # A list keeps the order, which is that of the flat weights.
         return {
-            **plain,
-            "lora": asdict(self.lora),
+            "backbone": self.backbone,
+            "weights_digest": self.weights_digest,
+            "speech": asdict(self.speech),
+            "seed": self.seed,
+            # As pairs, since the flat weights follow their order.
             "shapes": [[name, list(shape)] for name, shape in self.shapes.items()],
         }
 
@@ -109,16 +104,18 @@ class Transcribe(LearningTask):
         logits, real = self._forced(weights, batch)
         return torch.zeros(*real.shape, logits.shape[1]).index_put((real,), logits.cpu()), real
 
-    @torch.no_grad()
     def assess(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
         vocabulary = self._whisper().vocabulary
+        references = [vocabulary.text(tokens) for tokens in records["tokens"].tolist()]
+        metrics = word_metrics(references, self.transcripts(weights, records.tensors), vocabulary.normalise)
+        return Assessment(self.assess_losses(weights, records).losses, metrics)
+
+    @torch.no_grad()
+    def assess_losses(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
         losses = torch.zeros(len(records))
         for index in _alike(records["length"]):
             losses[index] = self.losses(weights, records.take(index))
-        references = [vocabulary.text(tokens) for tokens in records["tokens"].tolist()]
-        return Assessment(
-            losses, word_metrics(references, self.transcripts(weights, records.tensors), vocabulary.normalise)
-        )
+        return Assessment(losses, {})
 
     def transcripts(self, weights: Tensor, heard: Mapping[str, Tensor]) -> list[str]:
         """By greedy search, from `state` and `seconds`."""
@@ -144,7 +141,7 @@ class Transcribe(LearningTask):
 
     def export(self, weights: Tensor, folder: Path) -> None:
         base_model = self.backbone.removeprefix("transformers:")
-        save_adapter(self.factors(weights), self.lora.rank, base_model, folder / ADAPTER_FOLDER)
+        save_adapter(self.factors(weights), self.speech.rank, base_model, folder / ADAPTER_FOLDER)
 
     def _heard(self, clips: list[bytes], cache: FeatureCache) -> dict[str, Tensor]:
         return {"state": self._whisper().states(clips, cache), "seconds": torch.tensor(list(map(seconds_of, clips)))}
@@ -156,10 +153,11 @@ class Transcribe(LearningTask):
             return forced_logits(model, whisper.vocabulary, batch["state"], batch["tokens"][:, :longest], real), real
 
     def _seeded(self, seed: int) -> dict[str, Tensor]:
-        return {name: seeded_a(seed, name, self.shapes[name], variance) for name, variance in self.variances.items()}
+        shapes = {name: shape for name, shape in self.shapes.items() if name.endswith(A)}
+        return {name: seeded_a(seed, name, shape, _A_SQUARED_NORM / prod(shape)) for name, shape in shapes.items()}
 
     def _whisper(self) -> AdaptedWhisper:
-        loaded = load_whisper(self.backbone, self.language, self.lora, compute_device())
+        loaded = load_whisper(self.backbone, self.speech, compute_device())
         if loaded.weights_digest != self.weights_digest:
             raise InputError(
                 f"The Whisper {self.backbone!r} has changed since this model's adapters were made for it. "

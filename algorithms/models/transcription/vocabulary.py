@@ -48,11 +48,11 @@ def _prompt(name: str, tokenizer: Any, settings: Any, language: str) -> list[int
     names = ["startoftranscript", "notimestamps"]
     if not getattr(settings, "is_multilingual", True):
         if language != "en":
-            raise InputError(f"model.language is {language!r}, and {name!r} knows only English. Use en.")
+            raise InputError(f"model.speech.language is {language!r}, and {name!r} knows only English. Use en.")
     else:
         codes = [token.strip("<|>") for token in getattr(settings, "lang_to_id", None) or ()]
         if (codes and language not in codes) or f"<|{language}|>" not in known:
-            raise InputError(f"model.language is {language!r}, which {name!r} lacks. {suggest(language, codes)}")
+            raise InputError(f"model.speech.language is {language!r}, which {name!r} lacks. {suggest(language, codes)}")
         names[1:1] = [language, "transcribe"]
     if absent := [token for token in names if f"<|{token}|>" not in known]:
         raise InputError(f"The backbone {name!r} has no token <|{absent[0]}|>. Save its tokenizer beside it.")

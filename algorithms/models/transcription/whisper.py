@@ -11,23 +11,22 @@ import torch
 from torch import Tensor
 
 from ....domain.errors import InputError
-from ....domain.params.retrieval import LoraParams
+from ....domain.params.speech import SpeechParams
 from ....domain.progress import progress
 from ..backbones.pretrained import digest_of_weights
 from ..backbones.running import Hardware
 from ..backbones.sources import Source, loading, locate, read_config
 from ..feature_cache import FeatureCache
-from ..retrieval.lora import A, B, path_of, peft_settings
+from ..retrieval.lora import A, B, peft_settings
 from ..retrieval.split_tower import overriding
 from .audio import decode_clip
-from .placement import place_adapters
 from .vocabulary import Vocabulary
 
 
 class AdaptedWhisper:
     """A state is the frozen encoder's output for one clip: (frames, width)."""
 
-    def __init__(self, name: str, language: str, lora: LoraParams, device: str) -> None:
+    def __init__(self, name: str, speech: SpeechParams, device: str) -> None:
         from peft import LoraConfig, inject_adapter_in_model
 
         self._hardware = Hardware.named(device)
@@ -37,15 +36,14 @@ class AdaptedWhisper:
         with loading(name), torch.random.fork_rng(devices=[]):
             self.model, self._extractor, tokenizer = _load(locate(name))
             self.weights_digest = digest_of_weights(self.model)
-            self.vocabulary = Vocabulary(name, tokenizer, self.model, language)
-            self.variances = place_adapters(self.model, lora)
-            paths = [path_of(factor).removesuffix(A) for factor in self.variances]
-            inject_adapter_in_model(LoraConfig(**peft_settings(paths, lora.rank)), self.model)
+            self.vocabulary = Vocabulary(name, tokenizer, self.model, speech.language)
+            paths = _adapted_layers(self.model, speech.blocks)
+            inject_adapter_in_model(LoraConfig(**peft_settings(paths, speech.rank)), self.model)
         self.model.to(self._hardware.device).eval().requires_grad_(False)
         self._factor_layers = {
-            factor: self.model.get_submodule(path_of(factor).removesuffix("weight") + "default")
-            for a in self.variances
-            for factor in (a, a.removesuffix(A) + B)
+            f"speech.{path}{factor}": self.model.get_submodule(path + factor.replace("weight", "default"))
+            for path in paths
+            for factor in (A, B)
         }
         settings = json.dumps(self._extractor.to_dict(), sort_keys=True, default=str)
         self._fingerprint = self._hardware.fingerprint("speech", self.weights_digest, settings)
@@ -82,8 +80,15 @@ class AdaptedWhisper:
 
 
 @lru_cache(maxsize=2)
-def load_whisper(name: str, language: str, lora: LoraParams, device: str) -> AdaptedWhisper:
-    return AdaptedWhisper(name, language, lora, device)
+def load_whisper(name: str, speech: SpeechParams, device: str) -> AdaptedWhisper:
+    return AdaptedWhisper(name, speech, device)
+
+
+def _adapted_layers(model: Any, blocks: int) -> list[str]:
+    """The voice enters the decoder through its cross-attention, and is plainest there in the first blocks."""
+    if blocks > (most := model.config.decoder_layers):
+        raise InputError(f"model.speech.blocks is {blocks}, and the backbone's decoder has {most}. Lower it.")
+    return [f"model.decoder.layers.{block}.encoder_attn.out_proj" for block in range(blocks)]
 
 
 def _load(source: Source) -> tuple[Any, Any, Any]:

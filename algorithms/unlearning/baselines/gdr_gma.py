@@ -41,7 +41,7 @@ class GdrGmaRule(GradientRule):
             leaf = weights.detach().requires_grad_()
             loss = task.losses(leaf, step.retain, step.seed).mean()
             keeping = torch.autograd.grad(loss, leaf)[0]
-        raw = -step.forget_gradient(weights)
+        raw = -step.ascent(weights)
         keeping, forgetting = rectified(keeping, raw, parts, symmetric=self.config.symmetric)
 
         last = parts[-1]

@@ -14,7 +14,6 @@ from ..stepwise.method import Stepwise, Walk
 from ..stepwise.optimiser import Memory
 from ..stepwise.retained_set import RetainedSet, retained_faults
 from ..stepwise.steps import GradientRule, Rule, Step
-from .gradascent import negated_losses
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class NegGradRule(GradientRule):
     beta: float = 0.0
 
     def gradient(self, weights: Tensor, step: Step, memory: Memory) -> Tensor:
-        ascent = step.forget_gradient(weights, negated_losses)
+        ascent = -step.ascent(weights)
         return ascent.lerp(step.retain_gradient(weights), self.beta) if self.beta else ascent
 
 

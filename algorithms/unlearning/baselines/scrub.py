@@ -40,7 +40,7 @@ class ScrubRule(Rule):
         for step in turn[:ascending]:
             # At the teacher only rounding is left of the gradient, which Adam would blow up to a full step.
             if not torch.equal(weights, self.teacher):
-                slope = -step.forget_gradient(weights, self.distances)
+                slope = -step.ascent(weights, self.distances)
                 weights = step.moved(weights, optimiser, optimiser.direction(slope, memory))
         for step in turn:
             slope = step.retain_gradient(weights, self.retained_losses)

@@ -20,7 +20,7 @@ from ...models.task import LearningTask
 from ...streams import first_drawn
 from ..method import Erasure, Method, Outcome
 from ..stepwise.config import TargetConfig
-from ..stepwise.method import ALL_TASKS, batching_of, outcome_with
+from ..stepwise.method import ALL_TASKS, batching_of, holder_faults, outcome_with
 from ..stepwise.retained_set import Retained, RetainedSet, retained_faults
 from ..stepwise.steps import Batching, Step
 from ..stepwise.target import target_of
@@ -54,7 +54,7 @@ class Ssd(Method[SsdConfig]):
         return []
 
     def request_faults(self, erasure: Erasure) -> list[str]:
-        return retained_faults(erasure)
+        return holder_faults(erasure) + retained_faults(erasure)
 
     def run(self, erasure: Erasure) -> Outcome:
         federation, model, retained = erasure.federation, erasure.model, RetainedSet.of(erasure)

@@ -42,7 +42,7 @@ class OrthoGradRule(Rule):
         return weights
 
     def direction(self, weights: Tensor, step: Step, optimiser: Optimiser, memory: Memory) -> Tensor:
-        alpha, ascent = self.config.alpha, step.forget_gradient(weights)
+        alpha, ascent = self.config.alpha, step.ascent(weights)
         blocks = self._retained_gradients(weights, step)
         descent = torch.cat([block.mean(dim=0) for block in blocks])
         if not torch.isfinite(descent).all():

@@ -1,6 +1,7 @@
 """The settings that all stepwise methods have."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 from ....domain.params.setting import Section, setting
@@ -15,16 +16,18 @@ def optimiser_setting(default: OptimiserName) -> OptimiserName:
 @dataclass(frozen=True)
 class TargetConfig(Section):
     target: float | None = setting(
-        None, "To suppress: the forgotten records' utility to get down to. null: 0.01, or 0.1 for speech.", ge=0, le=1
+        None, "To suppress: the forgotten records' utility to get down to. null: 0.01, or 0.2 for speech.", ge=0, le=1
     )
-    check_records: int | None = setting(None, "Most records in a check. null: 1,000, or 12 for speech.", ge=1)
-    batch_size: int | None = setting(None, "Forgotten records in a batch. null: training's, or 4 for speech.", ge=1)
+    check_records: int | None = setting(None, "Most records in a check. null: 1,000, or 8 for speech.", ge=1)
+    batch_size: int | None = setting(None, "Forgotten records in a batch. null: training's, or 2 for speech.", ge=1)
 
 
 @dataclass(frozen=True)
 class StepwiseConfig(TargetConfig):
-    optimiser: OptimiserName = optimiser_setting("sgd")
-    learning_rate: float | None = setting(None, "Step size. null: a share of training's.", gt=0)
+    optimiser: OptimiserName | None = setting(None, "What turns a gradient into a step. null: sgd, or adam for speech.")
+    learning_rate: float | None = setting(
+        None, "Step size. null: a share of training's, or 0.02 for adam on speech.", gt=0
+    )
     clip: float | None = setting(5.0, "Longest gradient. null: no clipping.", gt=0)
     max_steps: int = setting(200, "The cap on steps, over all holders.", ge=1)
     early_stop: bool = setting(
@@ -34,11 +37,21 @@ class StepwiseConfig(TargetConfig):
         "held-out", "To match retraining: stop at held-out records' loss, or at the old model's test utility."
     )
     check_every: int | None = setting(None, "Steps between checks. null: 1, or 10 for speech.", ge=1)
+    loss_cap: float | None = setting(
+        None, "To suppress: the loss beyond which ascent leaves a record alone. null: none, or 4 for speech.", gt=0
+    )
+    settle_steps: int | None = setting(
+        None,
+        "To suppress: steps of falling size after the stop, half of max_steps at most. null: 0, or 40 for speech.",
+        ge=0,
+    )
 
 
 @dataclass(frozen=True)
 class RetainingConfig(StepwiseConfig):
-    retain_batch_size: int | None = setting(None, "Retained records in a batch. null: batch_size.", ge=1)
+    retain_batch_size: int | None = setting(
+        None, "Retained records in a batch. null: batch_size, or 6 for speech.", ge=1
+    )
 
 
 @dataclass(frozen=True)
@@ -47,8 +60,26 @@ class TaskDefaults:
     check_records: int = 1000
     check_every: int = 1
     batch_size: int | None = None
+    retain_batch_size: int | None = None
+    optimiser: OptimiserName = "sgd"
+    adam_learning_rate: float | None = None
+    loss_cap: float = inf
+    settle_steps: int = 0
+
+
+# Checking speech means decoding it, and a wrong transcript still has some words right.
+_SPEECH = TaskDefaults(
+    target=0.2,
+    check_records=8,
+    check_every=10,
+    batch_size=2,
+    retain_batch_size=6,
+    optimiser="adam",
+    adam_learning_rate=0.02,
+    loss_cap=4.0,
+    settle_steps=40,
+)
 
 
 def defaults_for(task: str) -> TaskDefaults:
-    """Checking speech means decoding it, and a wrong transcript still has some words right."""
-    return TaskDefaults(0.1, 12, 10, 4) if task == "transcribe" else TaskDefaults()
+    return _SPEECH if task == "transcribe" else TaskDefaults()

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from dataclasses import replace
-from math import ceil
+from math import ceil, inf
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -28,9 +28,17 @@ _STEP_SHARES = {"sgd": 0.25, "adam": 0.01}
 
 
 def batching_of(erasure: Erasure, config: TargetConfig) -> Batching:
-    size = config.batch_size or defaults_for(erasure.params.task).batch_size or erasure.schedule.batch_size
+    defaults = defaults_for(erasure.params.task)
+    size = config.batch_size or defaults.batch_size or erasure.schedule.batch_size
     retain_size = config.retain_batch_size if isinstance(config, RetainingConfig) else None
+    retain_size = retain_size or defaults.retain_batch_size
     return Batching(keyed_int(erasure.params.seed, "stepwise", erasure.model.rounds), size, retain_size or size)
+
+
+def holder_faults(erasure: Erasure) -> list[str]:
+    if erasure.federation.holders():
+        return []
+    return ["it works on the training records that the requests pick, and they pick none. Check the data's splits."]
 
 
 class Walk:
@@ -39,8 +47,18 @@ class Walk:
     def __init__(self, erasure: Erasure, config: StepwiseConfig, retained: RetainedSet | None) -> None:
         self.erasure, self.retained, self.max_steps = erasure, retained, config.max_steps
         self.batching = batching_of(erasure, config)
-        learning_rate = config.learning_rate or _STEP_SHARES[config.optimiser] * erasure.schedule.learning_rate
-        self.optimiser = Optimiser(config.optimiser, learning_rate, config.clip)
+        defaults = defaults_for(erasure.params.task)
+        name = config.optimiser or defaults.optimiser
+        learning_rate = config.learning_rate or (defaults.adam_learning_rate if name == "adam" else None)
+        learning_rate = learning_rate or _STEP_SHARES[name] * erasure.schedule.learning_rate
+        self.optimiser = Optimiser(name, learning_rate, config.clip)
+        # To match retraining, any step after the stop would overshoot it.
+        self.loss_cap, self.settle_steps = inf, 0
+        if erasure.goal is Goal.SUPPRESS:
+            self.loss_cap = config.loss_cap or defaults.loss_cap
+            settle_steps = defaults.settle_steps if config.settle_steps is None else config.settle_steps
+            self.settle_steps = min(settle_steps, self.max_steps // 2)
+        self.max_steps -= self.settle_steps
         self.weights = erasure.model.weights
         self.memory: Memory = {}
         self.taken: Counter[str] = Counter()
@@ -77,8 +95,20 @@ class Walk:
                 retained=self.retained and self.retained.for_batches(holder, batching.retain_size, seeds),
                 first=self.taken[holder],
                 seeds=seeds,
+                loss_cap=self.loss_cap,
             )[holder]
             self.taken[holder] += count
+
+    def settle(self, rule: Rule, interval: int) -> None:
+        """Spend the steps that were kept back, at a size that falls to 0: the descent mends what the ascent broke."""
+        optimiser, self.max_steps = self.optimiser, self.max_steps + self.settle_steps
+        end = self.taken.total() + self.settle_steps
+        while (left := end - self.taken.total()) > 0:
+            steps = min(interval, left)
+            share = (left - steps / 2) / self.settle_steps
+            self.optimiser = replace(optimiser, learning_rate=share * optimiser.learning_rate)
+            self.take_round(rule, steps)
+        self.optimiser = optimiser
 
 
 class Stepwise(Method[Config]):
@@ -98,10 +128,9 @@ class Stepwise(Method[Config]):
         return RetainedSet.of(erasure)
 
     def request_faults(self, erasure: Erasure) -> list[str]:
-        needs_retained = isinstance(self.config, RetainingConfig)
-        return (retained_faults(erasure) if needs_retained else []) + (
-            target_faults(erasure) if self.config.early_stop else []
-        )
+        faults = holder_faults(erasure)
+        faults += retained_faults(erasure) if isinstance(self.config, RetainingConfig) else []
+        return faults + (target_faults(erasure) if self.config.early_stop else [])
 
     def run(self, erasure: Erasure) -> Outcome:
         walk = Walk(erasure, self.config, self.retained_set(erasure))
@@ -124,6 +153,7 @@ class Stepwise(Method[Config]):
             steps = walk.steps_in_a_pass if config.early_stop else config.max_steps
             while walk.steps_left and walk.taken.total() < steps:
                 walk.take_round(rule, min(interval, steps))
+            walk.settle(rule, interval)
             if config.early_stop:
                 walk.warnings.append(
                     "Too few records could tell when to stop without spoiling the audit, so one pass was made. "
@@ -143,6 +173,7 @@ class Stepwise(Method[Config]):
             walk.take_round(rule, interval)
             measured = checked()
         if stopped_at := walk.taken.total():
+            walk.settle(rule, interval)
             self.finish(walk, rule)
             measured = checked() if walk.taken.total() > stopped_at else measured
         if not target.is_met(measured):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, inf
 
 import torch
 from torch import Tensor
@@ -33,6 +33,11 @@ class Step:
     """Empty for a method that uses no retained set."""
     seed: int = 0
     lock: ForgetLock | None = None
+    loss_cap: float = inf
+
+    def ascent(self, weights: Tensor, losses: Losses = task_losses) -> Tensor:
+        """The gradient of a loss that is to rise. A record that is past the cap adds nothing to it."""
+        return self.forget_gradient(weights, lambda *given: losses(*given).clamp(max=self.loss_cap))
 
     def forget_gradient(self, weights: Tensor, losses: Losses = task_losses) -> Tensor:
         """Of the mean loss. Under a contrastive one, retained pairs join the batch as negatives."""
@@ -97,11 +102,12 @@ def take_turn(
     retained: Retained | None,
     first: int,
     seeds: Sequence[int],
+    loss_cap: float,
 ) -> tuple[Tensor, Memory]:
     forgotten, memory = site.records(task, Part.FORGET), dict(memory)
     kept = retained.at(site, task) if retained else forgotten.take(torch.arange(0))
     steps = (
-        Step(task, batch, kept.take(first_drawn(kept.streams, batching.retain_size, seed)), seed, lock)
+        Step(task, batch, kept.take(first_drawn(kept.streams, batching.retain_size, seed)), seed, lock, loss_cap)
         for batch, seed in zip(batching.forget_batches(forgotten, first, len(seeds)), seeds, strict=True)
     )
     return rule.advance(weights, steps, optimiser, memory), memory
