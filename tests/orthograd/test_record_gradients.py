@@ -84,7 +84,7 @@ def assert_routes_agree(task, weights, batch, route=batched_gradients):
         (captioned, RETRIEVE),
         (captioned, {**RETRIEVE, "model.lora.train_a": True}),
         (spoken, TRANSCRIBE),
-        (spoken, {**TRANSCRIBE, "model.lora.depth": "all", "model.lora.layers": "all", "model.lora.train_a": True}),
+        (spoken, {**TRANSCRIBE, "model.speech.train_a": False}),
     ],
 )
 def test_every_head_and_task_takes_one_pass(rows, overrides, tmp_path):

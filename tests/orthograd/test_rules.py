@@ -116,6 +116,15 @@ def test_neggrad_plus_without_its_retained_term_is_neggrad(suppressing):
     assert plain.model.digest == plus.model.digest != suppressing.model.digest
 
 
+def test_a_neggrad_step_on_a_full_batch_is_gradascents(network):
+    erasure = network.erasure(selector("client", "c0"))
+    whole = replace(erasure.params.federation, batch_size=erasure.federation.count(Part.FORGET))
+    erasure = replace(erasure, params=replace(erasure.params, federation=whole))
+    ours = outcome_of("neggrad", erasure, optimiser="sgd", early_stop=False, max_steps=2, clip=0.01)
+    theirs = outcome_of("gradascent", erasure, early_stop=False, epochs=2, clip=0.01)
+    assert_close(*(one.model.weights - erasure.model.weights for one in (ours, theirs)), rtol=0, atol=1e-6)
+
+
 def test_scrubs_distance_is_zero_at_the_teacher_and_otherwise_the_tempered_divergence(weights, step):
     rule = ScrubRule(ScrubConfig(temperature=4), weights)
     assert not rule.distances(step.task, weights, step.forget, 0).any()

@@ -159,6 +159,12 @@ def test_no_retained_set_is_a_reason_to_refuse_all_but_neggrad(network):
     assert outcome_of("neggrad", erasure, max_steps=1, early_stop=False).details["steps"] == 1
 
 
+@pytest.mark.parametrize("name", ["neggrad", "ssd"])
+def test_requests_that_pick_no_training_record_are_refused(network, name):
+    with pytest.raises(Refusal, match="pick none"):
+        outcome_of(name, network.erasure(selector("subject", "nobody")))
+
+
 def test_only_the_public_records_that_a_turn_draws_are_sent_and_they_are_counted(suppressing):
     def sent(source, size):
         config = {"max_steps": 1, "early_stop": False, "retain_batch_size": size}

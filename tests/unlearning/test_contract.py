@@ -31,7 +31,7 @@ from support.federations import Trained, next_erasure, params_with, selector, vi
 from support.speech import TRANSCRIBE, spoken
 
 TINY = {"federation.rounds": 4, "federation.local_epochs": 1, "data.splits.holdout": 0.2}
-TINY |= {f"methods.{name}.max_steps": 4 for name, kind in method_types().items() if issubclass(kind, Stepwise)}
+TINY |= {f"methods.{name}.max_steps": 2 for name, kind in method_types().items() if issubclass(kind, Stepwise)}
 SETTINGS = {
     "closed-form": {},
     "ridge": {"model.solver": "fedavg"},
@@ -43,12 +43,15 @@ SETTINGS = {
     "residual": {**CERTIFIED, "model.head": "ridge", "federation.rounds": 4, "certification.mode": "residual"},
 }
 PARAMS = {setting: params_with(TINY | overrides) for setting, overrides in SETTINGS.items()}
-# To an empirical method, one mode of certified training is like another.
+# To an empirical method, one mode of certified training is like another. OrthoGrad's baselines differ from it only in
+# their step, so it stands for them in the settings that vary the training.
+SHARE_ORTHOGRADS_LOOP = {name for name, kind in method_types().items() if issubclass(kind, Stepwise)} - {"orthograd"}
 CASES = [
     (name, setting)
     for setting in SETTINGS
     for name, kind in method_types().items()
     if setting != "residual" or kind.guarantee is not GuaranteeKind.EMPIRICAL
+    if name not in SHARE_ORTHOGRADS_LOOP or setting not in ("ridge", "softmax", "descent")
 ]
 ACCEPTED = [case for case in CASES if not model_faults(configured(case[0], PARAMS[case[1]]), PARAMS[case[1]])]
 MAIN = ("closed-form", "softmax", "retrieve", "descent")

@@ -9,14 +9,9 @@ from torch import Tensor
 from ....domain.errors import InputError
 from ....domain.params import Params
 from ...models.task import LearningTask, Records
-from ..method import Erasure
-from ..stepwise.method import Walk
+from ..stepwise.method import Config, Stepwise, Walk
 
 _CHUNK = 256
-_NO_EMBEDDING = (
-    "it moves the embedding that the output layer reads, and this model trains no layer before that one. "
-    "Set model.head=mlp, or model.fine_tune."
-)
 
 
 @dataclass(frozen=True)
@@ -28,14 +23,18 @@ class ClassStatistics:
     covariances: Tensor | None
 
 
-def embedding_faults(params: Params) -> list[str]:
-    model = params.model
-    has_layers = model.tunes_backbone or model.head == "cnn" or (model.head == "mlp" and model.hidden)
-    return [] if has_layers and not model.linearise else [_NO_EMBEDDING]
+class MovesEmbeddings(Stepwise[Config]):
+    tasks = ("classify",)
 
-
-def embedding_request_faults(erasure: Erasure) -> list[str]:
-    return [] if erasure.model.task.embedding_kind else [_NO_EMBEDDING]
+    def faults(self, params: Params) -> list[str]:
+        model = params.model
+        has_layers = model.tunes_backbone or model.head == "cnn" or (model.head == "mlp" and model.hidden)
+        if has_layers and not model.linearise:
+            return []
+        return [
+            "it moves the embedding that the output layer reads, and this model trains no layer before that one. "
+            "Set model.head=mlp, or model.fine_tune."
+        ]
 
 
 def class_statistics(walk: Walk, transform: Callable[[Tensor], Tensor], *, covariances: bool) -> ClassStatistics:

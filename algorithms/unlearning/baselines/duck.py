@@ -6,21 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from ....domain.params import Params
 from ....domain.params.setting import setting
 from ...models.task import LearningTask, Records
-from ..method import Erasure
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
-from ..stepwise.method import Stepwise, Walk
+from ..stepwise.method import Walk
 from ..stepwise.optimiser import Memory
 from ..stepwise.steps import GradientRule, Rule, Step
-from .class_statistics import (
-    ClassStatistics,
-    class_statistics,
-    embedding_faults,
-    embedding_request_faults,
-    nearest_other,
-)
+from .class_statistics import ClassStatistics, MovesEmbeddings, class_statistics, nearest_other
 
 _FINISHING_RATES = (1 / 4, 1 / 8)
 """Of the learning rate, in the two gentle passes: a cosine schedule from a quarter."""
@@ -62,18 +54,11 @@ class DuckRule(GradientRule):
         return self.config.retain_weight * cross_entropy(logits, batch["label"], ignore_index=-1, reduction="none")
 
 
-class Duck(Stepwise[DuckConfig]):
+class Duck(MovesEmbeddings[DuckConfig]):
     name = "duck"
     summary = "Pull the forgotten records' embeddings to the nearest centroid of another class."
     config_type = DuckConfig
-    tasks = ("classify",)
     what_is_done = "The records' embeddings were moved towards other classes' centroids."
-
-    def faults(self, params: Params) -> list[str]:
-        return embedding_faults(params)
-
-    def request_faults(self, erasure: Erasure) -> list[str]:
-        return embedding_request_faults(erasure) + super().request_faults(erasure)
 
     def rule(self, walk: Walk) -> Rule:
         return DuckRule(self.config, walk.erasure.model.weights, class_statistics(walk, torch.clone, covariances=False))

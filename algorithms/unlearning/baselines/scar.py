@@ -9,15 +9,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ....domain.goals import Goal
-from ....domain.params import Params
 from ....domain.params.setting import setting
 from ...models.task import LearningTask, Records
 from ..method import Erasure
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
-from ..stepwise.method import Stepwise, Walk
+from ..stepwise.method import Walk
 from ..stepwise.optimiser import Memory
 from ..stepwise.steps import GradientRule, Rule, Step
-from .class_statistics import class_statistics, embedding_faults, embedding_request_faults, nearest_other
+from .class_statistics import MovesEmbeddings, class_statistics, nearest_other
 from .distillation import divergence
 
 
@@ -88,20 +87,16 @@ class ScarRule(GradientRule):
         return self.config.retain_weight * divergence(taught / self.config.temperature, logits)
 
 
-class Scar(Stepwise[ScarConfig]):
+class Scar(MovesEmbeddings[ScarConfig]):
     name = "scar"
     summary = "Pull the forgotten records' embeddings to another class's distribution, and distil on a surrogate set."
     config_type = ScarConfig
-    tasks = ("classify",)
     what_is_done = "The records' embeddings were moved towards other classes' distributions."
-
-    def faults(self, params: Params) -> list[str]:
-        return embedding_faults(params)
 
     def request_faults(self, erasure: Erasure) -> list[str]:
         if erasure.model.task.embedding_kind == "signed":
             return ["it takes the embedding's square root, and this model's can be negative. Use duck, or a ResNet."]
-        return embedding_request_faults(erasure) + super().request_faults(erasure)
+        return super().request_faults(erasure)
 
     def rule(self, walk: Walk) -> Rule:
         erasure, classes = walk.erasure, class_statistics(walk, tukey, covariances=True)
