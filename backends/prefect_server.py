@@ -29,13 +29,13 @@ def prefect_variables(workspace: Workspace) -> dict[str, str]:
 
 
 class PrefectServer:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, schedules: bool) -> None:
         self.is_ready = False
         self._password = f"rescind:{secrets.token_hex(16)}"
         variables = prefect_variables(workspace) | {
             "PREFECT_SERVER_API_AUTH_STRING": self._password,
             "PREFECT_UI_ENABLED": "false",
-            "PREFECT__SERVER_EPHEMERAL": "1",
+            "PREFECT__SERVER_EPHEMERAL": "" if schedules else "1",
         }
         self._server = LoopbackServer(
             "Prefect",
@@ -70,12 +70,12 @@ class PrefectServer:
 
 
 @contextmanager
-def prefect_server(workspace: Workspace) -> Iterator[PrefectServer]:
+def prefect_server(workspace: Workspace, *, schedules: bool = False) -> Iterator[PrefectServer]:
     """Starts it without waiting, so that the caller can load its libraries meanwhile. Nested calls share one."""
     if workspace.root in _running:
         yield _running[workspace.root]
         return
-    server = _running[workspace.root] = PrefectServer(workspace)
+    server = _running[workspace.root] = PrefectServer(workspace, schedules)
     try:
         # Importing Prefect creates its home folder.
         with environment(PREFECT_HOME=str(workspace.private / "prefect")):

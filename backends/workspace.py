@@ -5,7 +5,7 @@ import os
 import secrets
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from .ledger import Ledger
 from .signing import SigningKey
 
 FORMAT_VERSION = 1
-IGNORED_BY_GIT = ("/.rescind/", "/data/shards/", "/mlflow.db*", "/mlruns/")
+IGNORED_BY_GIT = ("/.rescind/", "/data/shards/", "/mlflow.db*", "/mlruns/", "/inbox/")
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,15 @@ class Workspace:
     @property
     def shards(self) -> Path:
         return self.root / "data" / "shards"
+
+    @property
+    def inbox(self) -> Path:
+        return self.root / "inbox"
+
+    @property
+    def unreadable_requests(self) -> Path:
+        """Files from the inbox that filed nothing. They still hold identities."""
+        return self.inbox / "unreadable"
 
     @property
     def staging(self) -> Path:
@@ -126,16 +135,23 @@ class Workspace:
             raise InputError(f"The signing key {path} is not the one that the last receipt names. Restore that one.")
         return key
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait_seconds: float = 0) -> AbstractContextManager[None]:
         """One run at a time. The system drops the lock of a process that dies."""
+        refusal = f"Another run is at work in {self.root}. Try again when it has finished."
+        return self._holding("lock", wait_seconds, refusal)
+
+    def served(self) -> AbstractContextManager[None]:
+        return self._holding("serve.lock", 0, f"`rescind serve` is already running for {self.root}.")
+
+    @contextmanager
+    def _holding(self, name: str, wait_seconds: float, refusal: str) -> Iterator[None]:
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.private / "lock", is_singleton=True)
+        lock = FileLock(self.private / name, is_singleton=True)
         try:
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=wait_seconds)
         except Timeout:
-            raise RunFailed(f"Another run is at work in {self.root}. Try again when it has finished.") from None
+            raise RunFailed(refusal) from None
         try:
             yield
         finally:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import compare, decisions, demo, erase, inspect, models, plan, receipts, requests, review, setup, verify
+from . import compare, decisions, demo, erase, inspect, models, plan, receipts, requests, review, serve, setup, verify
 
 app = typer.Typer(
     help="Erase data from a federated model, and show that it worked.",
@@ -36,6 +36,7 @@ def choose_workspace(
 app.command()(demo.demo)
 app.command()(setup.init)
 app.command()(models.train)
+app.command()(setup.ingest)
 app.add_typer(requests.app, name="request")
 app.command()(erase.erase)
 app.command()(compare.compare)
@@ -48,6 +49,7 @@ app.command()(inspect.status)
 app.command()(inspect.lineage)
 app.command()(inspect.methods)
 app.command()(verify.verify)
+app.command()(serve.serve)
 app.add_typer(receipts.app, name="receipt")
 app.command()(review.ui)
 app.command(hidden=True)(setup.stage)

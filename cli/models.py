@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from .options import AsJson, workspace_of
-from .output import complain, say, say_json
-from .versions import utility_line
+from .output import say_json
+from .versions import say_trained
 from .working import running_flow, working
 
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d*$)")
@@ -23,16 +23,12 @@ def train(context: typer.Context, as_json: AsJson = False) -> None:
         from ..flows.train import train
 
         version = train(workspace.root).to_json()
-    for warning in (*version["warnings"], *version["reasons"]):
-        complain(warning)
-    if as_json:
-        return say_json(version)
-    return say(f"Registered version {version['version']} as {version['status']}; {utility_line(version)}.")
+    return say_json(version) if as_json else say_trained(version)
 
 
 def predict(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="A table with the training data's columns, an image or a folder.")],
+    file: Annotated[Path, typer.Argument(help="A table like the training data, an image, a clip or a folder.")],
     version: Annotated[int | None, typer.Option(help="By default the champion.")] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -65,11 +65,10 @@ def import_file(
 ) -> None:
     """File every request in a table, or none."""
     from ..tasks.lineage import request_rows
-    from ..tasks.request_files import read_wishes
-    from ..tasks.requests import file_requests
+    from ..tasks.request_files import import_requests
 
     workspace = workspace_of(context)
-    filed = file_requests(workspace, read_wishes(file))
+    filed = import_requests(workspace, file)
     _warn_of_likely_misses(workspace, filed)
     if as_json:
         return say_json(request_rows(workspace.ledger, [one.request for one in filed]))

@@ -1,7 +1,8 @@
-"""`rescind init`, and the stages that dvc.yaml runs."""
+"""`rescind init` and `ingest`, and the stages that dvc.yaml runs."""
 
 import json
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,6 +12,7 @@ from ..domain import schema
 from ..domain.manifest import Manifest
 from .options import AsJson, Settings, workspace_of
 from .output import complain, counted, say, say_json
+from .versions import say_trained
 from .working import running_flow, working
 
 
@@ -58,3 +60,24 @@ def stage(context: typer.Context, name: Literal["ingest", "validate", "train"]) 
         from ..flows.init import ingest_stage, validate_stage
 
         return {"ingest": ingest_stage, "validate": validate_stage}[name](context.obj)
+
+
+def ingest(
+    context: typer.Context,
+    data: Annotated[Path, typer.Argument(metavar="PATH", help="A table or folder with the stored data's columns.")],
+    rounds: Annotated[int | None, typer.Option(min=1, help="By default a third of federation.rounds.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add records, keeping out any under a request, and train on from the champion."""
+    workspace = workspace_of(context)
+    with working(workspace.log_file):
+        from ..flows.ingest import ingest
+
+        done = ingest(workspace.root, data, rounds)
+    added, version = done.added, done.version and done.version.to_json()
+    if as_json:
+        return say_json({**asdict(added), "version": version})
+    say(f"Added {counted(added.records, 'record')}. Kept out, as under a request: {added.kept_out:,}.")
+    if added.already_stored:
+        say(f"Already stored: {added.already_stored:,}.")
+    return say_trained(version) if version else None

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..domain.requests import id_ranges
 from ..reports.receipt import attempt_line
-from .output import cell, counted, say, say_table
+from .output import cell, complain, counted, say, say_table
 
 NEW_CHECKPOINT = "set model.backbone to a model that has not seen those records, and run `rescind train`"
 
@@ -57,6 +57,12 @@ def say_evidence(version: Mapping[str, Any]) -> None:
         f"Verdict: {version['verdict']}. {' '.join(version['reasons'])}",
         f"Cost: {version['seconds']:.2f} s, {version['bytes']:,} bytes, {clients} contacted.",
     )
+
+
+def say_trained(version: Mapping[str, Any]) -> None:
+    for warning in (*version["warnings"], *version["reasons"]):
+        complain(warning)
+    say(f"Registered version {version['version']} as {version['status']}; {utility_line(version)}.")
 
 
 def utility_line(version: Mapping[str, Any]) -> str:

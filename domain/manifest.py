@@ -30,6 +30,8 @@ class Ingestion:
     """Those that the source had a column for."""
     drawn_splits: Sequence[str] = ()
     classes_are_people: bool = False
+    grown_from: Sequence[str] = ()
+    """Its ids before each time that records were added. Those that it had then kept their splits and clients."""
 
 
 @dataclass(frozen=True)

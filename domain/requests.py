@@ -29,6 +29,11 @@ class RequestState(StrEnum):
 ERASED_STATES = frozenset({RequestState.DATA_ERASED, RequestState.CLOSED})
 PENDING_STATES = frozenset({RequestState.OPEN, RequestState.HELD, RequestState.DATA_ERASED})
 
+GATE_FAILED = "gate_failed"
+"""The event of a request whose erasure failed the gate, and so changed nothing."""
+RUN_FAILED = "run_failed"
+"""The event of a request whose scheduled run stopped with an error."""
+
 
 @dataclass(frozen=True, order=True)
 class Selector:

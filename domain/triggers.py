@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from .guarantees import GuaranteeKind
 from .params.operation import CompareParams
-from .versions import Version
+from .versions import TRAINED, Version
 
 
 def since_rebuild(version: Version, versions: Mapping[int, Version]) -> list[Version]:
@@ -17,14 +17,16 @@ def since_rebuild(version: Version, versions: Mapping[int, Version]) -> list[Ver
 
 def trigger(champion: Version, versions: Mapping[int, Version], rules: CompareParams) -> str | None:
     """The first rule that the champion meets, in words."""
-    rebuilt, *erasures = since_rebuild(champion, versions)
+    rebuilt, *later = since_rebuild(champion, versions)
+    erasures = [version for version in later if version.method != TRAINED]
     if not erasures:
         return None
     since = f"since version {rebuilt.number}"
     if rules.after_erasures is not None and len(erasures) >= rules.after_erasures:
         return f"Approximate erasures {since}: {len(erasures)} (compare.after_erasures is {rules.after_erasures})."
-    share = 1 - champion.training_records / rebuilt.training_records
-    if rules.after_removed_share is not None and share >= rules.after_removed_share - 1e-12:
+    removed = sum(versions[one.parent or 0].training_records - one.training_records for one in erasures)
+    share = removed / (removed + champion.training_records)
+    if rules.after_removed_share is not None and share >= rules.after_removed_share:
         limit = f"compare.after_removed_share is {rules.after_removed_share:g}"
         return f"{share:.1%} of the training records were removed {since} ({limit})."
     # Each step's own fall, on one test set: an erasure can shrink that set, and so make it easier.

@@ -19,7 +19,7 @@ from ..tasks.ingesting import changed_settings
 from ..tasks.lineage import comparison_due
 from ..tasks.promoting import record_model, settle
 from ..tasks.requests import check_goal, selector_for
-from ..tasks.retraining import announce, offer_retrained
+from ..tasks.retraining import emit_due, offer_retrained
 from ..tasks.reviewing import publish_review
 from ..tasks.run import Run
 from .services import Folder, services
@@ -80,9 +80,10 @@ def compare_flow(
 def compare_if_due(folder: Folder) -> Version | None:
     """If a rule in the `compare` params is met, retrain and return the new challenger."""
     workspace = Workspace.open(folder)
-    if comparison_due(workspace.ledger, read_params(workspace.params_file)) is None:
+    if (trigger := comparison_due(workspace.ledger, read_params(workspace.params_file))) is None:
         return None
     with services(folder) as root:
+        emit_due(workspace, trigger)
         return triggered_compare_flow(root)
 
 
@@ -92,7 +93,6 @@ def triggered_compare_flow(workspace: str, overrides: dict[str, Any] | None = No
         champion, trigger = run.ledger.holder_of(Status.CHAMPION), comparison_due(run.ledger, run.params)
         if champion is None or trigger is None:
             return None
-        announce(run, champion, trigger)
         version = offer_retrained(run, champion, trigger)
         settle(run)
         publish_review(run.workspace, run.registry, version)

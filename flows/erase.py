@@ -25,6 +25,7 @@ from ..tasks.promoting import record_model, settle
 from ..tasks.purging import Staged, purge_data, stage_retained
 from ..tasks.reapplying import erase_again
 from ..tasks.resolving import Batch, commit_without_model, mark_unmatched, resolve_requests
+from ..tasks.retraining import emit_due
 from ..tasks.reviewing import publish_review
 from ..tasks.run import Run
 from ..tasks.unlearning import draft, must_keep_the_data, record_failure
@@ -85,9 +86,10 @@ def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, A
 
         requests = [request for request in ledger.requests() if request.id in pending | batch.records.keys()]
         made = [version for version in ledger.versions() if version.number not in earlier]
-        is_due = comparison_due(ledger, run.params) is not None
+        if trigger := comparison_due(ledger, run.params):
+            emit_due(run.workspace, trigger)
     attempts, audit = (failure.attempts, failure.best.audit) if failure else ((), None)
-    offered = triggered_compare_flow(workspace, overrides) if is_due else None
+    offered = triggered_compare_flow(workspace, overrides) if trigger else None
     return Erased(requests, made, [one.id for one in batch.deferred], attempts, audit, offered, again)
 
 

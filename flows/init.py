@@ -24,7 +24,7 @@ DEFAULT_BACKBONES = {
     "retrieve": "google/siglip-base-patch16-224",
     "transcribe": "openai/whisper-tiny",
 }
-_OWN_PATHS = (".rescind", ".dvc", "params.yaml", "dvc.yaml", "dvc.lock", "data/shards", "mlflow.db", "mlruns")
+_OWN_PATHS = (".rescind", ".dvc", "params.yaml", "dvc.yaml", "dvc.lock", "data/shards", "mlflow.db", "mlruns", "inbox")
 
 
 def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mapping[str, Any] | None = None) -> Workspace:

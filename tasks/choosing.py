@@ -12,7 +12,6 @@ from ..domain.guarantees import GuaranteeKind
 from ..domain.params import Params
 from ..domain.params.parsing import parse
 from ..domain.params.timing import as_trained
-from ..domain.versions import TRAINED
 from .resolving import Batch
 from .run import Run
 from .side_tables import read_proxy
@@ -43,7 +42,7 @@ def choose_methods(run: Run, batch: Batch, name: str) -> Choice:
         params,
         Archive(run.workspace.archive_folder(parent.token)),
         list(keepers.values()),
-        None if parent.method == TRAINED else parent.guarantee,
+        None if parent.parent is None else parent.guarantee,
         batch.goal,
         read_proxy(run, params, model.task, batch.scope.absent | batch.scope.forget),
     )

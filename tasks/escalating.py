@@ -15,6 +15,7 @@ from ..domain.gate import Judgement, Verdict, judge
 from ..domain.goals import Goal
 from ..domain.guarantees import GuaranteeKind
 from ..domain.progress import progress
+from ..domain.requests import GATE_FAILED
 from ..domain.versions import Status, Version
 from .choosing import Choice
 from .resolving import Batch
@@ -24,8 +25,6 @@ from .step import step
 from .suppression import lost_suppression
 from .versions import new_token
 
-FAILED = "gate_failed"
-"""The event of a request whose erasure failed the gate, and so changed nothing."""
 _BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 
 
@@ -89,7 +88,9 @@ def error_share(run: Run, batch: Batch, choice: Choice) -> float:
     if not (choice.erasure.params.brings_own_model and batch.goal is Goal.MATCH_RETRAIN):
         return 1 / max(tries, 1)
     # Such a batch can be tried again and again after a fail, so each run spends half of what is left.
-    failures = max((sum(event.what == FAILED for event in run.ledger.events(one)) for one in batch.erasing), default=0)
+    failures = max(
+        (sum(event.what == GATE_FAILED for event in run.ledger.events(one)) for one in batch.erasing), default=0
+    )
     return 0.5 ** (failures + 1) / max(tries, 1)
 
 

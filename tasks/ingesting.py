@@ -35,7 +35,7 @@ class Ingested:
 def read_and_validate(params: Params, base: Path) -> Ingested:
     """Writes nothing. Relative paths start at `base`."""
     progress.info("Reading and validating the data")
-    source, roles = as_records(_source(params, base), params)
+    source, roles = as_records(read_data(params, base), params)
     table, frame = source.table, describe(source.table)
     given = set(table[schema.SPLIT].to_pylist()) if schema.SPLIT in roles else {None}
     drawn = [split.value for split in Split if split is not Split.TRAIN and (None in given or split not in given)]
@@ -73,8 +73,9 @@ def adopt_staged(workspace: Workspace) -> None:
 
 
 def ingest_again(workspace: Workspace, params: Params) -> None:
-    """Once a request is filed, the stored data only ever shrinks: the source may still hold what was erased."""
-    if workspace.ledger.requests():
+    """Not once a request is filed or records are added: the source holds what was erased, and lacks what is new."""
+    has_grown = (workspace.shards / FILE_NAME).exists() and Manifest.read(workspace.shards).ingestion.grown_from
+    if has_grown or workspace.ledger.requests():
         check_settings_unchanged(workspace, params)
         return
     ingested = read_and_validate(params, workspace.root)
@@ -106,8 +107,9 @@ def changed_settings(workspace: Workspace, params: Params) -> dict[str, object]:
 def check_settings_unchanged(workspace: Workspace, params: Params) -> None:
     if changed := changed_settings(workspace, params):
         raise InputError(
-            "The data cannot be split or ingested again once a request is filed, because erased records could come "
-            f"back. In params.yaml, restore {', '.join(f'{key}: {value}' for key, value in changed.items())}."
+            "The data cannot be split or ingested again once a request is filed or records are added, because erased "
+            "records could come back and added ones be lost. "
+            f"In params.yaml, restore {', '.join(f'{key}: {value}' for key, value in changed.items())}."
         )
 
 
@@ -131,7 +133,7 @@ def _report(workspace: Workspace) -> None:
     workspace.write_metrics("validation", {"records": records, "clients": len(shards.clients)})
 
 
-def _source(params: Params, base: Path) -> Source:
+def read_data(params: Params, base: Path) -> Source:
     data = params.data
     if data.source == BUNDLED_DIGITS:
         return bundled_digits()

@@ -1,7 +1,7 @@
 """What the ledger says about requests and versions, as JSON values."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from datetime import date, datetime
 from itertools import zip_longest
@@ -10,11 +10,13 @@ from typing import Any
 from ..backends.ledger import Ledger
 from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
+from ..domain.errors import InputError
 from ..domain.params import Params
-from ..domain.requests import PENDING_STATES, Request, RequestState
+from ..domain.requests import PENDING_STATES, Request, RequestState, id_ranges
 from ..domain.triggers import trigger
 from ..domain.versions import Status, Version
 from .aliases import moved_aliases
+from .deadlines import late
 
 
 def request_rows(ledger: Ledger, requests: list[Request] | None = None) -> list[dict[str, Any]]:
@@ -87,8 +89,21 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "versions": [_version_row(version) for version in versions],
         "requests": {state.value: states[state] for state in RequestState},
         "pending": request_rows(workspace.ledger, pending),
-        "warnings": moved_aliases(workspace),
+        "warnings": [*moved_aliases(workspace), *_backlog(workspace, pending)],
     }
+
+
+def _backlog(workspace: Workspace, pending: list[Request]) -> Iterator[str]:
+    if unreadable := len(list(workspace.unreadable_requests.glob("*"))):
+        yield f"Files from the inbox that filed no request: {unreadable}. See {workspace.unreadable_requests}."
+    try:
+        schedule, now = read_params(workspace.params_file).schedule, datetime.now()
+    except InputError as fault:
+        yield f"No run can start: {fault}"
+        return
+    if ids := id_ranges(request.id for request in late(pending, schedule, now)):
+        when = schedule.next_run(now).isoformat(" ", "minutes")
+        yield f"The next scheduled run, at {when}, is after the due date of {ids}. Run `rescind erase` before then."
 
 
 def _served(version: Version, requests: list[Request]) -> list[str]:

@@ -1,21 +1,40 @@
 """Read a table of requests."""
 
+import hashlib
 from datetime import date
 from pathlib import Path
 
 from ..backends.sources import as_text, find_column, read_source
+from ..backends.workspace import Workspace
 from ..domain.deadlines import Regime
 from ..domain.errors import InputError, Refusal, suggest
 from ..domain.goals import Goal
 from ..domain.requests import RequestKind
-from .requests import Wish, check_wish, parse_date
+from .requests import Filed, Wish, check_wish, file_requests, parse_date
 
 _COLUMNS = ("kind", "value", "received", "regime", "goal", *RequestKind)
 _FAULTS_SHOWN = 10
+_IMPORTED = "imported"
 
 
-def read_wishes(path: Path) -> list[Wish]:
-    """Rows have `kind` and `value`, or one of `subject`, `client`, `class` and `record`."""
+def import_requests(workspace: Workspace, path: Path, arrived: date | None = None) -> list[Filed]:
+    """A file that was imported before files nothing, even on another day or once its requests are closed."""
+    wishes, ledger = read_wishes(path, arrived), workspace.ledger
+    fingerprint = workspace.pseudonym(RequestKind.RECORD, hashlib.sha256(path.read_bytes()).hexdigest())
+    with ledger.transaction():
+        earlier = {
+            request for request, event in ledger.request_events(_IMPORTED) if event.detail["file"] == fingerprint
+        }
+        if earlier:
+            return [Filed(request, False) for request in ledger.requests() if request.id in earlier]
+        filed = file_requests(workspace, wishes)
+        for one in {one.request.id: one for one in filed}.values():
+            ledger.change_request(one.request, _IMPORTED, {"file": fingerprint})
+    return filed
+
+
+def read_wishes(path: Path, arrived: date | None = None) -> list[Wish]:
+    """Rows have `kind` and `value`, or a column named after the kind. `arrived` is their default date."""
     source = read_source(path, _COLUMNS, ids=_COLUMNS)
     found = {name: theirs for name in _COLUMNS if (theirs := find_column(source.table, name))}
     if not ({"kind", "value"} <= found.keys() or found.keys() & set(RequestKind)):
@@ -29,7 +48,7 @@ def read_wishes(path: Path) -> list[Wish]:
     wishes, faults = [], []
     for row, place in enumerate(source.places):
         try:
-            wishes.append(_wish({name: cells[row] for name, cells in columns.items()}))
+            wishes.append(_wish({name: cells[row] for name, cells in columns.items()}, arrived or date.today()))
         except InputError as fault:
             faults.append(f"{place}: {fault}")
     if faults:
@@ -37,7 +56,7 @@ def read_wishes(path: Path) -> list[Wish]:
     return wishes
 
 
-def _wish(cells: dict[str, str | None]) -> Wish:
+def _wish(cells: dict[str, str | None], arrived: date) -> Wish:
     named = [(kind.value, value) for kind in RequestKind if (value := cells.get(kind))]
     if cells.get("kind") or cells.get("value"):
         named.append(((cells.get("kind") or "").lower(), cells.get("value") or ""))
@@ -50,6 +69,6 @@ def _wish(cells: dict[str, str | None]) -> Wish:
         raise InputError(f"The regime must be one of: {', '.join(Regime)}.")
     if (goal := (cells.get("goal") or Goal.MATCH_RETRAIN).lower()) not in list(Goal):
         raise InputError(f"The goal must be one of: {', '.join(Goal)}.")
-    received = parse_date(text) if (text := cells.get("received")) else date.today()
+    received = parse_date(text) if (text := cells.get("received")) else arrived
     check_wish(wish := Wish(RequestKind(kind), value, received, Regime(regime), Goal(goal)))
     return wish

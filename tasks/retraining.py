@@ -5,6 +5,7 @@ from dataclasses import replace
 from prefect.events import emit_event
 
 from ..backends.ledger.ledger import now
+from ..backends.workspace import Workspace
 from ..domain.comparisons import ORIGINAL, RETRAIN, Comparison, Row
 from ..domain.goals import Goal
 from ..domain.keyed import digest_of
@@ -16,23 +17,21 @@ from .escalating import escalate
 from .purging import Staged
 from .resolving import resolve_requests
 from .run import Run
-from .step import step
 from .unlearning import draft
 from .versions import register
 
 DUE_EVENT = "rescind.comparison.due"
 
 
-@step
-def announce(run: Run, champion: Version, trigger: str) -> None:
-    progress.info("Comparing version %d with retraining. %s", champion.number, trigger)
+def emit_due(workspace: Workspace, trigger: str) -> None:
     # Prefect keeps events, and a path can hold a name.
-    resource = {"prefect.resource.id": f"rescind.workspace.{digest_of(str(run.workspace.root))[:16]}"}
-    emit_event(DUE_EVENT, resource, payload={"version": champion.number, "trigger": trigger})
+    resource = {"prefect.resource.id": f"rescind.workspace.{digest_of(str(workspace.root))[:16]}"}
+    emit_event(DUE_EVENT, resource, payload={"trigger": trigger})
 
 
 def offer_retrained(run: Run, champion: Version, trigger: str) -> Version:
     """The erased records are gone by now, so the two are compared on retained and test records only."""
+    progress.info("Comparing version %d with retraining. %s", champion.number, trigger)
     batch = replace(resolve_requests(run), erasing=(), postponed=(), goal=Goal.MATCH_RETRAIN)
     choice = choose_methods(run, batch, RETRAIN)
     drafted = draft(run, batch, Staged(run.shards.digest, []), choice.erasure, escalate(run, batch, choice))

@@ -22,6 +22,6 @@ def lost_suppression(ledger: Ledger) -> str | None:
     if not lost:
         return None
     return (
-        f"The goal of {id_ranges(lost)} is to suppress. A model trained from scratch may do well on such records "
+        f"The goal of {id_ranges(lost)} is to suppress. A model that is trained again may do well on such records "
         "again, and none is left to test that on."
     )

@@ -9,8 +9,9 @@ from ..domain.gate import Verdict
 from ..domain.goals import Goal
 from ..domain.guarantees import GuaranteeKind
 from ..domain.keyed import digest_of
+from ..domain.requests import GATE_FAILED
 from ..domain.versions import Version
-from .escalating import FAILED, Escalated
+from .escalating import Escalated
 from .purging import Staged
 from .resolving import Batch
 from .run import Run
@@ -33,7 +34,7 @@ def record_failure(run: Run, batch: Batch, escalated: Escalated) -> None:
     detail = {"reason": " ".join(escalated.best.judgement.reasons), "attempts": list(map(asdict, escalated.attempts))}
     with run.ledger.transaction():
         for request in batch.erasing:
-            run.ledger.change_request(request, FAILED, detail)
+            run.ledger.change_request(request, GATE_FAILED, detail)
 
 
 @step

@@ -9,6 +9,7 @@ import pyarrow as pa
 from ...domain import schema
 from ...domain.errors import InputError
 from ...domain.keyed import keyed_int, keyed_unit
+from ...domain.manifest import Ingestion
 from ...domain.params import Params
 from ...domain.schema import SERVER_SPLITS, Split
 
@@ -20,10 +21,40 @@ def placed(records: pa.Table, params: Params) -> pa.Table:
     splits = draw_splits(subjects, given, params)
     columns = {name: records[name] for name in records.schema.names} | {schema.SPLIT: pa.array(splits, pa.string())}
     if schema.CLIENT not in columns:
-        clients = _draw_clients(records, params)
-        held = [None if split in SERVER_SPLITS else client for client, split in zip(clients, splits, strict=True)]
-        columns[schema.CLIENT] = pa.array(held, pa.string())
+        columns[schema.CLIENT] = _held_by(_draw_clients(records, params), splits)
     return pa.table(columns)
+
+
+def placed_beside(records: pa.Table, stored: pa.Table, ingestion: Ingestion, params: Params) -> pa.Table:
+    """Like `placed`, for records that join stored ones. A stored subject keeps what was drawn for it."""
+    subjects = records[schema.SUBJECT].to_pylist()
+    given = records[schema.SPLIT].to_pylist() if schema.SPLIT in records.schema.names else [None] * len(records)
+    old_subjects, old_splits = (stored[name].to_pylist() for name in (schema.SUBJECT, schema.SPLIT))
+    trained = {subject for subject, split in zip(old_subjects, old_splits, strict=True) if split == Split.TRAIN}
+    kept_apart = {
+        subject: split
+        for subject, split in zip(old_subjects, old_splits, strict=True)
+        if split in ingestion.drawn_splits
+    }
+    known = kept_apart | dict.fromkeys(trained, Split.TRAIN.value)
+    drawn = draw_splits(subjects, [None] * len(records), params)
+    splits = [
+        split
+        if split not in (None, Split.TRAIN)
+        else known.get(subject) or (draw if split is None or draw in ingestion.drawn_splits else split)
+        for subject, split, draw in zip(subjects, given, drawn, strict=True)
+    ]
+    columns = {name: records[name] for name in records.schema.names} | {schema.SPLIT: pa.array(splits, pa.string())}
+    if schema.CLIENT not in columns:
+        homes = {one: home for one, home in zip(old_subjects, stored[schema.CLIENT].to_pylist(), strict=True) if home}
+        clients = [homes.get(one, draw) for one, draw in zip(subjects, _draw_clients(records, params), strict=True)]
+        columns[schema.CLIENT] = _held_by(clients, splits)
+    return pa.table(columns)
+
+
+def _held_by(clients: Sequence[str], splits: Sequence[str]) -> pa.Array:
+    pairs = zip(clients, splits, strict=True)
+    return pa.array([None if split in SERVER_SPLITS else client for client, split in pairs], pa.string())
 
 
 def draw_splits(subjects: Sequence[str], given: Sequence[str | None], params: Params) -> list[str]:

@@ -34,6 +34,11 @@ def model_faults(method: Method, params: Params) -> list[str]:
     if params.brings_own_model and method.guarantee is not GuaranteeKind.EMPIRICAL:
         return ["the model was not trained here (federation.rounds is 0), so it cannot be. Use orthograd or auto."]
     faults = method.faults(params)
+    if params.brings_own_model and not faults:
+        return [
+            f"it needs {one.holds}, and this model was not trained here. Use orthograd."
+            for one in method.keepers(params)
+        ]
     if params.certification.enabled and not faults:
         return [
             f"it works from {keeper.holds}, and certified training keeps that from methods that add no noise. "

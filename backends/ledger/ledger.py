@@ -130,6 +130,12 @@ class Ledger:
         rows = self._rows(select(tables.events).where(which).order_by(columns.number))
         return [Event(row.at, row.what, row.detail) for row in rows]
 
+    def request_events(self, *kinds: str) -> list[tuple[str, Event]]:
+        """The events of these kinds, each with its request's id."""
+        columns = tables.events.c
+        rows = self._rows(select(tables.events).where(columns.what.in_(kinds)).order_by(columns.number))
+        return [(f"R{row.request}", Event(row.at, row.what, row.detail)) for row in rows]
+
     def promotions(self) -> list[tuple[int, str]]:
         """Each version that became the champion, and when, in order."""
         columns = tables.events.c

@@ -14,6 +14,7 @@ def line(*steps):
     versions = {
         number: SimpleNamespace(
             number=number,
+            method="any",
             parent=number - 1 or None,
             guarantee=Guarantee(GuaranteeKind(kind), ""),
             training_records=records,

@@ -60,6 +60,7 @@ def test_a_class_is_suppressed_with_nothing_but_a_proxy_to_retain(workspace, pro
 
     version = erased(workspace, **proxy, **{"gate.max_suppressed_utility": 1}).version
     assert (version.method, version.verdict, version.details["retained_sources"]) == ("orthograd", "pass", ["proxy"])
+    assert version.kept_state == ()
     promote(workspace.root, 2)
     assert PRETRAINED_WEIGHTS in receipt_of(workspace.ledger, "R1")["not_reached"]
     assert (set(stored(workspace).label), any(verify(workspace.root).values())) == ({"green", "blue"}, False)

@@ -1,0 +1,62 @@
+"""Add data to a workspace, and train on from the champion."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from prefect import flow
+
+from ..backends.params_file import read_params
+from ..backends.workspace import Workspace
+from ..domain.errors import InputError
+from ..domain.manifest import Manifest
+from ..domain.requests import RequestState
+from ..domain.versions import Status, Version
+from ..tasks.adding import Added, add_records
+from ..tasks.continuing import continue_training, why_start_afresh
+from ..tasks.ingesting import changed_settings
+from ..tasks.promoting import record_model, settle
+from ..tasks.reviewing import publish_review
+from ..tasks.run import Run
+from ..tasks.training import train_model
+from ..tasks.versions import register
+from .services import Folder, services
+
+
+@dataclass(frozen=True)
+class Ingested:
+    added: Added
+    version: Version | None = None
+
+
+def ingest(folder: Folder, data: Folder, rounds: int | None = None) -> Ingested:
+    """`rounds` is by default a third of the champion's. After a crash, the same call finishes the job."""
+    workspace = Workspace.open(folder)
+    with workspace.locked():
+        params, ledger = read_params(workspace.params_file), workspace.ledger
+        if changed := changed_settings(workspace, params):
+            raise InputError(f"The stored data was ingested with another {min(changed)}. Restore it in params.yaml.")
+        if ledger.holder_of(Status.CHALLENGER) or ledger.requests(RequestState.DATA_ERASED):
+            raise InputError("A version or an erasure waits for a decision. See `rescind status`, and settle it first.")
+        added, champion = add_records(workspace, params, Path(data)), ledger.holder_of(Status.CHAMPION)
+        if not champion or champion.was_brought or champion.ingestion == Manifest.read(workspace.shards).ingestion.id:
+            return Ingested(added)
+        with services(folder) as root:
+            return Ingested(added, continue_flow(root, rounds))
+
+
+@flow(name="continue training", persist_result=False)
+def continue_flow(workspace: str, rounds: int | None = None) -> Version:
+    with Run.open(workspace) as run:
+        champion = run.ledger.holder_of(Status.CHAMPION)
+        assert champion is not None
+        if reason := why_start_afresh(run, champion):
+            draft = train_model(run)
+            note = f"The model was trained from scratch, and not on from version {champion.number}, because {reason}."
+            draft = replace(draft, warnings=(note, *draft.warnings))
+        else:
+            draft = continue_training(run, champion, rounds)
+        version = register(run, draft, {})
+        settle(run)
+        publish_review(run.workspace, run.registry, version)
+        record_model(run, f"Train version {version.number}")
+        return run.ledger.version(version.number)

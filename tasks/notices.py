@@ -1,0 +1,49 @@
+"""Announce closed, failed and nearly overdue requests. Each notice is sent until it has arrived once."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from ..backends.ledger import Ledger
+from ..backends.webhook import post
+from ..domain.gate import Verdict
+from ..domain.params.schedule import ScheduleParams
+from ..domain.requests import GATE_FAILED, PENDING_STATES, RUN_FAILED, Request, RequestState, id_ranges
+from .deadlines import nearly_overdue
+
+_ANNOUNCED = "announced"
+_TEXTS = {
+    "closed": "Rescind closed {}.",
+    "failed": "Rescind could not erase {}. See `rescind request show`.",
+    "nearly_overdue": "Nearly overdue or overdue, and not closed: {}.",
+}
+
+
+def announce(ledger: Ledger, url: str, schedule: ScheduleParams, now: datetime) -> None:
+    """One message for each kind of notice. It names requests by their ids alone."""
+    sent = {(request, event.detail["notice"]) for request, event in ledger.request_events(_ANNOUNCED)}
+    unsent = [notice for notice in _notices(ledger, schedule, now) if (notice[1].id, notice[2]) not in sent]
+    for kind, text in _TEXTS.items():
+        if notices := [(request, name) for found, request, name in unsent if found == kind]:
+            requests = {request.id: request for request, _ in notices}.values()
+            rows = [{"id": one.id, "kind": one.kind, "state": one.state, "due": str(one.due)} for one in requests]
+            post(url, {"event": kind, "text": text.format(id_ranges(one.id for one in requests)), "requests": rows})
+            with ledger.transaction():
+                for request, name in notices:
+                    ledger.change_request(request, _ANNOUNCED, {"notice": name})
+
+
+def _notices(ledger: Ledger, schedule: ScheduleParams, now: datetime) -> Iterator[tuple[str, Request, str]]:
+    """Its kind, its request, and a name that tells it from that request's other notices."""
+    requests = ledger.requests()
+    pending = {request.id: request for request in requests if request.state in PENDING_STATES}
+    failed_versions = {version.number for version in ledger.versions() if version.verdict is Verdict.FAIL}
+    for request in requests:
+        if request.state is RequestState.CLOSED:
+            yield "closed", request, "closed"
+        elif request.id in pending and request.model_version in failed_versions:
+            yield "failed", request, f"version {request.model_version} failed"
+    for request_id, event in ledger.request_events(GATE_FAILED, RUN_FAILED):
+        if request_id in pending:
+            yield "failed", pending[request_id], f"failed on {event.at[:10]}"
+    for request in nearly_overdue(requests, schedule, now):
+        yield "nearly_overdue", request, f"due on {request.due}"
