@@ -48,20 +48,25 @@ def finding_plots(finding: Finding) -> list[Markup]:
 
 
 def result_plots(results: Mapping[str, tuple[str, Result]]) -> list[Markup]:
-    """One plot of the ROC curves, by style, then each result's scores under its title, all on the same axes."""
+    """One plot of the ROC curves, by style, then each result's scores under its title."""
     roc = _roc_plot({style: result for style, (_, result) in results.items()})
     histograms = {
         title: found
         for title, result in results.values()
         if (found := result.histogram) and any(found.members) and any(found.non_members)
     }
-    plots = [roc] if roc else []
-    if histograms:
-        ends = [end for one in histograms.values() for end in (one.low, one.high)]
-        tallest = max(max(shares) for one in histograms.values() for shares in _shares(one).values())
-        axes = Axes(Scale.linear(min(ends), max(ends)), Scale.linear(0, tallest, percent=True), _WIDTH, _HEIGHT)
-        plots += [_score_plot(histogram, title, axes) for title, histogram in histograms.items()]
-    return plots
+    together = list(histograms.values())
+    scores = [_score_plot(one, title, _score_axes(one, together)) for title, one in histograms.items()]
+    return [roc, *scores] if roc else scores
+
+
+def _score_axes(histogram: Histogram, together: list[Histogram]) -> Axes:
+    """The same for all, unless that would squeeze one into a sliver."""
+    low, high = min(one.low for one in together), max(one.high for one in together)
+    if any(one.high - one.low < (high - low) / 3 for one in together):
+        return _score_axes(histogram, [histogram])
+    tallest = max(max(shares) for one in together for shares in _shares(one).values())
+    return Axes(Scale.linear(low, high), Scale.linear(0, tallest, percent=True), _WIDTH, _HEIGHT)
 
 
 def _shares(histogram: Histogram) -> dict[str, list[float]]:

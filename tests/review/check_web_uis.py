@@ -11,7 +11,9 @@ from urllib.parse import urlsplit
 import httpx
 import psutil
 from playwright.sync_api import expect
+from prefect import flow
 
+from rescind.backends.prefect_server import prefect_server
 from rescind.tasks.reviewing import publish_review
 from support.browser import chromium
 from support.reviews import audit, registered_shelf
@@ -25,6 +27,8 @@ def test_mlflow_shows_the_versions_and_the_review_and_ctrl_c_leaves_nothing(tmp_
     shelf.file("<script>")
     publish_review(shelf.workspace, registry, shelf.erase(audit()))
     registry.mirror(shelf.ledger.versions())
+    with prefect_server(shelf.workspace) as server, server.connected():
+        flow(name="erase", flow_run_name="earlier-run")(lambda: None)()
 
     command = [PROGRAMS / "rescind", "-C", shelf.workspace.root, "ui", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
@@ -72,9 +76,7 @@ def browse(links, folder):
         assert telemetry["disable_ui_telemetry"]
         assert page.evaluate("fetch('/ajax-api/3.0/mlflow/assistant/config').then(reply => reply.status)") == 403
 
-        with page.expect_response("**/api/flow_runs/**") as runs:
-            page.goto(links["prefect"])
-        assert runs.value.ok
-        expect(page.get_by_text("Task Runs").first).to_be_visible()
+        page.goto(links["prefect"])
+        expect(page.get_by_text("earlier-run").first).to_be_visible()
         page.screenshot(path=folder / "prefect.png")
     assert hosts - {None} == {"127.0.0.1"}

@@ -244,14 +244,15 @@ def test_scores_of_any_spread_can_be_drawn(shelf, show, low, high):
     assert len(set(labels)) == len(labels) > 3
 
 
-def test_scores_before_and_after_share_their_axes(shelf, show):
+@pytest.mark.parametrize(("narrower", "shared"), [(20, True), (1, False)])
+def test_scores_before_and_after_share_axes_that_suit_both(shelf, show, narrower, shared):
     shelf.file()
-    before, after = (replace(result(0), histogram=Histogram(0, high, (3, high), (1, 1))) for high in (1, 40))
+    before, after = (replace(result(0), histogram=Histogram(0, high, (3, high), (1, 1))) for high in (narrower, 40))
     page = show(shelf.erase(replace(audit(names=("loss",)), findings={"loss": Finding(before, after)})))
     ticks = [
         page.locator(f"svg[aria-label^='Scores {when}'] .faint").all_text_contents() for when in ("before", "after")
     ]
-    assert ticks[0] == ticks[1] and "40" in ticks[0]
+    assert (ticks[0] == ticks[1], "40" in ticks[1]) == (shared, True)
 
 
 def test_a_decision_shows_who_when_and_why(shelf, show):
