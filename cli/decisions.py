@@ -28,7 +28,8 @@ def promote(
 
         promoted = promote(workspace.root, version, reason, by)
     if not as_json:
-        closed = f" Closed {id_ranges(request.id for request in waiting)}." if waiting else ""
+        ids = id_ranges(one.id for one in waiting if workspace.ledger.request(one.id).state is RequestState.CLOSED)
+        closed = f" Closed {ids}." if ids else ""
         claim = f"guarantee: {promoted.guarantee.kind}; verdict: {promoted.verdict}"
         say(f"Version {version} is the champion ({claim}).{closed}")
     if comparison_due(workspace.ledger, read_params(workspace.params_file)):

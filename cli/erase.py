@@ -102,7 +102,8 @@ def _report_requests(erased: "Erased") -> None:
         say(f"Still open: {id_ranges(erased.deferred)}. A held request keeps some of the same records.")
     if ids := [one.id for one in erased.requests if one.state is RequestState.OPEN and one.id not in erased.deferred]:
         why = (
-            "Nothing of theirs was deleted, because another try needs the records. Change the method or its params."
+            "Nothing of theirs was deleted, because another try needs the records. Change the method or its params. "
+            "To give up a suppression, `rescind request refuse` it and file it again without --goal."
             if erased.failed
             else "No stored record matches, but the champion has seen some that are purged."
         )

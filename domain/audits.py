@@ -163,6 +163,14 @@ class CanaryBound:
 
 
 @dataclass(frozen=True)
+class Suppressed:
+    """The utility on what one request picks."""
+
+    forget: float | None
+    unseen: float | None
+
+
+@dataclass(frozen=True)
 class Audit:
     utility_before: Utility
     utility: Utility
@@ -186,6 +194,8 @@ class Audit:
     """Those of `not_run` that were due to run, and gave no result."""
     share: float = 1.0
     """This attempt's share of the request's error budget."""
+    suppressed: tuple[Suppressed, ...] = ()
+    """Under the goal suppress, for each of several requests. Pooled, one could hide behind the others."""
 
     @property
     def attacks_run(self) -> list[str]:

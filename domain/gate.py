@@ -6,7 +6,7 @@ from enum import StrEnum
 from math import isfinite
 from statistics import NormalDist
 
-from .audits import ATTACKS, Attack, Audit
+from .audits import ATTACKS, Attack, Audit, Suppressed
 from .goals import SUPPRESSION_CAVEAT, Goal
 from .guarantees import GuaranteeKind
 from .params.operation import GateParams
@@ -120,12 +120,15 @@ def _utility(audit: Audit, policy: GateParams) -> Checks:
 
 def _suppression(audit: Audit, most: float) -> Checks:
     utility = audit.utility
-    if utility.unseen is None:
-        yield Verdict.INCONCLUSIVE, "The requests match no test or held-out record to show the suppression on."
-    for records, value in (("forgotten", utility.forget), ("unseen", utility.unseen)):
-        if value is not None:
-            verdict, side = (Verdict.PASS, "within") if value <= most else (Verdict.FAIL, "above")
-            found = f"On the {records} records {utility.metric} is {value:.3f}"
+    each = audit.suppressed or (Suppressed(utility.forget, utility.unseen),)
+    if any(one.unseen is None for one in each):
+        yield Verdict.INCONCLUSIVE, "A request matches no test or held-out record to show the suppression on."
+    whose = " of the least suppressed request" if len(each) > 1 else ""
+    for records, part in (("forgotten", "forget"), ("unseen", "unseen")):
+        if values := [value for one in each if (value := getattr(one, part)) is not None]:
+            holds = all(value <= most for value in values)
+            verdict, side = (Verdict.PASS, "within") if holds else (Verdict.FAIL, "above")
+            found = f"On the {records} records{whose} {utility.metric} is {max(values):.3f}"
             yield verdict, f"{found}, {side} gate.max_suppressed_utility ({most:g})."
 
 

@@ -7,7 +7,6 @@ from ..algorithms.models.model import Model
 from ..algorithms.unlearning.ladder import REBUILDS, Ladder, ladder_for
 from ..algorithms.unlearning.method import Erasure
 from ..algorithms.unlearning.registry import keepers_for
-from ..domain.gate import Verdict
 from ..domain.guarantees import GuaranteeKind
 from ..domain.params import Params
 from ..domain.params.parsing import parse
@@ -46,22 +45,15 @@ def choose_methods(run: Run, batch: Batch, name: str) -> Choice:
         batch.goal,
         read_proxy(run, params, model.task, batch.scope.absent | batch.scope.forget),
     )
-    return Choice(name, ladder_for(name, erasure, unsound_start=unsound_start(batch), same_data=same_data), erasure)
+    return Choice(name, ladder_for(name, erasure, unsound_start=batch.unsound_start, same_data=same_data), erasure)
 
 
 def needs_new_model(batch: Batch, method: str) -> bool:
     """With no new request, only to replace a result that failed or was rejected, or on asking for a rebuild."""
     parent = batch.parent
-    if parent is None or (parent.was_brought and unsound_start(batch)):
+    if parent is None or (parent.was_brought and batch.unsound_start):
         return False
     if batch.erasing or batch.postponed:
         return True
     inexact = parent.guarantee.kind is not GuaranteeKind.EXACT
-    return bool(batch.waiting) and (unsound_start(batch) is not None or (method in REBUILDS and inexact))
-
-
-def unsound_start(batch: Batch) -> str | None:
-    assert batch.parent is not None
-    if any(request.id not in batch.parent.excludes for request in batch.waiting):
-        return "the model has seen records that are already purged"
-    return f"version {batch.parent.number} failed its gate" if batch.parent.verdict is Verdict.FAIL else None
+    return bool(batch.waiting) and (batch.unsound_start is not None or (method in REBUILDS and inexact))

@@ -15,7 +15,7 @@ from ..domain.gate import Judgement, Verdict, judge
 from ..domain.goals import Goal
 from ..domain.guarantees import GuaranteeKind
 from ..domain.progress import progress
-from ..domain.requests import GATE_FAILED
+from ..domain.requests import GATE_FAILED, id_ranges
 from ..domain.versions import Status, Version
 from .choosing import Choice
 from .resolving import Batch
@@ -121,11 +121,17 @@ def audit_and_judge(
     progress.info("Auditing the result")
     audit = auditor.audit(method, outcome, share)
     judgement = judge(outcome.guarantee.kind, audit, erasure.params.gate, erasure.goal)
-    doubt = lost_suppression(run.ledger) if outcome.rebuilt else _doubt_about(batch.parent)
+    doubt = _unsuppressed(batch) or (lost_suppression(run.ledger) if outcome.rebuilt else _doubt_about(batch.parent))
     if doubt and judgement.verdict is Verdict.PASS:
         judgement = Judgement(Verdict.INCONCLUSIVE, (doubt,))
     progress.info("The gate's verdict: %s", judgement.verdict)
     return audit, judgement
+
+
+def _unsuppressed(batch: Batch) -> str | None:
+    if ids := id_ranges(one.id for one in batch.erasing if one.goal is not batch.goal):
+        return f"{ids} could not be suppressed, because another request erases all the same records."
+    return None
 
 
 def _doubt_about(parent: Version | None) -> str | None:

@@ -13,6 +13,7 @@ from ..domain.versions import Status, Version
 from .receipts import issue_receipts
 from .run import Run
 from .step import step
+from .suppression import served_by
 
 
 def promote(run: Run, version: Version, reason: str | None, who: str | None) -> None:
@@ -59,7 +60,7 @@ def settle(run: Run) -> None:
     champion = ledger.holder_of(Status.CHAMPION)
     waiting = ledger.requests(RequestState.DATA_ERASED)
     # With no champion yet, a challenger's requests still wait for its review.
-    served = [request for request in waiting if (request.id in champion.excludes if champion else not challenger)]
+    served = served_by(champion, waiting, ledger) if champion else [] if challenger else waiting
     for version in ledger.versions():
         saw_data = any(request.id not in version.excludes for request in served)
         # An inexact version that has been replaced may hold traces, and nothing needs it.

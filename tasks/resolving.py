@@ -1,12 +1,13 @@
 """Resolve the open requests to records, and to the model that must forget them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..algorithms.federation.deletion import count_matches
 from ..algorithms.federation.scope import Scope
 from ..domain.errors import InputError
+from ..domain.gate import Verdict
 from ..domain.goals import Goal
 from ..domain.progress import progress
 from ..domain.requests import Request, RequestState, Selector
@@ -33,6 +34,8 @@ class Batch:
     goal: Goal
     postponed: tuple[Request, ...]
     """To be suppressed by a second version, once this one has unlearned the records with the other goal."""
+    unsound_start: str | None
+    """Why nothing may be built on the parent's weights."""
 
     @property
     def selectors(self) -> frozenset[Selector]:
@@ -56,10 +59,12 @@ def resolve_requests(run: Run) -> Batch:
     seen = [one for one in excluded if one.id not in unseen and records[one.selector]]
     ready = [one for one in opened if records[one.selector] and not on_hold[one.selector]]
     waiting = tuple(one for one in requests if one.state is RequestState.DATA_ERASED)
-    # Before any model there is only data to delete, whatever the goals.
-    only_suppressing = parent and ready and all(one.goal is Goal.SUPPRESS for one in (*ready, *seen))
-    goal = Goal.SUPPRESS if only_suppressing else Goal.MATCH_RETRAIN
-    erasing = tuple(one for one in ready if one.goal is goal or not parent)
+    unsound = parent and _why_unsound(run, parent, waiting)
+    # With no model to work on there is only data to delete, whatever the goals.
+    to_suppress = [] if not parent or (unsound and parent.was_brought) else _still_matching(run, ready, records)
+    only_suppressing = to_suppress and not unsound and all(one.goal is Goal.SUPPRESS for one in (*ready, *seen))
+    postponed = () if only_suppressing else tuple(to_suppress)
+    erasing = tuple(one for one in ready if one not in postponed)
     # A model can be made to fail on records that it was never trained on.
     forget = frozenset(one.selector for one in (*seen, *(erasing if only_suppressing else ())))
     batch = Batch(
@@ -71,8 +76,9 @@ def resolve_requests(run: Run) -> Batch:
         parent=parent,
         scope=Scope(frozenset(one.selector for one in excluded) - forget, forget),
         excludes=tuple(one.id for one in excluded),
-        goal=goal,
-        postponed=tuple(one for one in ready if one not in erasing),
+        goal=Goal.SUPPRESS if only_suppressing else Goal.MATCH_RETRAIN,
+        postponed=postponed,
+        unsound_start=unsound,
     )
     if ready and not parent and run.params.brings_own_model:
         raise InputError(
@@ -84,6 +90,26 @@ def resolve_requests(run: Run) -> Batch:
             "To erase everything, delete the workspace. To go on without one of them, `rescind request refuse` it."
         )
     return batch
+
+
+def _why_unsound(run: Run, parent: Version, waiting: Sequence[Request]) -> str | None:
+    if any(request.id not in parent.excludes for request in waiting):
+        return "the model has seen records that are already purged"
+    if any(request.goal is Goal.SUPPRESS and request.model_version is None for request in waiting):
+        return "a suppression was rejected, and its records are purged"
+    if not parent.was_brought and parent.ingestion != run.shards.manifest.ingestion.id:
+        return "the data was split again or added to since the model was trained"
+    return f"version {parent.number} failed its gate" if parent.verdict is Verdict.FAIL else None
+
+
+def _still_matching(run: Run, ready: Sequence[Request], records: Counter[Selector]) -> list[Request]:
+    """The requests to suppress, but for those whose every record another request erases first."""
+    suppressing = [one for one in ready if one.goal is Goal.SUPPRESS]
+    others, taken = {one.selector for one in ready if one.goal is not Goal.SUPPRESS}, Counter()
+    if suppressing and others:
+        replies = run.everywhere(count_matches, selectors={one.selector for one in suppressing}, held=others)
+        taken = sum((reply.on_hold for reply in replies), Counter())
+    return [one for one in suppressing if taken[one.selector] < records[one.selector]]
 
 
 @step

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from ..algorithms.archive import Archive
@@ -26,8 +27,7 @@ def train_model(run: Run) -> Version:
     brought, requests = run.params.brings_own_model, run.ledger.requests()
     # A pretrained model has seen the records that are still stored, whatever was filed since.
     excluded = [one for one in requests if (one.state in ERASED_STATES if brought else one.suppresses)]
-    if brought and excluded:
-        _refuse_the_same_checkpoint(run, excluded)
+    _refuse_the_same_checkpoint(run, [one for one in excluded if one.state is not RequestState.UNMATCHED])
     progress.info("Starting the clients")
     federation = run.federation.within(Scope(absent=frozenset(request.selector for request in excluded)))
     records = federation.count()
@@ -90,10 +90,12 @@ def _drawn_splits(run: Run) -> list[str]:
     ]
 
 
-def _refuse_the_same_checkpoint(run: Run, erased: list[Request]) -> None:
+def _refuse_the_same_checkpoint(run: Run, excluded: list[Request]) -> None:
+    """With rounds or without: training on top of it would be called exact."""
     for version in run.ledger.versions():
-        seen = {request.id for request in erased} - set(version.excludes)
-        if seen and version.was_brought and version.params["model"]["backbone"] == run.params.model.backbone:
+        seen = {request.id for request in excluded} - set(version.excludes)
+        names = (version.params["model"]["backbone"], run.params.model.backbone)
+        if seen and version.was_brought and len({Path(name or "").resolve() for name in names}) == 1:
             raise InputError(
                 f"This would bring back the pretrained model of version {version.number}, which has seen the records "
                 f"of {id_ranges(seen)}. Set model.backbone to a model that has not."

@@ -22,7 +22,7 @@ from .canaries import canary_bound
 from .curves import result_of
 from .levels import not_run, reference_kind
 from .likelihood import lira_offline, lira_online, log_odds, rmia, rmia_ratios
-from .measuring import Reading, Signals, read, signals_of
+from .measuring import Reading, Signals, read, signals_of, suppressed_by_request
 from .membership import attack
 from .relearning import relearning
 from .roster import Roster
@@ -72,6 +72,8 @@ class Auditor:
                 failed[name] = error.one_line
         findings: dict[str, Finding] = {name: one for name, one in found.items() if name not in others}
         headline = next((name for name in ("reference", "loss") if name in findings), None)
+        federation = self.erasure.federation
+        suppresses_several = self.erasure.goal is Goal.SUPPRESS and len(federation.scope.forget) > 1
         return Audit(
             old.utility,
             new.utility,
@@ -85,6 +87,7 @@ class Auditor:
             not_run=skipped | failed,
             failed=tuple(failed),
             share=share,
+            suppressed=suppressed_by_request(federation, outcome.model) if suppresses_several else (),
         )
 
     def why_no_pass(self, share: float = 1.0) -> str | None:

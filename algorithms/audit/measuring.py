@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...domain.audits import Utility
+from ...domain.audits import Suppressed, Utility
 from ...domain.keyed import keyed_int
 from ..federation.federation import Federation
 from ..federation.scope import Part
@@ -22,6 +22,7 @@ AUDITED = (Part.FORGET, Part.NON_MEMBERS)
 """The order of a holder's records in every list of scores."""
 
 _AT_CLIENTS = {"forget": Part.FORGET, "retain": Part.RETAINED, "unseen": Part.FORGET_UNSEEN}
+_REQUESTED = {"forget": Part.FORGET, "unseen": Part.FORGET_UNSEEN}
 _AT_SERVER = {"test": Part.TEST, "unseen": Part.FORGET_UNSEEN}
 
 Sums = tuple[int, Mapping[str, float]]
@@ -85,6 +86,18 @@ def measure_utility(federation: Federation, model: Model) -> Utility:
     return read(federation, model, with_signals=False).utility
 
 
+def suppressed_by_request(federation: Federation, model: Model) -> tuple[Suppressed, ...]:
+    task, scope, found = model.task, federation.scope, []
+    shared = {"task": task, "weights": model.weights, "gallery": gallery_of(federation, task)}
+    for selector in sorted(scope.forget):
+        one = federation.within(replace(scope, forget=frozenset({selector})))
+        asked = {*one.holders(), *one.clients(Part.FORGET_UNSEEN)}
+        replies = [*one.run(_requested_sums, asked, **shared).values(), _requested_sums(one.server, **shared)]
+        means = [_means([reply[name] for reply in replies if name in reply]) for name in _REQUESTED]
+        found.append(Suppressed(*(metrics.get(task.utility_metric) for metrics in means)))
+    return tuple(found)
+
+
 def signals_of(federation: Federation, model: Model) -> Signals:
     """With no utility measured, so only the holders work, and speech is not decoded."""
     shared = {"task": model.task, "weights": model.weights, "gallery": gallery_of(federation, model.task)}
@@ -145,6 +158,10 @@ def _client_reply(
     if with_signals and site.count(Part.FORGET):
         return replace(reply, signals=_signals(site, assess, task, weights, gallery))
     return reply
+
+
+def _requested_sums(site: Site, task: LearningTask, weights: Tensor, gallery: Records | None) -> Mapping[str, Sums]:
+    return _sums_of(site, _assessor(task.assess, site, task, weights, gallery), _REQUESTED).sums
 
 
 def _client_signals(site: Site, task: LearningTask, weights: Tensor, gallery: Records | None) -> Signals:

@@ -45,8 +45,8 @@ class Unchanged(Method[Section]):
 
 
 def ladder_for(name: str, erasure: Erasure, *, unsound_start: str | None = None, same_data: bool = True) -> Ladder:
-    """`unsound_start` says why nothing may be built on the old model's weights."""
-    reason = unsound_start if same_data else "the data was split again or added to since the model was trained"
+    """`unsound_start` says why the old weights are no use. Stored statistics need the `same_data`."""
+    reason = unsound_start
     if not erasure.federation.count(Part.FORGET):
         reason = reason or "the model was trained on none of these records"
         if erasure.params.brings_own_model:

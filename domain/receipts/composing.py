@@ -28,7 +28,8 @@ NEVER_REACHED = (
     "Models that were exported, deployed or sent to clients, and the predictions that they made.",
     "The pre-training of any backbone, or of any model that computed embeddings in the source.",
     "The ledger and MLflow's runs. They keep the request's pseudonym (or the name of its client or class), its dates, "
-    "notes and counts, and the audits' pooled figures.",
+    "notes and counts, and the audits: pooled figures, and the pseudonyms and scores of each attack's most exposed "
+    "records, which the review pages show too.",
 )
 PRETRAINED_WEIGHTS = (
     "The pretrained checkpoint that the workspace started from, which has seen the records. The new model is a change "

@@ -190,3 +190,43 @@ def test_each_goal_gets_its_own_version_and_a_rebuild_does_not_silently_undo_a_s
     rebuilt = erased(workspace, "retrain").version
     assert (rebuilt.verdict, rebuilt.status) == ("inconclusive", "challenger")
     assert "The goal of R1 is to suppress" in rebuilt.reasons[0]
+    request(workspace, "subject", "s2")
+    assert erased(workspace).version.verdict == train_flow(str(workspace.root)).verdict == "inconclusive"
+    assert states(workspace) == ["data_erased"] * 3
+
+
+def test_a_suppression_is_not_closed_by_a_champion_that_merely_lacks_its_records(workspace):
+    request(workspace, "subject", "s0")
+    erased(workspace, "finetune")
+    reject(workspace.root, 2)
+    # The rebuild that R1 waits for comes first, and is not held to R2's goal.
+    request(workspace, "class", "high", goal="suppress")
+    result = erased(workspace, "finetune", **LENIENT, **{"gate.max_suppressed_utility": 1})
+    assert [(one.method, one.status) for one in result.versions] == [
+        ("retrain", "champion"),
+        ("finetune", "challenger"),
+    ]
+    assert states(workspace) == ["closed", "data_erased"]
+
+    reject(workspace.root, 4)
+    assert states(workspace) == ["closed", "data_erased"]
+    assert erased(workspace).version.verdict == "inconclusive"
+    promote(workspace.root, 5, "The class is gone from the model.")
+    assert receipt_of(workspace.ledger, "R2")["audit"]["verdict"] == "inconclusive"
+
+
+def test_each_request_to_suppress_is_judged_on_its_own_records(workspace):
+    request(workspace, "class", "high", goal="suppress")
+    request(workspace, "subject", stored(workspace).query("label == 'low'").subject.iloc[0], goal="suppress")
+    result = erased(workspace, "retrain")
+    audit = result.failed_audit
+    assert audit.utility.forget < 0.25 < max(one.forget for one in audit.suppressed)
+    assert "least suppressed request" in result.failed_attempts[0].reasons[0]
+
+
+def test_a_suppression_whose_records_another_request_erases_is_not_called_unmatched(workspace):
+    request(workspace, "client", "c1")
+    request(workspace, "subject", "s1", goal="suppress")
+    [version] = erased(workspace).versions
+    assert (version.verdict, states(workspace)) == ("inconclusive", ["data_erased"] * 2)
+    assert "R2 could not be suppressed" in version.reasons[0]

@@ -82,8 +82,12 @@ def test_after_a_rejection_only_another_checkpoint_closes_the_requests(workspace
     assert (erased(workspace).version, states(workspace)) == (None, ["data_erased"] * 2)
 
     backbone = workspace.ledger.version(1).params["model"]["backbone"]
+    settings = workspace.params_file.read_text()
+    workspace.params_file.write_text(settings.replace("  rounds: 0", "  rounds: 1"))
+    with pytest.raises(InputError, match="has seen the records of R1-R2"):
+        train_flow(str(workspace.root))
     shutil.copytree(backbone, tmp_path / "another")
-    workspace.params_file.write_text(workspace.params_file.read_text().replace(backbone, str(tmp_path / "another")))
+    workspace.params_file.write_text(settings.replace(backbone, str(tmp_path / "another")))
     assert train_flow(str(workspace.root)).verdict == "inconclusive"
     promote(workspace.root, 3, "It was trained without them.")
     assert (states(workspace), statuses(workspace)) == (["closed"] * 2, ["retired", "rejected", "champion"])
