@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
-from ...domain.audits import ATTACKS, Audit, Backdoor, CanaryBound, Finding, Relearning, Result
+from ...domain.audits import ATTACKS, Audit, Backdoor, CanaryBound, Finding, Level, Relearning, Result
 from ...domain.errors import RescindError, RunFailed
 from ...domain.gate import confidence_for, why_too_few, why_undetected
 from ...domain.goals import Goal
@@ -40,7 +40,7 @@ class Auditor:
     def __init__(self, erasure: Erasure, cache_folder: Path, triggers: "pa.Table | None" = None) -> None:
         # An audit's messages are no part of what a method costs.
         self.erasure = replace(erasure, federation=erasure.federation.metered())
-        self.level = erasure.params.audit.level
+        self.level: Level = erasure.params.audit.level
         self._cache_folder, self._triggers = cache_folder, triggers
         self._known: dict[tuple[str, ...], Any] = {}
 

@@ -1,7 +1,9 @@
-"""Shadow models and their scores, found again by the content they came from."""
+"""Shadow models and their scores, found again by the content they came from.
+
+Every shadow trained on the retained records, and so on whatever a later request erases: a purge deletes the whole root.
+"""
 
 import hashlib
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,12 +70,6 @@ def method_key(method: Method, erasure: Erasure) -> str:
     return digest_of([method.name, as_values(method.config), as_values(erasure.params.retain), erasure.goal, proxy])[
         :32
     ]
-
-
-def purge_cache(root: Path) -> None:
-    """All of it: every shadow trained on the retained records, and so on whatever a later request erases."""
-    if root.exists():
-        shutil.rmtree(root)
 
 
 def _shard_digest(site: Site) -> str:

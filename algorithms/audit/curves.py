@@ -23,9 +23,9 @@ def result_of(scores: Scores, names: np.ndarray, confidence: float = 0.95) -> Re
         # The held-out records of a stratum weigh what its members do, so that with no leak TPR equals FPR.
         weights[inside], weights[outside] = 1, inside.sum() / outside.sum()
         outranks[inside] = share_below(values[inside], values[outside])
-    values, members, subjects, weights, outranks, names = (
-        column[weights > 0] for column in (values, members, subjects, weights, outranks, names)
-    )
+    kept = weights > 0
+    values, members, subjects, weights = values[kept], members[kept], subjects[kept], weights[kept]
+    outranks, names = outranks[kept], names[kept]
     curve = Roc(values, members, subjects, weights)
     outliers = np.lexsort((values[members], outranks[members]))[:: 1 if found.auc < CHANCE else -1][:_EXPOSED]
     return Result(
@@ -35,7 +35,7 @@ def result_of(scores: Scores, names: np.ndarray, confidence: float = 0.95) -> Re
         tuple((_short(fpr), _short(curve.at(fpr))) for fpr in curve.log_spaced(found.non_members)),
         _histogram(values, members),
         tuple(
-            Exposed(str(names[one]), _short(values[one]), _short(outranks[one]))
+            Exposed(str(names[one]), _short(values[one]), _short(float(outranks[one])))
             for one in np.flatnonzero(members)[outliers]
         ),
     )

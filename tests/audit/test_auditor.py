@@ -20,6 +20,7 @@ from rescind.domain.goals import Goal
 from support.erasures import RETRIEVE, captioned, records_at, site_of
 from support.federations import PSEUDONYM, Trained, params_with, selector, visits
 from support.memorising import at_level, method_of, tried, wide_records
+from support.speech import TRANSCRIBE, spoken
 
 LEAVER = selector("client", "leaver")
 
@@ -212,3 +213,17 @@ def test_a_model_that_was_brought_has_no_reference_shadows_or_retraining(pairs, 
     assert all("did not train" in audit.not_run[name] for name in ("reference", "u_lira", "canary"))
     original, retrain, finetune = compare(erasure.federation, erasure.params, ["finetune"], tmp_path)
     assert "cannot retrain" in retrain.note and retrain.test is None and None not in (original.unseen, finetune.verdict)
+
+
+def test_speech_is_decoded_for_utility_alone(tmp_path, monkeypatch):
+    records = spoken(48)
+    params = params_with(
+        TRANSCRIBE | {"federation.rounds": 1, "data.splits.holdout": 0.3, "erase.methods": ["finetune"]}
+    )
+    erasure = Trained(records, params, tmp_path).erasure(selector("client", "c1"))
+    erasure, decoded, kind = at_level(erasure, "thorough", shadows=4), [], type(erasure.model.task)
+    assess = kind.assess
+    monkeypatch.setattr(kind, "assess", lambda *given: decoded.append(len(given[2])) or assess(*given))
+    audit, _ = tried(Auditor(erasure, tmp_path / "cache"), method_of("finetune", erasure, rounds=1), erasure)
+    assert {"loss", "reference", "u_lira", "rmia", "relearning"} <= set(audit.attacks_run)
+    assert 0 < sum(decoded) <= 2 * len(records)

@@ -1,13 +1,14 @@
 import pickle
 from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 import torch
 
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.audit import shadows
 from rescind.algorithms.audit.auditing import Auditor
-from rescind.algorithms.audit.cache import AuditCache, method_key, purge_cache
+from rescind.algorithms.audit.cache import AuditCache, method_key
 from rescind.algorithms.audit.levels import audit_costs
 from rescind.algorithms.audit.redrawing import Draw, redrawn
 from rescind.algorithms.audit.roster import Roster
@@ -71,6 +72,19 @@ def test_intervals_cover_chance_on_retrained_models(tmp_path):
     assert len(covered) == 48 and sum(covered) >= 42
 
 
+def test_no_attack_on_a_retrained_model_can_tell_the_two_roles_apart(tmp_path):
+    """Swapping the forgotten records with the held-out ones mirrors every AUC, so chance is exactly the mean."""
+    records, aucs = wide_records(210, 40), []
+    params = params_with(MEMORISING | {"federation.rounds": 1, "audit.shadows": 4, "audit.level": "thorough"})
+    other = {("leaver", "train"): "holdout", ("leaver", "holdout"): "train"}
+    swapped = [other.get((row["client"], row["split"]), row["split"]) for row in records.to_pylist()]
+    for number, table in enumerate([records, records.drop_columns("split").append_column("split", pa.array(swapped))]):
+        erasure = Trained(table, params, tmp_path / f"{number}").erasure(LEAVER)
+        audit, _ = tried(Auditor(erasure, tmp_path / "cache"), method_of("unproved", erasure), erasure)
+        aucs.append([finding.after.attack.auc for finding in audit.findings.values()])
+    assert aucs[0] == pytest.approx([1 - auc for auc in aucs[1]]) and len(set(aucs[0])) > 3
+
+
 def test_canaries_refute_a_certificate_that_is_false(thorough):
     erasure, folder, _ = thorough
     claim = Guarantee(GuaranteeKind.CERTIFIED, "", {"epsilon": 0.3, "delta": 1e-6})
@@ -103,7 +117,7 @@ def test_shadows_are_trained_once_and_the_cache_names_no_one(thorough, monkeypat
     }
 
 
-def test_the_cache_goes_by_content_and_a_purge_leaves_nothing(tmp_path):
+def test_the_cache_goes_by_content(tmp_path):
     params, root = params_with(SOFTMAX), tmp_path / "cache"
     first, same, other = (Trained(visits(200, seed), params, tmp_path / f"{n}") for n, seed in enumerate((0, 0, 1)))
     erasure = first.erasure(selector("client", "c1"))
@@ -119,10 +133,6 @@ def test_the_cache_goes_by_content_and_a_purge_leaves_nothing(tmp_path):
     cases = [(1, None), (2, None), (1, visits(5)), (1, visits(5, 1))]
     keys = {method_key(method_of("finetune", erasure, rounds=n), replace(erasure, proxy=proxy)) for n, proxy in cases}
     assert len(keys) == 4
-    cache.trained("model", lambda _: first.model)
-    purge_cache(root)
-    purge_cache(root)
-    assert not root.exists()
 
 
 @pytest.mark.parametrize(
