@@ -31,7 +31,8 @@ def tables(runs: Sequence[Mapping[str, Any]]) -> str:
 
 def _score(cell: pd.DataFrame, best: float | None = None) -> str:
     text = f"{cell.uis.mean(skipna=False):.3f} ± {cell.uis.std():.3f}"
-    return (f"**{text}**" if cell.uis.mean() == best else text) + "†" * int(cell.target_met.eq(False).sum())
+    is_best = best is not None and text.startswith(f"{best:.3f}")
+    return (f"**{text}**" if is_best else text) + "†" * int(cell.target_met.eq(False).sum())
 
 
 def _accuracies(cell: pd.DataFrame) -> str:

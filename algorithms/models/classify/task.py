@@ -134,7 +134,7 @@ class Classify(LearningTask):
 
     @property
     def classes(self) -> tuple[str | None, ...]:
-        return self.preprocessor.classes
+        return tuple(self.preprocessor.classes)
 
     def logits(self, weights: Tensor, batch: Records, seed: int = 0) -> tuple[Tensor, Tensor]:
         outputs = self.outputs(weights, batch["features"])

@@ -40,6 +40,10 @@ class Sensitivity:
         generator = torch.Generator().manual_seed(keyed_int(seed, "ferrari", int(batch.streams[0])))
         if isinstance(task, Classify):
             features = batch["features"]
+            if task.tuning:
+                return sensitivity(
+                    partial(task.outputs, weights), features, draw_noises(features, self.samples, generator)
+                )
             # The last feature is the constant behind the bias.
             noises = torch.nn.functional.pad(draw_noises(features[:, :-1], self.samples, generator), (0, 1))
             return sensitivity(partial(task.outputs, weights), features, noises)
