@@ -65,10 +65,10 @@ class TunedBackbone(AdaptedBackbone):
         return 64 if self.state_widths[tower] <= _SMALL_STATE else None
 
     def _before_classifier(self, source: Source, model: Any, whole: Tower) -> Tower:
-        layer: Any = model.get_classifier() if source.library == "timm" else getattr(model, "classifier", None)
+        layer: Any = model.get_classifier() if source.library == "timm" else getattr(model, "classifier", nn.Identity())
         logits, embed = whole.encode(whole.sample), partial(input_of, layer, whole.encode)
         tower = replace(whole, encode=lambda pixels: embed(pixels).flatten(1), digest=whole.digest + " classifier")
-        has_weights = layer is not None and any(True for _ in layer.parameters())
+        has_weights = any(True for _ in layer.parameters())
         if not (has_weights and torch.allclose(layer(tower.encode(whole.sample)), logits, atol=1e-4)):
             raise InputError(
                 f"The backbone {source.name!r} does not end in one classifier, which model.head=pretrained needs. "
