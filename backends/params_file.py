@@ -12,7 +12,7 @@ from ..domain.errors import InputError
 from ..domain.params import Params
 from ..domain.params.parsing import overridden, parse
 from ..domain.params.setting import Section
-from .sources.text import read_text
+from .text_files import read_text
 
 _PATHS = ("retain.proxy", "audit.triggers")
 """In params.yaml they start at the workspace, and on the command line at the current folder."""

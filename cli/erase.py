@@ -73,12 +73,13 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
     if not erased.requests:
         say("No request is open.")
     for version in erased.versions:
-        made = f"Made version {version.number} with {version.method}. Its status: {version.status}."
+        served = f", for {id_ranges(version.requests)}" * bool(version.requests)
+        made = f"Made version {version.number} with {version.method}{served}. Its status: {version.status}."
         say(f"Removed {counted(version.removed_records, 'record')}. {made}" if version.removed_records else made, "")
         say_evidence(version.to_json())
         say("")
     if erased.failed_audit:
-        say("No result passed the gate, so no version was made:")
+        say(f"No result for {id_ranges(erased.unserved)} passed the gate, so none was registered:")
         say_attempts(list(map(asdict, erased.failed_attempts)))
         say("")
         say_audit(erased.failed_audit.to_json(), "before", "after")
@@ -100,14 +101,13 @@ def _report_requests(erased: "Erased") -> None:
         say(f"Each closed request has a signed receipt: `rescind receipt show {closed[0]}`.")
     if erased.deferred:
         say(f"Still open: {id_ranges(erased.deferred)}. A held request keeps some of the same records.")
-    if ids := [one.id for one in erased.requests if one.state is RequestState.OPEN and one.id not in erased.deferred]:
-        why = (
-            "Nothing of theirs was deleted, because another try needs the records. Change the method or its params. "
-            "To give up a suppression, `rescind request refuse` it and file it again without --goal."
-            if erased.failed
-            else "No stored record matches, but the champion has seen some that are purged."
-        )
-        say(f"Still open: {id_ranges(ids)}. {why}")
+    still_open = [one for one in erased.requests if one.state is RequestState.OPEN and one.id not in erased.deferred]
+    if ids := id_ranges(one.id for one in still_open if one.id in erased.unserved):
+        say(f"Still open, with the data kept for another `rescind erase`: {ids}.")
+    if erased.failed_attempts:
+        say("Try another method or other params. To give up a suppression, refuse it and file it again without --goal.")
+    if ids := id_ranges(one.id for one in still_open if one.id not in erased.unserved):
+        say(f"Still open: {ids}. No stored record matches, but the champion has seen some that are purged.")
     if any(request.records for request in erased.requests):
         brought = erased.version and erased.version.was_brought
         checkpoint = "the pretrained checkpoint, which has seen the data, " if brought else ""
@@ -150,7 +150,7 @@ def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, An
     say("", *plan.notes, *(f"{one.method}: {one.why}" for one in plan.passed_over))
     if not plan.method:
         return say("Would make no new model. Nothing was changed.")
-    later = f", and if that cannot pass, {', then '.join(plan.methods[1:])}" if plan.methods[1:] else ""
+    later = f". If that does not pass, or could not: {', then '.join(plan.methods[1:])}" if plan.methods[1:] else ""
     say(
         f"Would apply {plan.method} to version {parent}{later}.",
         "",

@@ -64,7 +64,11 @@ def lineage(
     links = [(key, id_ranges(found[key]) or None) for key in ("requests", "excludes")]
     say_table([], [*facts, *links, ("children", ", ".join(map(str, found["children"])) or None)])
     say("")
-    say(f"{utility_line(found)}.") if found["method"] == TRAINED else say_evidence(found)
+    if found["method"] == TRAINED:
+        claim = found["guarantee"]
+        say(f"{utility_line(found)}.", f"Guarantee: {claim['kind']}. {claim['statement']}", *found["reasons"])
+    else:
+        say_evidence(found)
     if decisions := [event for event in found["events"] if "by" in event["detail"]]:
         say("")
         rows = [

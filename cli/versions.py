@@ -21,10 +21,22 @@ def say_audit(audit: Mapping[str, Any], old: str, new: str) -> None:
     rows = [
         [f"{after['metric']} on {name} records", before[part], after[part]]
         for part, name in parts.items()
-        if part != "unseen" or after[part] is not None
+        if after[part] is not None
     ]
     for name, finding in audit["findings"].items():
         rows.append([f"attack AUC: {name}", *(_interval(finding[side]["attack"]) for side in ("before", "after"))])
+        if (rates := [finding[side]["tpr_at_1_percent"] for side in ("before", "after")])[1]:
+            rows.append(["  caught at 1% false alarms", *(rate and rate["value"] for rate in rates)])
+    if backdoor := audit["backdoor"]:
+        rows.append(["backdoor success", backdoor["before"]["value"], backdoor["after"]["value"]])
+    if both := audit["mia_u"]:
+        rows.append(["attack AUC with both versions (a separate risk)", None, _interval(both["attack"])])
+    if relearning := audit["relearning"]:
+        rows.append(
+            ["rounds to relearn", None, "not reached" if relearning["rounds"] is None else relearning["rounds"]]
+        )
+    if canary := audit["canary"]:
+        rows.append(["lower bound on ε, from canaries", None, canary["epsilon"]])
     say_table(["", old, new], rows)
 
 
@@ -54,7 +66,8 @@ def say_evidence(version: Mapping[str, Any]) -> None:
         f"Goal: {version['goal']}.",
         f"Guarantee: {version['guarantee']['kind']}. {version['guarantee']['statement']}",
         *[f"Evidence: {', '.join(numbers)}."] * bool(numbers),
-        f"Verdict: {version['verdict']}. {' '.join(version['reasons'])}",
+        f"Verdict: {version['verdict']}.",
+        *(f"  {reason}" for reason in version["reasons"]),
         f"Cost: {version['seconds']:.2f} s, {version['bytes']:,} bytes, {clients} contacted.",
     )
 

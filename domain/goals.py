@@ -11,5 +11,5 @@ class Goal(StrEnum):
 
 
 SUPPRESSION_CAVEAT = (
-    "Suppression shows that the model fails on such records. It does not show that their influence is gone."
+    "At best, suppression shows that the model fails on such records. It does not show that their influence is gone."
 )

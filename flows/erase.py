@@ -24,7 +24,7 @@ from ..tasks.previewing import Preview, preview_erasure
 from ..tasks.promoting import record_model, settle
 from ..tasks.purging import Staged, purge_data, stage_retained
 from ..tasks.reapplying import erase_again
-from ..tasks.resolving import Batch, commit_without_model, mark_unmatched, resolve_requests
+from ..tasks.resolving import Batch, awaits_final_decision, commit_without_model, mark_unmatched, resolve_requests
 from ..tasks.retraining import emit_due
 from ..tasks.reviewing import publish_review
 from ..tasks.run import Run
@@ -50,6 +50,8 @@ class Erased:
     """The retrained challenger of a comparison that fell due."""
     erased_again: Sequence[str] | None = None
     """If anything that was erased before had come back: the requests whose records had."""
+    unserved: Sequence[str] = ()
+    """Requests that match records, and wait for another try or for a decision on the challenger."""
 
     @property
     def version(self) -> Version | None:
@@ -81,16 +83,19 @@ def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, A
 
         batch = resolve_requests(run)
         failure = _erase(run, batch, name)
-        if batch.postponed and not failure and (newest := ledger.newest_live()) and newest.verdict is not Verdict.FAIL:
+        newest = ledger.newest_live()
+        can_go_on = newest and newest.verdict is not Verdict.FAIL and not awaits_final_decision(newest)
+        if batch.postponed and not failure and can_go_on:
             failure = _erase(run, batch := resolve_requests(run), name)
 
         requests = [request for request in ledger.requests() if request.id in pending | batch.records.keys()]
+        unserved = [one.id for one in requests if one.state is RequestState.OPEN and batch.records.get(one.id)]
         made = [version for version in ledger.versions() if version.number not in earlier]
         if trigger := comparison_due(ledger, run.params):
             emit_due(run.workspace, trigger)
     attempts, audit = (failure.attempts, failure.best.audit) if failure else ((), None)
     offered = triggered_compare_flow(workspace, overrides) if trigger else None
-    return Erased(requests, made, [one.id for one in batch.deferred], attempts, audit, offered, again)
+    return Erased(requests, made, [one.id for one in batch.deferred], attempts, audit, offered, again, unserved)
 
 
 def _finish_earlier_erasures(run: Run) -> list[str] | None:

@@ -35,8 +35,10 @@ def ingest(folder: Folder, data: Folder, rounds: int | None = None) -> Ingested:
         params, ledger = read_params(workspace.params_file), workspace.ledger
         if changed := changed_settings(workspace, params):
             raise InputError(f"The stored data was ingested with another {min(changed)}. Restore it in params.yaml.")
-        if ledger.holder_of(Status.CHALLENGER) or ledger.requests(RequestState.DATA_ERASED):
-            raise InputError("A version or an erasure waits for a decision. See `rescind status`, and settle it first.")
+        if challenger := ledger.holder_of(Status.CHALLENGER):
+            raise InputError(f"Version {challenger.number} waits for a decision. Promote or reject it first.")
+        if ledger.requests(RequestState.DATA_ERASED):
+            raise InputError("The champion has seen records that are purged. Run `rescind erase` first.")
         added, champion = add_records(workspace, params, Path(data)), ledger.holder_of(Status.CHAMPION)
         if not champion or champion.was_brought or champion.ingestion == Manifest.read(workspace.shards).ingestion.id:
             return Ingested(added)

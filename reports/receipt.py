@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..domain.goals import Goal
 from ..domain.guarantees import GuaranteeKind
 from ..domain.receipts.documents import Document
 from ..domain.versions import TRAINED
@@ -40,6 +41,8 @@ def summary(receipt: Document) -> str:
         return f"{deleted} {guarantee['statement']}"
     first = [*receipt["earlier_steps"], receipt][0]
     made = f"made with {first['method']} to remove that data's influence"
+    if first.get("goal") == Goal.SUPPRESS:
+        made = f"made with {first['method']} to fail on such data"
     if first["method"] == TRAINED:
         is_trained = first["guarantee"]["kind"] == GuaranteeKind.EXACT
         made = "trained from scratch without that data" if is_trained else "brought in as a pretrained model"
@@ -106,7 +109,7 @@ def _step(step: Document, role: str) -> list[Section]:
     ]
 
 
-def attempt_line(attempt: Document) -> str:
+def attempt_line(attempt: Mapping[str, Any]) -> str:
     outcome = " ".join([f"{attempt['verdict'] or 'no model'}.", *attempt["reasons"]])
     return f"{attempt['method']}: {outcome if attempt['reasons'] else attempt['why']}"
 

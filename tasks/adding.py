@@ -90,7 +90,7 @@ def _check_columns(source: Source, roles: list[str], stored: pa.Table, stored_ro
             place = source.places[int(new_words.argmax())]
             raise CheckFailed(f"column {name!r} holds numbers in the stored data, and text in {place}.")
     for name in {schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING} & set(stored.column_names):
-        widths = [describe(table.select([name]).slice(0, 1))[name][0] for table in (stored, source.table)]
+        widths = [describe(table.select([name]).slice(0, 1))[name].tolist()[0] for table in (stored, source.table)]
         if widths[0] != widths[1]:
             raise CheckFailed(f"column {name!r} has {widths[1]} numbers a row, and the stored data has {widths[0]}.")
 

@@ -72,6 +72,10 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
     doubts = [doubt] if (doubt := lost_suppression(run.ledger)) else []
     if before.test is not None and after.test is not None and before.test - after.test > params.gate.max_utility_drop:
         doubts.append(f"Test {after.metric} fell from {before.test:.3f} to {after.test:.3f}.")
+    elif after.test is not None and after.test < params.gate.min_utility:
+        doubts.append(f"Test {after.metric} is {after.test:.3f}, below gate.min_utility.")
+    if champion.verdict is not Verdict.PASS:
+        doubts.append(f"It goes on from version {champion.number}, whose evidence was inconclusive.")
     kind = champion.guarantee.kind
     statement = f"Training went on from version {champion.number}, whose guarantee it keeps, without requested records."
     return draft_version(

@@ -49,7 +49,7 @@ def escalate(run: Run, batch: Batch, choice: Choice) -> Escalated:
     attempts, notes, results = list(ladder.passed_over), list(ladder.notes), []
     for rung in ladder.rungs:
         method = rung.method
-        if results and (rung.is_fallback or results[-1].judgement.verdict is Verdict.PASS):
+        if results and (rung.is_fallback or _is_final(results[-1], batch.goal)):
             break
         if why := why_pass_over(batch, choice, rung, auditor, share):
             attempts.append(Attempt(method.name, f"Passed over: {why}"))
@@ -75,6 +75,12 @@ def escalate(run: Run, batch: Batch, choice: Choice) -> Escalated:
         if tried is not best:
             shutil.rmtree(run.workspace.versions / tried.token, ignore_errors=True)
     return Escalated(best, tuple(attempts), tuple(notes))
+
+
+def _is_final(tried: Tried, goal: Goal) -> bool:
+    """No method matches retraining better than an exact one, whatever doubt remains."""
+    is_exact = tried.applied.outcome.guarantee.kind is GuaranteeKind.EXACT
+    return tried.judgement.verdict is Verdict.PASS or (is_exact and goal is Goal.MATCH_RETRAIN)
 
 
 def auditor_for(run: Run, choice: Choice) -> Auditor:
@@ -121,7 +127,12 @@ def audit_and_judge(
     progress.info("Auditing the result")
     audit = auditor.audit(method, outcome, share)
     judgement = judge(outcome.guarantee.kind, audit, erasure.params.gate, erasure.goal)
-    doubt = _unsuppressed(batch) or (lost_suppression(run.ledger) if outcome.rebuilt else _doubt_about(batch.parent))
+    doubts = (
+        _unsuppressed(batch),
+        (outcome.rebuilt or method.replays_training) and lost_suppression(run.ledger),
+        not outcome.rebuilt and _doubt_about(batch.parent),
+    )
+    doubt = next(filter(None, doubts), None)
     if doubt and judgement.verdict is Verdict.PASS:
         judgement = Judgement(Verdict.INCONCLUSIVE, (doubt,))
     progress.info("The gate's verdict: %s", judgement.verdict)
@@ -130,7 +141,7 @@ def audit_and_judge(
 
 def _unsuppressed(batch: Batch) -> str | None:
     if ids := id_ranges(one.id for one in batch.erasing if one.goal is not batch.goal):
-        return f"{ids} could not be suppressed, because another request erases all the same records."
+        return f"{ids} could not be suppressed, for want of a training record that no other request erases."
     return None
 
 

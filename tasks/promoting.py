@@ -35,6 +35,12 @@ def promote(run: Run, version: Version, reason: str | None, who: str | None) -> 
                 f"The evidence for version {version.number} is inconclusive. {' '.join(version.reasons)} "
                 "To accept it all the same, say why with --reason. The receipts will show that reason."
             )
+        closed = ledger.requests(RequestState.CLOSED)
+        undone = {one.id for one in closed} - {one.id for one in served_by(version, closed, ledger)}
+        if undone and not reason:
+            raise CheckFailed(
+                f"Version {version.number} was not made to suppress {id_ranges(undone)}. Give a --reason."
+            )
         with ledger.transaction():
             if champion := ledger.holder_of(Status.CHAMPION):
                 ledger.set_status(champion, Status.ARCHIVED)

@@ -82,7 +82,13 @@ def _models(workspace: Workspace) -> Models:
     if (champion := ledger.holder_of(Status.CHAMPION)) is None:
         return Models(versions, None, None, None, kept_state)
     promotion = [event for event in ledger.events(champion) if event.what == Status.CHAMPION][-1]
-    accepted_because = promotion.detail["reason"] if champion.verdict is Verdict.INCONCLUSIVE else None
+    accepted_because = {
+        version.number: event.detail["reason"]
+        for version in versions.values()
+        if version.verdict is Verdict.INCONCLUSIVE
+        for event in ledger.events(version)
+        if event.what == Status.CHAMPION
+    }
     return Models(versions, champion, local_day(promotion.at), promotion.detail["by"], kept_state, accepted_because)
 
 

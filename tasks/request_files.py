@@ -25,8 +25,10 @@ def import_requests(workspace: Workspace, path: Path, arrived: date | None = Non
         earlier = {
             request for request, event in ledger.request_events(_IMPORTED) if event.detail["file"] == fingerprint
         }
-        if earlier:
-            return [Filed(request, False) for request in ledger.requests() if request.id in earlier]
+        latest = {request.selector: request for request in ledger.requests() if request.id in earlier}.values()
+        # Whoever was refused may ask again in the same words.
+        if latest and all(request.suppresses for request in latest):
+            return [Filed(request, False) for request in latest]
         filed = file_requests(workspace, wishes)
         for one in {one.request.id: one for one in filed}.values():
             ledger.change_request(one.request, _IMPORTED, {"file": fingerprint})

@@ -11,7 +11,7 @@ from ..domain.gate import Verdict
 from ..domain.goals import Goal
 from ..domain.progress import progress
 from ..domain.requests import Request, RequestState, Selector
-from ..domain.versions import Version
+from ..domain.versions import Status, Version
 from .ingesting import delete_old_data
 from .run import Run
 from .step import step
@@ -61,8 +61,8 @@ def resolve_requests(run: Run) -> Batch:
     waiting = tuple(one for one in requests if one.state is RequestState.DATA_ERASED)
     unsound = parent and _why_unsound(run, parent, waiting)
     # With no model to work on there is only data to delete, whatever the goals.
-    to_suppress = [] if not parent or (unsound and parent.was_brought) else _still_matching(run, ready, records)
-    only_suppressing = to_suppress and not unsound and all(one.goal is Goal.SUPPRESS for one in (*ready, *seen))
+    to_suppress = [] if not parent or (unsound and parent.was_brought) else _suppressible(run, ready)
+    only_suppressing = ready and to_suppress == ready and not unsound and all(one.goal is Goal.SUPPRESS for one in seen)
     postponed = () if only_suppressing else tuple(to_suppress)
     erasing = tuple(one for one in ready if one not in postponed)
     # A model can be made to fail on records that it was never trained on.
@@ -84,12 +84,21 @@ def resolve_requests(run: Run) -> Batch:
         raise InputError(
             "The pretrained model needs these records to unlearn them. Register it first: `rescind train`."
         )
+    if ready and parent and awaits_final_decision(parent):
+        raise InputError(
+            f"Version {parent.number} waits for a decision. A new erasure would take its place, and with no retraining "
+            "to fall back on, rejecting that would lose both. Promote or reject it first."
+        )
     if parent and ready and not parent.was_brought and not run.federation.within(batch.scope).count():
         raise InputError(
             "These requests leave no record to train on, so no model can be made and nothing was changed. "
             "To erase everything, delete the workspace. To go on without one of them, `rescind request refuse` it."
         )
     return batch
+
+
+def awaits_final_decision(version: Version) -> bool:
+    return version.was_brought and version.status is Status.CHALLENGER
 
 
 def _why_unsound(run: Run, parent: Version, waiting: Sequence[Request]) -> str | None:
@@ -102,14 +111,14 @@ def _why_unsound(run: Run, parent: Version, waiting: Sequence[Request]) -> str |
     return f"version {parent.number} failed its gate" if parent.verdict is Verdict.FAIL else None
 
 
-def _still_matching(run: Run, ready: Sequence[Request], records: Counter[Selector]) -> list[Request]:
-    """The requests to suppress, but for those whose every record another request erases first."""
-    suppressing = [one for one in ready if one.goal is Goal.SUPPRESS]
-    others, taken = {one.selector for one in ready if one.goal is not Goal.SUPPRESS}, Counter()
-    if suppressing and others:
-        replies = run.everywhere(count_matches, selectors={one.selector for one in suppressing}, held=others)
-        taken = sum((reply.on_hold for reply in replies), Counter())
-    return [one for one in suppressing if taken[one.selector] < records[one.selector]]
+def _suppressible(run: Run, ready: Sequence[Request]) -> list[Request]:
+    """The requests to suppress that have a training record to work with, which no other request erases first."""
+    others = frozenset(one.selector for one in ready if one.goal is not Goal.SUPPRESS)
+    return [
+        one
+        for one in ready
+        if one.goal is Goal.SUPPRESS and run.federation.within(Scope(others, frozenset({one.selector}))).holders()
+    ]
 
 
 @step

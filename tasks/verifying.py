@@ -25,6 +25,7 @@ def verify_workspace(run: Run) -> dict[str, list[str]]:
         "receipts": lambda run: check_ledger(run.workspace).faults,
         "aliases": lambda run: moved_aliases(run.workspace),
         "champion": _champion,
+        "inbox": _inbox,
         **_STORES,
     }
     found = {}
@@ -107,6 +108,11 @@ def _champion(run: Run) -> Iterator[str]:
         for folder in (run.workspace.model_folder(champion.token), registered):
             if not (folder / "model.json").is_file() or Model.load(folder).digest != champion.model_digest:
                 yield f"{folder} does not hold version {champion.number}. Restore it, or run `rescind train`."
+
+
+def _inbox(run: Run) -> Iterator[str]:
+    if any(run.workspace.unreadable_requests.glob("*")):
+        yield f"{run.workspace.unreadable_requests} holds request files that may name people. Mend or delete them."
 
 
 def _listed(run: Run, paths: Iterable[Path], fault: str) -> Iterator[str]:

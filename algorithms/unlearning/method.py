@@ -78,6 +78,8 @@ class Method(ABC, Generic[Config]):
     tasks: ClassVar[tuple[str, ...]] = ("classify", "retrieve")
     kinds: ClassVar[tuple[RequestKind, ...]] = tuple(RequestKind)
     goals: ClassVar[tuple[Goal, ...]] = (Goal.MATCH_RETRAIN,)
+    replays_training: ClassVar[bool] = False
+    """Whether it starts from the initial weights, and so drops what earlier erasures did to the model."""
     contacts: ClassVar[str] = "the remaining clients"
     """Who must take part."""
 

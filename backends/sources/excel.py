@@ -12,9 +12,9 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 from ...domain.errors import InputError
+from ..limits import MAX_TEXT_BYTES, check_size
 from .columns import value_text
 from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_header
-from .limits import MAX_TEXT_BYTES, check_size
 from .source import Source
 
 _EXACT_BELOW = 10**15  # Excel keeps 15 digits of a number and makes the rest zeros

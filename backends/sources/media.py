@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from ...domain.errors import InputError
+from ..limits import MAX_MEDIA_BYTES, check_size
 from .columns import is_text, plain
-from .limits import MAX_MEDIA_BYTES, check_size
 from .source import Source
 
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...domain.errors import InputError
+from ..limits import MAX_UNPACKED_BYTES, check_size
 from .columns import check_distinct, clean_name
-from .limits import MAX_UNPACKED_BYTES, check_size
 from .source import Numbered, Source
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")

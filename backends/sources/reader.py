@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...domain.errors import InputError
+from ..text_files import read_text
 from .captions import from_caption_columns, read_caption_json, read_flickr
 from .columns import find_column
 from .decimals import with_decimal_points
@@ -14,7 +15,6 @@ from .folders import MEDIA_SUFFIXES, read_folder, read_media_file
 from .json_records import from_objects, parse_json, read_json_lines
 from .parquet import read_parquet
 from .source import Numbered, Source
-from .text import read_text
 
 
 def read_source(

@@ -1,7 +1,7 @@
 """What a receipt says, from the ledger's facts. No key is ever removed or given another meaning."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
@@ -47,8 +47,8 @@ class Models:
     promoted_by: str | None
     kept_state: Mapping[int, Sequence[str]]
     """For each version, what is still stored with it and was shaped by records that it has unlearned."""
-    accepted_because: str | None = None
-    """The reviewer's reason, if the champion's verdict is inconclusive."""
+    accepted_because: Mapping[int, str] = field(default_factory=dict)
+    """For each inconclusive version that was promoted, the reviewer's reason."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
         "data": {"before": purge.data_before, "after": purge.data_after},
         **(steps[-1] if steps else _without_model(models)),
         "promoted_by": models.promoted_by,
-        "accepted_because": models.accepted_because,
+        "accepted_because": next(filter(None, (models.accepted_because.get(one.number) for one in line[::-1])), None),
         "limits": [SUPPRESSION_CAVEAT] if Goal.SUPPRESS in {request.goal, *(one.goal for one in line)} else [],
         "earlier_steps": steps[:-1],
         "purged": {

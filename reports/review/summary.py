@@ -133,6 +133,8 @@ def _choices(evidence: Evidence) -> list[str]:
     reject = (
         f"`rescind reject {number}` deletes its weights{', and the next erasure rebuilds the model' * can_rebuild}."
     )
+    if evidence.version.requests and evidence.version.was_brought:
+        reject += " That is final: the records are purged, so only another checkpoint could then close the requests."
     if verdict is Verdict.FAIL:
         return ["`rescind erase` rebuilds the model for its requests." if can_rebuild else reject]
     promote = f"`rescind promote {number}` makes it the champion."

@@ -71,7 +71,8 @@ def test_training_goes_on_under_the_lock_and_without_anyone_under_a_request(work
     assert files_holding(workspace.root, "newcomer", "'x0'") == set()
 
     version = continue_flow(str(workspace.root), 2)
-    assert (version.parent, version.status, version.guarantee.kind) == (2, "champion", "empirical")
+    assert (version.parent, version.verdict, version.guarantee.kind) == (2, erased.verdict, "empirical")
+    promote(workspace.root, 3, "Accepted again.")
     assert version.excludes == ("R1",)
     new = model_of(workspace, version)
     assert new.lock is not None and new.rounds > 2 and version.model_digest != erased.model_digest

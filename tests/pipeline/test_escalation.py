@@ -1,5 +1,6 @@
 """`auto`, goals, reviewers' decisions and triggered comparisons, through the flows."""
 
+import shutil
 from datetime import date, timedelta
 
 import mlflow
@@ -208,6 +209,11 @@ def test_a_suppression_is_not_closed_by_a_champion_that_merely_lacks_its_records
     ]
     assert states(workspace) == ["closed", "data_erased"]
 
+    shutil.copytree(workspace.root, other := workspace.root.with_name("promoted"), symlinks=True)
+    promote(other, 4)
+    with pytest.raises(CheckFailed, match="not made to suppress R2"):
+        promote(other, 3)
+
     reject(workspace.root, 4)
     assert states(workspace) == ["closed", "data_erased"]
     assert erased(workspace).version.verdict == "inconclusive"
@@ -217,7 +223,7 @@ def test_a_suppression_is_not_closed_by_a_champion_that_merely_lacks_its_records
 
 def test_each_request_to_suppress_is_judged_on_its_own_records(workspace):
     request(workspace, "class", "high", goal="suppress")
-    request(workspace, "subject", stored(workspace).query("label == 'low'").subject.iloc[0], goal="suppress")
+    request(workspace, "subject", stored(workspace).query("label == 'low' and split == 'train'").subject.iloc[0], goal="suppress")
     result = erased(workspace, "retrain")
     audit = result.failed_audit
     assert audit.utility.forget < 0.25 < max(one.forget for one in audit.suppressed)

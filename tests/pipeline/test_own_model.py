@@ -77,8 +77,10 @@ def test_after_a_rejection_only_another_checkpoint_closes_the_requests(workspace
     request(workspace, "record", "r0")
     version = erased(workspace).version
     assert (version.method, version.verdict) == ("unchanged", "inconclusive")
-    reject(workspace.root, 2)
     request(workspace, "record", "r12")
+    with pytest.raises(InputError, match="Version 2 waits for a decision"):
+        erased(workspace)
+    reject(workspace.root, 2)
     assert (erased(workspace).version, states(workspace)) == (None, ["data_erased"] * 2)
 
     backbone = workspace.ledger.version(1).params["model"]["backbone"]

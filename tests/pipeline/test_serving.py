@@ -20,7 +20,7 @@ from rescind.flows.serve import scheduled_erase_flow
 from rescind.tasks import lineage, notices
 from rescind.tasks.deadlines import urgent
 from rescind.tasks.inbox import read_inbox
-from rescind.tasks.requests import Wish, file_requests, hold
+from rescind.tasks.requests import Wish, file_requests, hold, refuse
 from support.workspaces import PROGRAMS, files_holding, request, run, states, stored
 
 DAY = 86_400
@@ -75,6 +75,9 @@ def test_the_inbox_files_each_request_once_and_keeps_no_identity(workspace):
     workspace.ledger.change_request(workspace.ledger.request("R1"), "unmatched", state=RequestState.UNMATCHED)
     drop(workspace, "again.csv", "kind,value\nsubject,lovelace\n")
     assert [(one.request.id, one.is_new) for one in read_inbox(workspace)] == [("R1", False)]
+    refuse(workspace, "R1")
+    drop(workspace, "again.csv", "kind,value\nsubject,lovelace\n")
+    assert [(one.request.id, one.is_new) for one in read_inbox(workspace)] == [("R4", True)]
 
 
 def test_a_near_date_is_urgent_and_one_before_the_next_run_is_warned_of(workspace):

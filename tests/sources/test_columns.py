@@ -4,7 +4,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from rescind.backends.sources import Source, as_captions, as_text, find_column, limits, load_media
+from rescind.backends import limits
+from rescind.backends.sources import Source, as_captions, as_text, find_column, load_media
 from rescind.domain.errors import InputError
 
 

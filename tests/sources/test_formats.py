@@ -5,7 +5,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from rescind.backends.sources import limits, read_source
+from rescind.backends import limits
+from rescind.backends.sources import read_source
 from rescind.domain.errors import InputError
 
 

@@ -33,6 +33,7 @@ class FedEraser(Method[FedEraserConfig]):
     summary = "Liu et al.: replay training from the start, with short local runs scaled to the stored updates."
     config_type = FedEraserConfig
     goals = tuple(Goal)
+    replays_training = True
 
     def faults(self, params: Params) -> list[str]:
         return rounds_faults(params)

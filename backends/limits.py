@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...domain.errors import InputError
+from ..domain.errors import InputError
 
 MIB = 2**20
 MAX_TEXT_BYTES = 1024 * MIB

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...domain.errors import InputError
+from ..domain.errors import InputError
 from .limits import MAX_TEXT_BYTES, check_size
 
 
