@@ -12,7 +12,7 @@ from ..algorithms.federation.scope import selected
 from ..algorithms.federation.shards import Shards, with_keys
 from ..algorithms.models.classify.inputs import as_categories, is_word
 from ..backends import versioning
-from ..backends.sources import Source
+from ..backends.sources import Source, find_column
 from ..backends.sources.roles import as_records
 from ..backends.validation.ingested import describe, validate_placement, validate_records
 from ..backends.workspace import Workspace
@@ -46,7 +46,7 @@ def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
     stored = stored.drop_columns(_KEYS)
     params = replace(params, data=replace(params.data, source=str(path)))
     try:
-        source, roles = as_records(read_data(params, Path.cwd()), params)
+        source, roles = as_records(_spelled_as_stored(read_data(params, Path.cwd()), stored), params)
         _check_columns(source, roles, stored, list(ingestion.roles), params)
         validate_records(describe(source.table), source.places, params)
         rows = placed_beside(source.table, stored, ingestion, params).select(stored.column_names).cast(stored.schema)
@@ -72,10 +72,19 @@ def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
     return Added(len(new), int(suppressed.sum()), len(rows) - len(new) - int(suppressed.sum()))
 
 
+def _spelled_as_stored(source: Source, stored: pa.Table) -> Source:
+    features = [name.removeprefix(schema.FEATURE_PREFIX) for name in _features(stored)]
+    ours = {find_column(source.table, name): name for name in features}
+    return replace(source, table=source.table.rename_columns([ours.get(one, one) for one in source.table.column_names]))
+
+
+def _features(table: pa.Table) -> list[str]:
+    return [name for name in table.column_names if name.startswith(schema.FEATURE_PREFIX)]
+
+
 def _check_columns(source: Source, roles: list[str], stored: pa.Table, stored_roles: list[str], params: Params) -> None:
     def names(found: list[str], table: pa.Table) -> set[str]:
-        features = {name for name in table.column_names if name.startswith(schema.FEATURE_PREFIX)}
-        return {name.removeprefix(schema.FEATURE_PREFIX) for name in {*found, *features} - {schema.SPLIT}}
+        return {name.removeprefix(schema.FEATURE_PREFIX) for name in {*found, *_features(table)} - {schema.SPLIT}}
 
     new, old = names(roles, source.table), names(stored_roles, stored)
     if new != old:
@@ -83,7 +92,7 @@ def _check_columns(source: Source, roles: list[str], stored: pa.Table, stored_ro
             f"it adds {name!r}" for name in sorted(new - old)
         ]
         raise CheckFailed(f"its columns are not those of the stored data: {', '.join(faults)}.")
-    for column in (name for name in stored.column_names if name.startswith(schema.FEATURE_PREFIX)):
+    for column in _features(stored):
         name = column.removeprefix(schema.FEATURE_PREFIX)
         old_words, new_words = (is_word(as_categories(table[column])) for table in (stored, source.table))
         if new_words.any() and not old_words.any() and name not in params.data.categorical:

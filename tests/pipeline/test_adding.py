@@ -40,7 +40,9 @@ def model_of(workspace, version):
 
 
 def test_added_records_lie_where_one_ingestion_would_have_put_them(workspace, tmp_path):
-    assert added(workspace, EVERYONE[500:]) == Added(records=300, kept_out=0, already_stored=100)
+    assert added(workspace, EVERYONE[500:].rename(columns=str.upper)) == Added(
+        records=300, kept_out=0, already_stored=100
+    )
     assert added(workspace, EVERYONE[500:]) == Added(0, 0, 400)
     (tmp_path / "whole").mkdir()
     whole = make_workspace(tmp_path / "whole", EVERYONE, {"federation.clients": 4})

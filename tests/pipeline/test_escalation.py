@@ -223,7 +223,12 @@ def test_a_suppression_is_not_closed_by_a_champion_that_merely_lacks_its_records
 
 def test_each_request_to_suppress_is_judged_on_its_own_records(workspace):
     request(workspace, "class", "high", goal="suppress")
-    request(workspace, "subject", stored(workspace).query("label == 'low' and split == 'train'").subject.iloc[0], goal="suppress")
+    request(
+        workspace,
+        "subject",
+        stored(workspace).query("label == 'low' and split == 'train'").subject.iloc[0],
+        goal="suppress",
+    )
     result = erased(workspace, "retrain")
     audit = result.failed_audit
     assert audit.utility.forget < 0.25 < max(one.forget for one in audit.suppressed)
