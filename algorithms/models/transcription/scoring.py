@@ -31,7 +31,8 @@ def word_metrics(references: Sequence[str], transcripts: Sequence[str], normalis
     """
     counts = []
     for pair in zip(references, transcripts, strict=True):
-        aligned = jiwer.process_words(*(" ".join(normalise(text).split()) for text in pair))
+        said, written = (" ".join(normalise(text).split()) for text in pair)
+        aligned = jiwer.process_words(said, written)
         missed = aligned.substitutions + aligned.deletions
         counts.append((aligned.hits, aligned.hits + missed, missed + aligned.insertions))
     hits, words, errors = torch.tensor(counts, dtype=torch.float64).reshape(-1, 3).unbind(dim=1)
