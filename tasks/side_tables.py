@@ -54,6 +54,9 @@ def _read(run: Run, params: Params, task: LearningTask, setting: str, file: str)
         if not found.keys() & set(task.input_columns):
             readable = ", ".join(repr(wanted[name]) for name in task.input_columns)
             raise InputError(f"{path} has none of the columns that the model reads: {readable}.")
+        for name in (name for name in task.input_columns if name.startswith(schema.FEATURE_PREFIX)):
+            if name not in found:
+                raise InputError(f"{path} lacks the column {wanted[name]!r}, which the model reads.")
         columns = {name: read_column(source, theirs, name) for name, theirs in found.items()}
         for name in columns.keys() & set(_MEDIA):
             if columns[name].null_count:

@@ -21,7 +21,7 @@ from rescind.flows.review import promote, reject
 from rescind.flows.train import train_flow
 from rescind.tasks import escalating, lineage
 from rescind.tasks.receipts import receipt_of
-from support.workspaces import make_workspace, request, states, statuses, stored
+from support.workspaces import make_workspace, request, states, statuses, stored, visits_frame
 
 LENIENT = {"gate.max_utility_drop": 1}
 
@@ -109,6 +109,13 @@ def test_auto_stops_at_a_pass_unless_it_rests_on_a_doubtful_version(workspace, m
     request(workspace, "subject", "s3")
     third = erased(workspace, **{"erase.candidates": ["idle", "finetune"]}).version
     assert (outline(third.attempts), third.status) == ([("idle", "pass")], "challenger")
+
+
+def test_a_proxy_table_needs_every_feature(workspace, tmp_path):
+    request(workspace, "subject", "s1")
+    visits_frame().drop(columns="dose").to_csv(tmp_path / "proxy.csv", index=False)
+    with pytest.raises(InputError, match=r"retain\.proxy: .* lacks the column 'dose'"):
+        preview(workspace.root, overrides={"retain.proxy": "../proxy.csv"})
 
 
 def test_another_package_s_claim_to_be_exact_is_held_against_retraining(workspace):
