@@ -4,4 +4,4 @@ import rescind.tasks.step  # noqa: F401
 
 def pytest_collection_modifyitems(items):
     """The slow files first, so that the workers finish together."""
-    items.sort(key=lambda item: item.path.parent.name != "pipeline")
+    items.sort(key=lambda item: item.path.parent.name not in ("install", "pipeline"))
