@@ -34,7 +34,7 @@ x-rescind: &rescind
     - models:/home/rescind/.cache
   # For Ray's object store. Docker's default is 64 MB.
   shm_size: 4gb
-  depends_on:
+  depends_on: &servers
     postgres: {condition: service_healthy}
     s3: {condition: service_healthy}
     mlflow: {condition: service_healthy}
@@ -124,7 +124,18 @@ services:
 
   worker:
     <<: *rescind
+    # It makes the pool. `prefect work-pool create` would have the server fetch a catalogue from the internet.
     command: [prefect, worker, start, --pool=rescind, --type=process, --limit=1, --install-policy=never]
+    healthcheck:
+      <<: *patiently
+      test:
+        - CMD
+        - python
+        - -c
+        - |
+          import httpx, os
+          login = tuple(os.environ["PREFECT_API_AUTH_STRING"].split(":", 1))
+          httpx.get("http://prefect:4200/api/work_pools/rescind", auth=login).raise_for_status()
     restart: unless-stopped
 
   serve:
@@ -133,6 +144,9 @@ services:
     environment:
       <<: *credentials
       RESCIND_WEBHOOK_URL: ${RESCIND_WEBHOOK_URL:-}
+    depends_on:
+      <<: *servers
+      worker: {condition: service_healthy}
     restart: unless-stopped
 
   # These two are for `docker compose run`.
