@@ -8,8 +8,16 @@ MIB = 2**20
 MAX_TEXT_BYTES = 1024 * MIB
 MAX_UNPACKED_BYTES = 8192 * MIB
 MAX_MEDIA_BYTES = 256 * MIB
+MAX_REQUEST_FILE_BYTES = 8 * MIB
+MAX_PARAMS_BYTES = MIB
+MAX_REQUESTS_AT_ONCE = 10_000
 
 
 def check_size(what: Path | str, size: int, limit: int) -> None:
     if size > limit:
         raise InputError(f"{what} takes {size / MIB:,.1f} MiB; the limit is {limit // MIB:,} MiB. Use a smaller file.")
+
+
+def check_request_count(what: Path | str, count: int) -> None:
+    if count > MAX_REQUESTS_AT_ONCE:
+        raise InputError(f"{what} has {count:,} requests; the limit is {MAX_REQUESTS_AT_ONCE:,}. File them in parts.")

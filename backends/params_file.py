@@ -1,6 +1,7 @@
 """params.yaml, and the KEY=VALUE settings that override it."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -12,16 +13,24 @@ from ..domain.errors import InputError
 from ..domain.params import Params
 from ..domain.params.parsing import overridden, parse
 from ..domain.params.setting import Section
+from .limits import MAX_PARAMS_BYTES
 from .text_files import read_text
 
 _PATHS = ("retain.proxy", "audit.triggers")
 """In params.yaml they start at the workspace, and on the command line at the current folder."""
+_SLIPS = {
+    r"^ *\t|: *\t": "Use spaces, not tabs.",
+    "[\u00a0\u2007\u202f\u3000]": "Replace the no-break or wide space with a plain one.",
+    r"^ *[\w.]+[:=]\S|^ *[\w.]+ *=": "Write it as `key: value`, with a space after the colon.",
+    r'"[^"]*\\': "Put text that has a backslash in single quotes.",
+    r": +[*@%`]": "Put the value in quotes.",
+}
 
 
 def read_params(path: Path, overrides: Mapping[str, Any] | None = None) -> Params:
     if not path.is_file():
         raise InputError(f"{path} is missing. Restore it with `git checkout {path.name}`.")
-    values = _load(read_text(path), str(path)) or {}
+    values = _load(read_text(path, MAX_PARAMS_BYTES), str(path)) or {}
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
     return parse(Params, overridden({key: item for key, item in values.items() if item is not None}, overrides or {}))
@@ -53,7 +62,17 @@ def _load(text: str, where: str, kind: str = "safe") -> Any:
         return YAML(typ=kind, pure=True).load(text)
     except YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
-        raise InputError(f"{where}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}.") from None
+        if mark is None:
+            raise InputError(f"{where}: not valid YAML: {' '.join(str(problem).split())}.") from None
+        lines = text.split("\n")
+        # A line that lacks its colon is noticed on the next.
+        for number in range(min(mark.line + 1, len(lines)), max(mark.line - 1, 0), -1):
+            for slip, fix in _SLIPS.items():
+                if re.search(slip, lines[number - 1].partition(" #")[0]) and not lines[number - 1].startswith("#"):
+                    raise InputError(f"{where}, line {number}: not valid YAML. {fix}") from None
+        raise InputError(f"{where}, line {mark.line + 1}: not valid YAML: {problem}.") from None
+    except ValueError as error:  # such as 2026-13-01, which YAML takes for a date
+        raise InputError(f"{where}: a value cannot be read ({error}). Put it in quotes.") from None
 
 
 def _lines(section: Section, indent: str) -> Iterator[str]:

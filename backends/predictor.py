@@ -11,6 +11,7 @@ from ..algorithms.models.model import Model
 from ..domain import schema
 from ..domain.errors import InputError
 from .sources import Source, find_column
+from .sources.media import check_media
 from .sources.roles import read_column
 
 _COLUMNS_FILE = "columns.json"
@@ -46,4 +47,9 @@ class Predictor:
         if not rows:
             wanted = ", ".join(map(repr, self.source_names.values()))
             raise InputError(f"The input has none of the columns that the model reads: {wanted}.")
-        return pa.table(self.model.task.predict(self.model.weights, pa.table(rows)))
+        try:
+            return pa.table(self.model.task.predict(self.model.weights, pa.table(rows)))
+        except InputError:
+            for name in rows.keys() & _MEDIA:
+                check_media(source, name, rows[name])
+            raise

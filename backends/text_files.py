@@ -6,9 +6,9 @@ from ..domain.errors import InputError
 from .limits import MAX_TEXT_BYTES, check_size
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """The file's text, with every kind of line ending as a line feed."""
-    check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
+    check_size(path, path.stat().st_size, max_bytes)
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -17,5 +17,7 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise InputError(f"{path} holds zero bytes, so it is not UTF-8 text. Save the file as UTF-8.")
     if not text or text.isspace():
-        raise InputError(f"{path} is empty. Give a file with at least one record.")
+        raise InputError(f"{path} is empty. Check that it was saved or exported whole.")
+    if text.startswith("```"):
+        raise InputError(f"{path} starts with a Markdown code fence. Delete the lines of ``` around its content.")
     return text

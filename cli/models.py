@@ -1,20 +1,14 @@
 """`rescind train` and `predict`."""
 
-import csv
-import json
-import re
-import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from .options import AsJson, workspace_of
-from .output import say_json
+from .output import say_csv, say_json
 from .versions import say_trained
 from .working import running_flow, working
-
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d*$)")
 
 
 def train(context: typer.Context, as_json: AsJson = False) -> None:
@@ -41,15 +35,5 @@ def predict(
         table = predict(workspace.root, file, version)
     if as_json:
         return say_json(table.to_pylist())
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(table.column_names)
-    return writer.writerows(
-        map(_csv_cell, row.values()) for batch in table.to_batches(4096) for row in batch.to_pylist()
-    )
-
-
-def _csv_cell(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(value, list):
-        return json.dumps(value)
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    rows = (row.values() for batch in table.to_batches(4096) for row in batch.to_pylist())
+    return say_csv(table.column_names, rows)

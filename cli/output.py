@@ -1,12 +1,16 @@
 """Text and JSON for the terminal. Users' text is printed as text: no markup, and no control characters."""
 
+import csv
 import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+# A spreadsheet that splits on semicolons or tabs also starts a cell after each of those, and after a line end.
+_FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*(?:[=@＝＠＋－]|[+-](?!\d*\.?\d*\Z)))")
 
 
 def printable(text: str) -> str:
@@ -23,6 +27,16 @@ def complain(message: str, label: str = "Warning") -> None:
 
 def say_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+def say_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_cell, row) for row in chain([header], rows))
+
+
+def _csv_cell(value: Any) -> Any:
+    text = json.dumps(value) if isinstance(value, list) else value
+    return _FORMULA.sub("'", text) if isinstance(text, str) else text
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,5 +1,6 @@
 """`rescind request ...`."""
 
+import sys
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..domain import schema
+from ..domain.dates import parse_date
 from ..domain.deadlines import Regime
 from ..domain.goals import Goal
 from ..domain.manifest import Manifest, shard_file
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="File and manage deletion requests.", no_args_is_help=True, rich_markup_mode=None)
 
 RequestId = Annotated[str, typer.Argument(metavar="ID", help="Such as R1.")]
+_SPELLINGS_SHOWN = 5
 _LISTED = ("id", "kind", "shown", "state", "received", "due", "records", "method", "guarantee", "model_version")
 
 
@@ -32,14 +35,13 @@ def add(
     clients: Clients = None,
     classes: Classes = None,
     records: Records = None,
-    received: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="By default today.")] = None,
+    received: Annotated[str | None, typer.Option(metavar="DATE", help="Such as 2026-03-02. By default today.")] = None,
     regime: Annotated[Regime, typer.Option(case_sensitive=False, help="Sets the due date.")] = Regime.GDPR,
     goal: GoalOption = None,
     as_json: AsJson = False,
 ) -> None:
     """File a request. From now on its records are left out of all training."""
-    from ..tasks.lineage import request_rows
-    from ..tasks.requests import Wish, file_requests, parse_date
+    from ..tasks.requests import Wish, file_requests
 
     workspace, day = workspace_of(context), date.today() if received is None else parse_date(received)
     wanted = targets(subjects, clients, classes, records)
@@ -49,6 +51,8 @@ def add(
         complain(f"{request.id} keeps its goal, {request.goal}. To change it, refuse the request and file it again.")
     _warn_of_likely_misses(workspace, filed)
     if as_json:
+        from ..tasks.lineage import request_rows
+
         rows = request_rows(workspace.ledger, [one.request for one in filed])
         return say_json(rows[0] if len(rows) == 1 else rows)
     for one in filed:
@@ -84,10 +88,14 @@ def import_file(
 def list_requests(context: typer.Context, as_json: AsJson = False) -> None:
     """List all requests."""
     from ..tasks.lineage import request_rows
+    from ..tasks.near_misses import hint_lines, hints
 
-    rows = request_rows(workspace_of(context).ledger)
+    ledger = workspace_of(context).ledger
+    rows = request_rows(ledger)
     if as_json:
         return say_json(rows)
+    for line in hint_lines(hints(ledger)):
+        complain(line)
     return say_requests(rows) if rows else say("No request has been filed.")
 
 
@@ -135,7 +143,20 @@ def say_requests(rows: list[dict[str, Any]]) -> None:
     say_table([key.removeprefix("model_") for key in _LISTED], [[row[key] for key in _LISTED] for row in marked])
 
 
+def _warn_of_near_misses(filed: "list[Filed]") -> None:
+    from ..tasks.near_misses import hint_for, hint_lines
+
+    near = {one.request.id: (one.request.kind, one.near_miss) for one in filed if one.near_miss}
+    for line in hint_lines({request: hint_for(kind, miss) for request, (kind, miss) in near.items()}):
+        complain(line)
+    # Anything but a terminal may be a log, which must not get an identity.
+    if sys.stderr.isatty():
+        for request, (_, miss) in near.items():
+            complain(", ".join(map(repr, miss.stored[:_SPELLINGS_SHOWN])), f"Stored, and like {request}")
+
+
 def _warn_of_likely_misses(workspace: "Workspace", filed: "list[Filed]") -> None:
+    _warn_of_near_misses(filed)
     manifest = Manifest.read(workspace.shards)
     clients, kinds = manifest.clients, {one.request.kind for one in filed}
     if kinds & {RequestKind.SUBJECT, RequestKind.RECORD} and not {schema.ID, schema.SUBJECT} & {

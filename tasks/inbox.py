@@ -8,6 +8,9 @@ from uuid import uuid4
 
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
+from ..domain.manifest import Manifest
+from ..domain.progress import progress
+from .near_misses import hint_for, hint_lines
 from .request_files import import_requests
 from .requests import Filed
 
@@ -27,6 +30,8 @@ def read_inbox(workspace: Workspace) -> list[Filed]:
         path.rename(folder / path.name)
     filed = []
     for path in sorted(reading.glob("*/*"), key=lambda path: path.stat().st_mtime):
+        # A fault of the workspace must not pass for the file's: it waits where it is, and is tried again.
+        _ = Manifest.read(workspace.shards), workspace.pseudonym, workspace.ledger
         arrived = min(date.fromtimestamp(path.stat().st_mtime), date.today())
         try:
             filed += import_requests(workspace, path, arrived)
@@ -36,6 +41,9 @@ def read_inbox(workspace: Workspace) -> list[Filed]:
             (kept / f"{path.name}.why.txt").write_text(f"{fault}\n".replace(str(path), path.name), errors="replace")
         else:
             shutil.rmtree(path.parent)
+    near = {one.request.id: hint_for(one.request.kind, one.near_miss) for one in filed if one.near_miss}
+    for line in hint_lines(near):
+        progress.warning("%s", line)
     return filed
 
 

@@ -17,6 +17,7 @@ from ..domain.triggers import trigger
 from ..domain.versions import Status, Version
 from .aliases import moved_aliases
 from .deadlines import late
+from .near_misses import hint_lines, hints
 
 
 def request_rows(ledger: Ledger, requests: list[Request] | None = None) -> list[dict[str, Any]]:
@@ -89,7 +90,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "versions": [_version_row(version) for version in versions],
         "requests": {state.value: states[state] for state in RequestState},
         "pending": request_rows(workspace.ledger, pending),
-        "warnings": [*moved_aliases(workspace), *_backlog(workspace, pending)],
+        "warnings": [*moved_aliases(workspace), *_backlog(workspace, pending), *hint_lines(hints(workspace.ledger))],
     }
 
 

@@ -1,18 +1,23 @@
 """Read a table of requests."""
 
 import hashlib
+import re
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
-from ..backends.sources import as_text, find_column, read_source
+from ..backends.limits import MAX_REQUEST_FILE_BYTES, check_request_count
+from ..backends.sources import Source, as_text, find_column, read_source
 from ..backends.workspace import Workspace
+from ..domain.dates import AmbiguousDate, DateOrder, has_year_last, parse_date
 from ..domain.deadlines import Regime
 from ..domain.errors import InputError, Refusal, suggest
 from ..domain.goals import Goal
 from ..domain.requests import RequestKind
-from .requests import Filed, Wish, check_wish, file_requests, parse_date
+from .requests import Filed, Wish, check_wish, file_requests
 
-_COLUMNS = ("kind", "value", "received", "regime", "goal", *RequestKind)
+_DATE_COLUMNS = {"received": None, **{f"received ({order})": order for order in DateOrder}}
+_COLUMNS = ("kind", "value", "regime", "goal", *_DATE_COLUMNS, *RequestKind)
 _FAULTS_SHOWN = 10
 _IMPORTED = "imported"
 
@@ -37,7 +42,8 @@ def import_requests(workspace: Workspace, path: Path, arrived: date | None = Non
 
 def read_wishes(path: Path, arrived: date | None = None) -> list[Wish]:
     """Rows have `kind` and `value`, or a column named after the kind. `arrived` is their default date."""
-    source = read_source(path, _COLUMNS, ids=_COLUMNS)
+    source = read_source(path, _COLUMNS, ids=_COLUMNS, max_bytes=MAX_REQUEST_FILE_BYTES)
+    check_request_count(path, len(source.table))
     found = {name: theirs for name in _COLUMNS if (theirs := find_column(source.table, name))}
     if not ({"kind", "value"} <= found.keys() or found.keys() & set(RequestKind)):
         raise InputError(f"{path} needs a header with the columns kind and value, or one of: {', '.join(RequestKind)}.")
@@ -46,11 +52,21 @@ def read_wishes(path: Path, arrived: date | None = None) -> list[Wish]:
         raise InputError(
             f"{path} has the unknown column {unknown[0]!r}. Remove or rename it. {suggest(unknown[0], _COLUMNS)}"
         )
+    _check_nothing_is_left_out(path, source)
     columns = {name: as_text(source.table[theirs]).to_pylist() for name, theirs in found.items()}
+    dated = [name for name in _DATE_COLUMNS if name in found] or ["received"]
+    if len(dated) > 1:
+        raise InputError(f"{path} has the columns {' and '.join(map(repr, dated))}. Keep one.")
+    days, order = columns.get(dated[0], [None] * len(source.table)), _DATE_COLUMNS[dated[0]]
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        _check_dates_unconverted(path, source, days)
     wishes, faults = [], []
     for row, place in enumerate(source.places):
         try:
-            wishes.append(_wish({name: cells[row] for name, cells in columns.items()}, arrived or date.today()))
+            received = parse_date(days[row], order) if days[row] else arrived or date.today()
+            wishes.append(_wish({name: cells[row] for name, cells in columns.items()}, received))
+        except AmbiguousDate as fault:
+            faults.append(f"{place}: {fault} Or name the column {' or '.join(map(repr, list(_DATE_COLUMNS)[1:]))}.")
         except InputError as fault:
             faults.append(f"{place}: {fault}")
     if faults:
@@ -58,7 +74,31 @@ def read_wishes(path: Path, arrived: date | None = None) -> list[Wish]:
     return wishes
 
 
-def _wish(cells: dict[str, str | None], arrived: date) -> Wish:
+def _check_nothing_is_left_out(path: Path, source: Source) -> None:
+    """The inbox deletes a file that it has read, so a request that was passed over would be lost."""
+    if source.unread_sheets:
+        raise InputError(f"{path} has requests on more than one sheet. Put them all on one, or save a file for each.")
+    for place, cells in source.title:
+        names_a_kind = len(cells) > 1 and any(cell.lower() in list(RequestKind) for cell in cells)
+        is_labelled = cells[0].startswith("#") or cells[0].endswith(":")
+        if names_a_kind or (not is_labelled and any(re.fullmatch(r"\S*[\d@]\S*", cell) for cell in cells)):
+            raise InputError(
+                f"{path}, {place} stands above the header and may be a request. Move it below, or delete it."
+            )
+
+
+def _check_dates_unconverted(path: Path, source: Source, days: Sequence[str | None]) -> None:
+    """A spreadsheet set to months first turns 02/01/2026 into 1 February, and leaves 14/01/2026 as text."""
+    as_typed = [place for place, day in zip(source.places, days, strict=True) if day and has_year_last(day)]
+    for place, day in zip(source.places, days, strict=True):
+        if as_typed and (found := re.match(r"\d{4}-(\d\d)-(0\d|1[0-2])", day or "")) and found[1] != found[2]:
+            raise InputError(
+                f"{path}: the date in {as_typed[0]} is text as typed, so the spreadsheet may have swapped the day and "
+                f"month in {place}. Check the dates, and write them all as YYYY-MM-DD."
+            )
+
+
+def _wish(cells: dict[str, str | None], received: date) -> Wish:
     named = [(kind.value, value) for kind in RequestKind if (value := cells.get(kind))]
     if cells.get("kind") or cells.get("value"):
         named.append(((cells.get("kind") or "").lower(), cells.get("value") or ""))
@@ -71,6 +111,5 @@ def _wish(cells: dict[str, str | None], arrived: date) -> Wish:
         raise InputError(f"The regime must be one of: {', '.join(Regime)}.")
     if (goal := (cells.get("goal") or Goal.MATCH_RETRAIN).lower()) not in list(Goal):
         raise InputError(f"The goal must be one of: {', '.join(Goal)}.")
-    received = parse_date(text) if (text := cells.get("received")) else arrived
     check_wish(wish := Wish(RequestKind(kind), value, received, Regime(regime), Goal(goal)))
     return wish

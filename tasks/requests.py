@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import product
 
+from ..backends.limits import check_request_count
 from ..backends.workspace import Workspace
 from ..domain import schema
+from ..domain.dates import parse_date as parse_date
 from ..domain.deadlines import Regime, due_date
 from ..domain.errors import InputError
 from ..domain.goals import Goal
 from ..domain.manifest import Manifest, shard_file
 from ..domain.requests import PENDING_STATES, Request, RequestKind, RequestState, Selector
+from ..domain.spellings import NearMiss
+from .near_misses import NEAR_MISS, find_near_misses, hint_for
 
 _SHOWN_DIGITS = 12
 
@@ -37,30 +41,41 @@ class Wish:
 class Filed:
     request: Request
     is_new: bool
+    near_miss: NearMiss | None = None
 
 
 def file_requests(workspace: Workspace, wishes: Sequence[Wish]) -> list[Filed]:
     """Files all or none. A wish that is already pending, or was filed with the same date, is not filed twice."""
+    check_request_count("The batch", len(wishes))
+    for wish in wishes:
+        check_wish(wish)
     manifest, ledger, filed = Manifest.read(workspace.shards), workspace.ledger, []
+    misses = find_near_misses(workspace.shards, [(wish.kind, wish.value) for wish in wishes])
     with ledger.transaction():
         known: dict[Selector, list[Request]] = {}
         for request in ledger.requests():
             known.setdefault(request.selector, []).append(request)
         for wish in wishes:
-            check_wish(wish)
             selector, shown = selector_for(workspace, manifest, wish.kind, wish.value)
-            earlier = known.setdefault(selector, [])
+            earlier, miss = known.setdefault(selector, []), misses.get((wish.kind, wish.value))
             same = next((place for place, one in enumerate(earlier) if _repeats(wish, one)), None)
             if same is None:
-                due = due_date(wish.received, wish.regime)
-                request = Request(
-                    "", selector, shown, RequestState.OPEN, wish.regime, wish.received, due, goal=wish.goal
-                )
-                earlier.append(ledger.add_request(request))
+                earlier.append(_add(workspace, wish, selector, shown, miss))
             else:
                 earlier[same] = _brought_forward(workspace, earlier[same], wish)
-            filed.append(Filed(earlier[-1 if same is None else same], same is None))
+            filed.append(Filed(earlier[-1 if same is None else same], same is None, miss))
     return filed
+
+
+def _add(workspace: Workspace, wish: Wish, selector: Selector, shown: str, miss: NearMiss | None) -> Request:
+    due = due_date(wish.received, wish.regime)
+    request = workspace.ledger.add_request(
+        Request("", selector, shown, RequestState.OPEN, wish.regime, wish.received, due, goal=wish.goal)
+    )
+    if miss is None:
+        return request
+    hint = hint_for(wish.kind, miss)
+    return workspace.ledger.change_request(request, NEAR_MISS, {"reason": hint}, note=hint)
 
 
 def _repeats(wish: Wish, request: Request) -> bool:
@@ -91,16 +106,6 @@ def check_wish(wish: Wish) -> None:
 def check_goal(kind: RequestKind, goal: Goal) -> None:
     if goal is Goal.SUPPRESS and kind is RequestKind.RECORD:
         raise InputError("The goal suppress needs a class, a subject or a client. For a record, use match-retrain.")
-
-
-def parse_date(text: str) -> date:
-    """A time of day may follow. 01/02/2026 is refused: a deadline must not rest on a guess."""
-    if found := re.fullmatch(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})([T ].*)?", text.strip()):
-        try:
-            return date(*map(int, found.groups()[:3]))
-        except ValueError:
-            pass
-    raise InputError(f"The date {text!r} is not a day written as YYYY-MM-DD.")
 
 
 def selector_for(workspace: Workspace, manifest: Manifest, kind: RequestKind, value: str) -> tuple[Selector, str]:

@@ -6,6 +6,7 @@ from ..algorithms.federation.scope import selected
 from ..algorithms.federation.shards import with_keys
 from ..algorithms.models.task import LearningTask
 from ..backends.sources import find_column, read_source
+from ..backends.sources.media import check_media
 from ..backends.sources.roles import read_column
 from ..domain import schema
 from ..domain.errors import InputError
@@ -59,9 +60,10 @@ def _read(run: Run, params: Params, task: LearningTask, setting: str, file: str)
                 raise InputError(f"{path} lacks the column {wanted[name]!r}, which the model reads.")
         columns = {name: read_column(source, theirs, name) for name, theirs in found.items()}
         for name in columns.keys() & set(_MEDIA):
-            if columns[name].null_count:
-                place = source.places[columns[name].to_pylist().index(None)]
-                raise InputError(f"{path}, {place}: the {name} is missing or unreadable. Mend or remove that row.")
+            try:
+                check_media(source, name, columns[name])
+            except InputError as fault:
+                raise InputError(f"{path}, {fault}") from None
     except InputError as error:
         raise InputError(f"{setting}: {error}") from None
     ids = columns.get(schema.ID, pa.nulls(len(source.table))).to_pylist()

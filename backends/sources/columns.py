@@ -1,7 +1,7 @@
 """Find a column, and read it as the kind of thing that it holds."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, time
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -96,6 +96,23 @@ def _check_unrounded(values: pa.Array) -> None:
             f"A column of ids or labels holds floating-point numbers too large to be exact, first in record {row + 1}. "
             "Export it again as text or integers."
         )
+
+
+def check_ids_whole(table: pa.Table, places: Sequence[str], file: str, ids: Collection[str | None]) -> None:
+    """A spreadsheet saves a long number in a CSV file as it shows it, such as 1.23457E+15."""
+    for name in (name for name in table.column_names if name in ids):
+        if (row := pc.index(pc.match_substring_regex(table[name], r"^\d([.,]\d+)?E\+\d\d$"), True).as_py()) >= 0:
+            raise InputError(
+                f"{file}, {places[row]}: column {name!r} holds an id that a spreadsheet has rounded to the form "
+                "1.23457E+15. Format the column as Text and enter its values again."
+            )
+
+
+def composed(text: pa.Array) -> pa.Array:
+    """With each accent joined to its letter, or a category that was saved on macOS would be another category."""
+    if pc.all(pc.string_is_ascii(text)).as_py() is not False:
+        return text
+    return pa.array([cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist()], pa.string())
 
 
 def as_captions(column: Column) -> pa.Array:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from ...domain.errors import InputError
-from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_header, used_width
+from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_header, title_of, used_width
 from .source import Source
 
 _SEPARATORS = ",;\t|"
@@ -27,7 +27,8 @@ def read_delimited(path: Path, text: str, expected: Collection[str]) -> Source:
     if header is None or not re.search(r'[^\s,;|"]', text):
         raise InputError(f"{path} has only empty cells. Give a file with a header and at least one record.")
     table, places = build_table(header, rows, file=str(path), unit="line")
-    return Source(table, places, path.absolute().parent, typed_by_hand=True)
+    title = title_of(heads[separator][:position], "line")
+    return Source(table, places, path.absolute().parent, typed_by_hand=True, title=title)
 
 
 def _rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:

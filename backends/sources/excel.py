@@ -12,25 +12,26 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 from ...domain.errors import InputError
-from ..limits import MAX_TEXT_BYTES, check_size
+from ..limits import check_size
 from .columns import value_text
-from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_header
+from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_header, title_of
 from .source import Source
 
 _EXACT_BELOW = 10**15  # Excel keeps 15 digits of a number and makes the rest zeros
 
 
-def read_excel(path: Path, expected: Collection[str]) -> Source:
+def read_excel(path: Path, expected: Collection[str], max_bytes: int) -> Source:
     from openpyxl import load_workbook
 
     try:
         with ZipFile(path) as archive:
-            check_size(f"{path}, unpacked,", sum(part.file_size for part in archive.infolist()), MAX_TEXT_BYTES)
+            check_size(f"{path}, unpacked,", sum(part.file_size for part in archive.infolist()), max_bytes)
         with ExitStack() as stack, warnings.catch_warnings(action="ignore", category=UserWarning):
             formulas = stack.enter_context(closing(load_workbook(path, read_only=True)))
             book = stack.enter_context(closing(load_workbook(path, read_only=True, data_only=True)))
-            sheet, head = _choose_sheet(path, book, formulas, expected)
-            rows = islice(filled(_rows(path, sheet, formulas)), find_header(head, expected), None)
+            sheet, head, unread = _choose_sheet(path, book, formulas, expected)
+            position = find_header(head, expected)
+            rows = islice(filled(_rows(path, sheet, formulas)), position, None)
             header = next(rows)
             # A sheet does not store the empty cells at a row's end.
             padded = ((number, cells + [""] * (len(header[1]) - len(cells))) for number, cells in rows)
@@ -39,11 +40,12 @@ def read_excel(path: Path, expected: Collection[str]) -> Source:
         raise InputError(
             f"{path} is damaged, has a password or is not an Excel workbook. Save it again as .xlsx or as CSV."
         ) from None
-    return Source(table, places, path.absolute().parent, typed_by_hand=True)
+    title = title_of(head[:position], "row")
+    return Source(table, places, path.absolute().parent, typed_by_hand=True, title=title, unread_sheets=unread)
 
 
-def _choose_sheet(path: Path, book: Any, formulas: Any, expected: Collection[str]) -> tuple[Any, list[Row]]:
-    """The visible sheet with the most expected names, and its first rows."""
+def _choose_sheet(path: Path, book: Any, formulas: Any, expected: Collection[str]) -> tuple[Any, list[Row], list[str]]:
+    """The visible sheet with the most expected names, its first rows, and the titles of others that have any."""
     found = []
     for sheet in book.worksheets:
         if sheet.sheet_state == "visible" and (head := list(islice(filled(_rows(path, sheet, formulas)), HEAD_ROWS))):
@@ -57,7 +59,7 @@ def _choose_sheet(path: Path, book: Any, formulas: Any, expected: Collection[str
     if len(best) > 1:
         titles = ", ".join(repr(sheet.title) for sheet, _ in best)
         raise InputError(f"{path}: the sheets {titles} could each be the data. Keep one, and hide or delete the rest.")
-    return best[0]
+    return *best[0], [sheet.title for fit, sheet, _ in found if fit != top and fit[0]]
 
 
 def _rows(path: Path, sheet: Any, formulas: Any) -> Iterator[Row]:

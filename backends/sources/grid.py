@@ -1,6 +1,5 @@
 """Turn rows of cells, from delimited text or a worksheet, into a table of text."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from statistics import median_high
@@ -16,7 +15,6 @@ Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 HEAD_ROWS = 40  # the header is looked for among this many rows
 _BATCH_ROWS = 2048
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def filled(rows: Iterable[Row]) -> Iterator[Row]:
@@ -48,6 +46,10 @@ def find_header(head: Sequence[Row], expected: Collection[str]) -> int:
         if not ((width < usual and set_apart) or (2 * width <= usual and not above_record)):
             return position
     return len(head) - 1
+
+
+def title_of(rows: Iterable[Row], unit: str) -> list[tuple[str, list[str]]]:
+    return [(f"{unit} {number}", [cell.strip() for cell in cells if cell.strip()]) for number, cells in rows]
 
 
 def build_table(header: Row, rows: Iterator[Row], *, file: str, unit: str) -> tuple[pa.Table, Numbered]:
@@ -82,9 +84,6 @@ def build_table(header: Row, rows: Iterator[Row], *, file: str, unit: str) -> tu
             raise InputError(
                 f"{file}, {unit} {header[0]}: column {position + 1} has values but no name. Name it or delete it."
             )
-    last = [column[-1].as_py() for column in columns.values()] if numbers else []
-    if None in last and _TOTAL.fullmatch(next(filter(None, last), "")):
-        raise InputError(f"{file}, {unit} {numbers[-1]} looks like a row of totals, not a record. Delete it.")
     return pa.table(columns), Numbered(unit, numbers)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ...domain import schema
 from ...domain.errors import InputError
 from ..limits import MAX_MEDIA_BYTES, check_size
 from .columns import is_text, plain
@@ -25,6 +26,21 @@ def load_media(source: Source, column: str) -> pa.Array:
         raise InputError(f"Column {column!r} holds {kind}. Fill it with file paths, or with the files' bytes.")
     loaded = [_read(source, row, cell) if isinstance(cell, str) else cell for row, cell in enumerate(cells)]
     return pa.array([cell if isinstance(cell, bytes) else None for cell in loaded], pa.large_binary())
+
+
+def check_media(source: Source, role: str, files: pa.Array) -> None:
+    """Names the first image or clip that cannot be used, by where the user finds it."""
+    from ...algorithms.models.backbones.images import decode_image
+    from ...algorithms.models.transcription.audio import read_clip
+
+    decode = decode_image if role == schema.IMAGE else read_clip
+    for place, file in zip(source.places, files, strict=True):
+        if not file.is_valid:
+            raise InputError(f"{place}: the {role} is missing or unreadable. Mend or remove that row.")
+        try:
+            decode(file.as_py())
+        except InputError as fault:
+            raise InputError(f"{place}: {fault}") from None
 
 
 def find_file(folder: Path, name: str) -> Path | None:

@@ -7,19 +7,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...domain.errors import InputError
-from ..limits import MAX_UNPACKED_BYTES, check_size
+from ..limits import check_size
 from .columns import check_distinct, clean_name
 from .source import Numbered, Source
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
-def read_parquet(path: Path) -> Source:
-    check_size(path, path.stat().st_size, MAX_UNPACKED_BYTES)
+def read_parquet(path: Path, max_bytes: int) -> Source:
+    check_size(path, path.stat().st_size, max_bytes)
     try:
         with path.open("rb") as stream, pq.ParquetFile(stream) as file:
             unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
-            check_size(f"{path}, unpacked,", unpacked, MAX_UNPACKED_BYTES)
+            check_size(f"{path}, unpacked,", unpacked, max_bytes)
             table = file.read()
     except PermissionError:
         raise

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...domain.errors import InputError
+from ..limits import MAX_TEXT_BYTES, MAX_UNPACKED_BYTES
 from ..text_files import read_text
 from .captions import from_caption_columns, read_caption_json, read_flickr
-from .columns import find_column
+from .columns import check_ids_whole, find_column
 from .decimals import with_decimal_points
 from .delimited import read_delimited
 from .excel import read_excel
@@ -15,15 +16,22 @@ from .folders import MEDIA_SUFFIXES, read_folder, read_media_file
 from .json_records import from_objects, parse_json, read_json_lines
 from .parquet import read_parquet
 from .source import Numbered, Source
+from .stray_rows import check_rows
 
 
 def read_source(
-    path: Path, expected: Collection[str] = (), *, ids: Collection[str] = (), media_folder: Path | None = None
+    path: Path,
+    expected: Collection[str] = (),
+    *,
+    ids: Collection[str] = (),
+    media_folder: Path | None = None,
+    max_bytes: int | None = None,
 ) -> Source:
     """Read a table, a caption file, an image, a clip or a folder of those. The result has at least one row.
 
     The `expected` column names help to find a header that stands under a title. Columns of `ids` keep their commas.
     Relative media paths in a file resolve against `media_folder`, if it is given.
+    `max_bytes` takes the place of the format's own limit.
     """
     try:
         if media_folder is not None and not media_folder.is_dir():
@@ -39,25 +47,28 @@ def read_source(
             return read_media_file(path)
         if suffix not in _READERS:
             raise InputError(f"{path} is of a type that cannot be read. Save it as one of: {', '.join(_READERS)}.")
-        source = _READERS[suffix](path, expected)
+        read, limit = _READERS[suffix]
+        source = read(path, expected, max_bytes or limit)
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror or error}). Check it and its permissions.") from None
     if len(source.table) == 0:
         raise InputError(f"{path} has no records. Give a file with a header and at least one record.")
     if source.typed_by_hand:
         kept = {find_column(source.table, name) for name in ids}
+        check_rows(source.table, source.places, str(path), kept)
+        check_ids_whole(source.table, source.places, str(path), kept)
         source = replace(source, table=with_decimal_points(source.table, source.places, str(path), kept))
     source = from_caption_columns(path, source, expected)
     return source if media_folder is None else replace(source, folder=media_folder.absolute())
 
 
-def _read_lines(path: Path, expected: Collection[str]) -> Source:
-    text = read_text(path)
+def _read_lines(path: Path, expected: Collection[str], max_bytes: int) -> Source:
+    text = read_text(path, max_bytes)
     return read_flickr(path, text) or read_delimited(path, text, expected)
 
 
-def _read_json(path: Path, expected: Collection[str]) -> Source:
-    text = read_text(path)
+def _read_json(path: Path, expected: Collection[str], max_bytes: int) -> Source:
+    text = read_text(path, max_bytes)
     first, _, rest = text.strip().partition("\n")
     # Many tools give JSON Lines the suffix .json, and the reverse happens too.
     if first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
@@ -75,9 +86,13 @@ def _read_json(path: Path, expected: Collection[str]) -> Source:
     )
 
 
+def _read_parquet(path: Path, _: Collection[str], max_bytes: int) -> Source:
+    return read_parquet(path, max_bytes)
+
+
 _READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".token"), _read_lines),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), _read_json),
-    **dict.fromkeys((".parquet", ".pq"), lambda path, _: read_parquet(path)),
-    ".xlsx": read_excel,
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".token"), (_read_lines, MAX_TEXT_BYTES)),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), (_read_json, MAX_TEXT_BYTES)),
+    **dict.fromkeys((".parquet", ".pq"), (_read_parquet, MAX_UNPACKED_BYTES)),
+    **dict.fromkeys((".xlsx", ".xlsm"), (read_excel, MAX_TEXT_BYTES)),
 }

@@ -13,7 +13,7 @@ from ...domain.errors import InputError, suggest
 from ...domain.keyed import digest_of
 from ...domain.params import Params
 from ...domain.pseudonyms import canonical
-from .columns import as_captions, as_text, find_column, plain
+from .columns import as_captions, as_text, composed, find_column, plain
 from .media import load_media
 from .repeats import merge_repeated_captions
 from .source import SPLIT_NAMES, Source
@@ -75,7 +75,7 @@ def read_column(source: Source, name: str, shard_name: str, *, text: bool = Fals
         if pa.types.is_nested(column.type) or "binary" in str(column.type):
             raise InputError(f"A feature cannot hold {column.type}. Give it a role, or list it in data.ignore.")
         is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        return column.cast(pa.float64(), safe=False) if is_number and not text else as_text(column)
+        return column.cast(pa.float64(), safe=False) if is_number and not text else composed(as_text(column))
     except InputError as error:
         raise InputError(f"Column {name!r}: {error}") from None
 

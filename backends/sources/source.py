@@ -28,6 +28,8 @@ class Source:
     places: Sequence[str]  # where the user finds each row, for error messages
     folder: Path  # relative media paths resolve against this
     typed_by_hand: bool = False  # every cell is text, and numbers may be spelled with commas
+    title: Sequence[tuple[str, Sequence[str]]] = ()  # the place and cells of each filled row above the header
+    unread_sheets: Sequence[str] = ()  # other visible sheets that have an expected column
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ...algorithms.models.backbones.images import decode_image
+from ...algorithms.models.backbones.images import MAX_PIXELS, decode_image
 from ...algorithms.models.transcription.audio import MAX_SECONDS, ClipTooLong, read_clip
 from ...domain import schema
 from ...domain.errors import InputError
@@ -103,7 +103,8 @@ def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], task: str) -> 
         )
     embedding = "is blank, all zeros, not finite or of another length than the rest in {rows}. Compute it again."
     faults = {
-        schema.IMAGE: "is missing, damaged or too large in {rows}. Check the files, and data.media_folder.",
+        schema.IMAGE: "is missing, damaged or too large in {rows}. Check the files, and data.media_folder. "
+        f"An image may have {MAX_PIXELS:,} pixels.",
         schema.CAPTIONS: "has no caption in {rows}. Add one, or remove those records.",
         schema.AUDIO: "is missing, damaged or no WAV, FLAC or Ogg in {rows}. Check the files, and data.media_folder.",
         schema.TEXT: "is blank in {rows}. Write what is said, or remove those records.",

@@ -55,15 +55,31 @@ def test_a_damaged_file_is_refused(data):
         decode_image(data)
 
 
+def test_a_cmyk_photograph_keeps_its_colour_and_is_turned_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 8
+    picture = decoded(Image.new("CMYK", (16, 8), (0, 255, 255, 0)), "JPEG", exif=exif)
+    assert picture.shape == (16, 8, 3)
+    assert np.abs(picture.astype(int) - (255, 0, 0)).max() <= 2
+
+
+def test_only_the_listed_formats_are_opened():
+    for format in ("EPS", "TGA"):
+        with pytest.raises(InputError, match="unknown format") as refusal:
+            decoded(Image.fromarray(COLOUR), format)
+        assert isinstance(refusal.value.__cause__, Image.UnidentifiedImageError)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [9_000, 10_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header_alone(side):
+    with pytest.raises(InputError, match="more than 80,000,000 pixels"):
+        decode_image(f"P5 {side} {side} 255\n".encode())
+
+
 def test_an_unknown_white_point_is_refused():
     with pytest.raises(InputError, match="unclear which is white"):
         decoded(Image.fromarray(GREY.astype(np.float32)), "TIFF")
-
-
-def test_the_pixel_limit(monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", GREY.size - 1)
-    with pytest.raises(InputError, match="Scale it down"):
-        decoded(Image.fromarray(GREY))
 
 
 def test_decoding_needs_no_torch():

@@ -1,6 +1,8 @@
 import sqlite3
 from datetime import date, timedelta
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -126,12 +128,15 @@ def test_a_lost_or_newer_ledger_and_a_lost_key_are_never_replaced(desk):
 
 
 def test_the_light_commands_load_no_heavy_library(desk):
+    pq.write_table(pa.table({"subject": ["A"]}), desk.shards / "server.parquet")
     script = "import sys; from rescind.cli.app import app\n"
     script += (
         "for line in ('request add --subject a', 'status', 'lineage R1'): app(line.split(), standalone_mode=False)\n"
     )
-    script += "assert not {'torch', 'prefect', 'mlflow', 'pandas', 'pyarrow', 'alembic'} & set(sys.modules)"
-    assert "Filed R1" in run("python", "-c", script, cwd=desk.root).stdout
+    script += "assert not {'torch', 'prefect', 'mlflow', 'pandas', 'alembic'} & set(sys.modules)"
+    done = run("python", "-c", script, cwd=desk.root)
+    assert "Filed R1" in done.stdout
+    assert done.stderr.count("one differed only by letter case") == 2  # once when filed, and once in the status
 
 
 def test_one_run_at_a_time_while_requests_can_still_be_filed(desk):

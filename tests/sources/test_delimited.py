@@ -64,11 +64,21 @@ def test_awkward_cells_survive_across_batches(save, separator):
         (["1.234,5", "-2", "1 000,25"], ["1234.5", "-2", "1000.25"]),
         (["1,234.5", "1,000"], ["1234.5", "1000"]),
         (["1,5", "red"], ["1,5", "red"]),
+        (["1,5", "-"], ["1.5", "-"]),
+        (["−3,5", "７１"], ["-3.5", "71"]),
+        (["(1,234.5)", "3.75-", "2"], ["-1234.5", "-3.75", "2"]),
+        (["(1)", "2-", "3"], ["(1)", "2-", "3"]),
+        (["1–5", "(2.5)"], ["1–5", "(2.5)"]),
     ],
 )
-def test_commas_in_numbers(save, cells, values):
+def test_other_spellings_of_numbers(save, cells, values):
     text = "id;x\n" + "".join(f"a;{cell}\n" for cell in cells)
     assert read_source(save("t.csv", text)).table["x"].to_pylist() == values
+
+
+@pytest.mark.parametrize("first", ["a,NA,?", "a,-,", "a,unknown,2", "7,few,many"])
+def test_a_first_record_with_gaps_or_a_word_is_no_row_of_units(save, first):
+    assert len(read_source(save("t.csv", f"id,x,y\n{first}\n1,2,3\n2,3,4\n"), ids=["id"]).table) == 3
 
 
 def test_one_column_shows_the_comma_convention_for_another(save):
@@ -82,6 +92,12 @@ def test_one_column_shows_the_comma_convention_for_another(save):
         ("id;x\nsecret;1.5\nb;1,5\n", "line 3: the comma in column 'x' clashes"),
         ("id;x;y\nsecret;1,5;12.500\n", "line 2: the point in column 'y' may mark thousands"),
         ("id,x,label\nsecret,2,a\nTotal,2,\n", "line 3 looks like a row of totals"),
+        ("id,x,y\nsecret,kg,m2\n1,2.5,3\n2,,4\n3,1,5\n", "line 2 looks like a row of units.*'x'"),
+        ("id;x;label\n;[mg/dL];\n1;2,5;a\n2;3;b\n", "line 2 looks like a row of units"),
+        ("id,x,y\n,-,-\n1,2,3\n2,3,4\n", "line 2 looks like a row of units"),
+        ("id,x\nsecret,2\n\ufeffid,x\n2,3\n", "line 3 repeats the header"),
+        ("id,x\nsecret,2\n1.23457E+15,3\n", "line 3: column 'id' holds an id that a spreadsheet has rounded"),
+        ("```csv\nid\nsecret\n```\n", "code fence"),
         ("id,x, id\n1,2,3\n", "line 1: columns 1 and 3 are both named 'id'"),
         ("id,x,y\n1,2,3\nsecret,2\n", "line 3 has 2 cells"),
         ("id,x\n1,2\nsecret,2,3\n4,5\n", "line 3 has 3 cells"),
@@ -98,5 +114,5 @@ def test_one_column_shows_the_comma_convention_for_another(save):
 )
 def test_faults_are_named_without_the_values(save, content, message):
     with pytest.raises(InputError, match=message) as error:
-        read_source(save("t.csv", content))
+        read_source(save("t.csv", content), ids=["id"])
     assert "secret" not in str(error.value).partition("t.csv")[2]

@@ -10,13 +10,15 @@ from PIL import Image, ImageOps
 from ....domain.errors import InputError
 
 MAX_PIXELS = 80_000_000
+# Pillow goes by a file's content, and for PostScript under a picture's name it would start Ghostscript.
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
 _TOO_LARGE = f"The image has more than {MAX_PIXELS:,} pixels. Scale it down."
 
 
 def decode_image(data: bytes) -> Image.Image:
     """The picture as a viewer shows it: upright, 8-bit RGB, with white behind anything transparent."""
     try:
-        image = Image.open(io.BytesIO(data))
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise InputError(_TOO_LARGE)
         image = _to_eight_bits(ImageOps.exif_transpose(image))

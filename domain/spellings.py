@@ -1,0 +1,56 @@
+"""Ids that differ only in how they were typed or saved. They never match; they are pointed out."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+
+_MARKS = str.maketrans(dict.fromkeys("‘’‚ʼ′´`", "'") | dict.fromkeys("“”„″", '"') | dict.fromkeys("‐‑‒–—−", "-"))
+
+# Each undoes one kind of difference, in many ids at once if they stand one on a line.
+_FOLDS: dict[str, Callable[[str], str]] = {
+    "the form of apostrophes or dashes": lambda ids: ids.translate(_MARKS),
+    "Unicode form": lambda ids: unicodedata.normalize("NFKC", ids),
+    "accents": lambda ids: re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", ids)),
+    "letter case": str.casefold,
+    "invisible characters": lambda ids: re.sub("[\0\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]", "", ids),
+    "spaces": lambda ids: ids.replace(" ", ""),
+    "a closing .0": lambda ids: re.sub(r"\.0+$", "", ids, flags=re.MULTILINE),
+    "leading zeros": lambda ids: re.sub(r"0(?<![\d.]0)0*(?=\d)", "", ids),
+}
+
+
+@dataclass(frozen=True)
+class NearMiss:
+    differences: tuple[str, ...]
+    stored: tuple[str, ...] = field(repr=False)
+    """Real ids, which nothing may store or log."""
+
+
+def near_misses(typed: Collection[str], stored: Collection[str]) -> dict[str, NearMiss]:
+    """For each typed id that is not stored, the stored ones that are like it. All must be `canonical`."""
+    missing = [one for one in typed if one not in stored]
+    if not (missing and stored):
+        return {}
+    keys = _folded(missing, _FOLDS)
+    alike: dict[str, list[str]] = {key: [] for key in keys}
+    for one, key in zip(stored, _folded(stored, _FOLDS), strict=True):
+        if key in alike:
+            alike[key].append(one)
+    return {one: _near_miss(one, sorted(alike[key])) for one, key in zip(missing, keys, strict=True) if alike[key]}
+
+
+def _near_miss(typed: str, stored: list[str]) -> NearMiss:
+    needed = list(_FOLDS)
+    for name in reversed(_FOLDS):
+        others = [other for other in needed if other != name]
+        if len(set(_folded([typed, *stored], others))) == 1:
+            needed = others
+    return NearMiss(tuple(needed), tuple(stored))
+
+
+def _folded(ids: Iterable[str], folds: Iterable[str]) -> list[str]:
+    text = "\n".join(ids)
+    for name in folds:
+        text = _FOLDS[name](text)
+    return text.split("\n")
