@@ -18,6 +18,7 @@ from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_head
 from .source import Source
 
 _EXACT_BELOW = 10**15  # Excel keeps 15 digits of a number and makes the rest zeros
+_DAMAGE = (BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, SyntaxError, RuntimeError)
 
 
 def read_excel(path: Path, expected: Collection[str], max_bytes: int) -> Source:
@@ -36,7 +37,7 @@ def read_excel(path: Path, expected: Collection[str], max_bytes: int) -> Source:
             # A sheet does not store the empty cells at a row's end.
             padded = ((number, cells + [""] * (len(header[1]) - len(cells))) for number, cells in rows)
             table, places = build_table(header, padded, file=str(path), unit="row")
-    except (BadZipFile, zlib.error, KeyError, IndexError, ValueError, SyntaxError):
+    except _DAMAGE:
         raise InputError(
             f"{path} is damaged, has a password or is not an Excel workbook. Save it again as .xlsx or as CSV."
         ) from None

@@ -14,6 +14,7 @@ from ...domain.keyed import digest_of
 from ...domain.params import Params
 from ...domain.pseudonyms import canonical
 from .columns import as_captions, as_text, composed, find_column, plain
+from .days import with_iso_days
 from .media import load_media
 from .repeats import merge_repeated_captions
 from .source import SPLIT_NAMES, Source
@@ -75,7 +76,9 @@ def read_column(source: Source, name: str, shard_name: str, *, text: bool = Fals
         if pa.types.is_nested(column.type) or "binary" in str(column.type):
             raise InputError(f"A feature cannot hold {column.type}. Give it a role, or list it in data.ignore.")
         is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        return column.cast(pa.float64(), safe=False) if is_number and not text else composed(as_text(column))
+        if is_number and not text:
+            return column.cast(pa.float64(), safe=False)
+        return with_iso_days(composed(as_text(column)))
     except InputError as error:
         raise InputError(f"Column {name!r}: {error}") from None
 

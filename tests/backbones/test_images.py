@@ -49,7 +49,16 @@ def test_a_rotated_photograph_is_upright():
     assert np.array_equal(decoded(Image.fromarray(np.rot90(COLOUR)), exif=exif), COLOUR)
 
 
-@pytest.mark.parametrize("data", [b"", b"not a picture", encoded(Image.fromarray(COLOUR), "BMP")[:-20]])
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        b"not a picture",
+        encoded(Image.fromarray(COLOUR), "BMP")[:-20],
+        encoded(Image.fromarray(COLOUR), "AVIF").replace(b"av01", b"xx01"),
+    ],
+    ids=range(4),
+)
 def test_a_damaged_file_is_refused(data):
     with pytest.raises(InputError, match="damaged or in an unknown format"):
         decode_image(data)

@@ -1,4 +1,5 @@
 import os
+import zipfile
 from datetime import datetime
 
 import openpyxl
@@ -101,6 +102,15 @@ def test_expected_names_choose_the_sheet(tmp_path):
 def test_workbook_values_that_are_lost(tmp_path, value, message):
     with pytest.raises(InputError, match=message):
         read_source(workbook(tmp_path, data=[["id", "x"], [1, value]]))
+
+
+def test_a_workbook_that_the_library_cannot_parse_is_named(tmp_path):
+    path = workbook(tmp_path, data=[["id", "x"], [1, 2]])
+    with zipfile.ZipFile(path) as sound, zipfile.ZipFile(tmp_path / "odd.xlsx", "w") as odd:
+        for name in sound.namelist():
+            odd.writestr(name, sound.read(name).replace(b"<workbookView ", b'<workbookView odd="1" '))
+    with pytest.raises(InputError, match="Save it again"):
+        read_source(tmp_path / "odd.xlsx")
 
 
 CLUTTER = ("cat/.a.png", "cat/Thumbs.db", "__MACOSX/cat/a.png", ".cache/b.png", "notes.txt")

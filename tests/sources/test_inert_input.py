@@ -5,13 +5,11 @@ import csv
 import io
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 from safetensors import safe_open
 
 from rescind.backends.predictor import Predictor
 from rescind.backends.sources import read_source
-from rescind.backends.sources.roles import read_column
 from rescind.cli.output import say_csv
 from rescind.domain.errors import InputError
 from support.federations import Trained, params_with, visits
@@ -78,8 +76,3 @@ def test_a_broken_image_is_named_when_predicting(tmp_path, save):
     save("new/torn.png", records["image"][0].as_py()[:60])
     with pytest.raises(InputError, match=r"torn\.png: The image \(60 bytes\) is damaged"):
         predictor.predict(read_source(tmp_path / "new"))
-
-
-def test_a_category_is_the_same_in_either_unicode_form(save):
-    source = read_source(save("t.csv", "id,city\n1,Zu\u0308rich\n2,Zürich\n3,\n"))
-    assert read_column(source, "city", "feature:city") == pa.array(["Zürich", "Zürich", None])

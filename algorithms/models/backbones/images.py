@@ -27,7 +27,7 @@ def decode_image(data: bytes) -> Image.Image:
         return image.convert("RGB")
     except Image.DecompressionBombError:
         raise InputError(_TOO_LARGE) from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise InputError(
             f"The image ({len(data):,} bytes) is damaged or in an unknown format. Save it again as PNG or JPEG."
         ) from error
