@@ -60,7 +60,8 @@ def _choose_sheet(path: Path, book: Any, formulas: Any, expected: Collection[str
     if len(best) > 1:
         titles = ", ".join(repr(sheet.title) for sheet, _ in best)
         raise InputError(f"{path}: the sheets {titles} could each be the data. Keep one, and hide or delete the rest.")
-    return *best[0], [sheet.title for fit, sheet, _ in found if fit != top and fit[0]]
+    [(chosen, head)] = best
+    return chosen, head, [sheet.title for fit, sheet, _ in found if sheet is not chosen and fit[0]]
 
 
 def _rows(path: Path, sheet: Any, formulas: Any) -> Iterator[Row]:
