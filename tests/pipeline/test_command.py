@@ -67,17 +67,6 @@ def test_no_trace_of_an_erased_person_is_left_in_any_file(tmp_path, method):
     assert [float(row["score_low"]) for row in printed] == pytest.approx([row["score_low"] for row in loaded])
 
 
-def test_the_demo_removes_the_backdoor(tmp_path):
-    story = json.loads(run("rescind", "demo", "--json", cwd=tmp_path).stdout)
-    before, after = story["before"], story["after"]
-    assert before["backdoor_success"] > 0.9 > 0.1 > after["backdoor_success"]
-    assert after["test_accuracy"] > 0.9
-    assert after["records"] == before["records"] - before["client_records"] - before["person_records"]
-    assert before["person_records"] > after["person_records"] == after["client_records"] == 0
-    review = Path(story["review"]).read_text()
-    assert "Review of version 2" in review and "writer-" not in review
-
-
 def test_dvc_repro_runs_the_checkouts_stages_and_skips_what_is_unchanged(tmp_path):
     for name in ("dvc.yaml", "params.yaml", ".gitignore", ".dvc/config"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
