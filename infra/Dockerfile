@@ -11,7 +11,7 @@ WORKDIR /opt/rescind
 COPY pyproject.toml constraints.txt ./
 RUN pip install --no-cache-dir --constraint constraints.txt uv \
     && uv pip install --system --no-cache --compile-bytecode --constraint constraints.txt \
-        --requirement pyproject.toml --extra servers 'mlflow[auth]'
+        --requirement pyproject.toml --extra servers
 COPY . .
 RUN pip install --no-cache-dir --no-deps .
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # An MLflow server for `servers.mlflow`: on PostgreSQL, behind a password, and on loopback unless you pass --host.
-# It needs mlflow[auth] and rescind[servers]. PGHOST, PGUSER, PGDATABASE and PGPASSWORD name the database.
+# It needs the extra `servers`. PGHOST, PGUSER, PGDATABASE and PGPASSWORD name the database.
 set -eu
 
 : "${MLFLOW_AUTH_ADMIN_PASSWORD:?is the password of the user rescind, of at least 12 characters}"
