@@ -16,6 +16,7 @@ COPY . .
 RUN pip install --no-cache-dir --no-deps .
 
 # Rescind sets these for itself, but the servers, the worker and Ray's nodes start without it.
+# Given an address, the head of `ray start` would report there that its usage statistics are off.
 ENV AWS_EC2_METADATA_DISABLED=true \
     DO_NOT_TRACK=1 \
     DVC_NO_ANALYTICS=1 \
@@ -24,7 +25,8 @@ ENV AWS_EC2_METADATA_DISABLED=true \
     MLFLOW_DISABLE_TELEMETRY=true \
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
-    RAY_USAGE_STATS_ENABLED=0
+    RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL=""
 
 # A new volume takes the owner of the folder that it covers.
 # Without ray_bootstrap_config.yaml in its home, Ray's head queries cloud metadata addresses.

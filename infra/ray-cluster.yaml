@@ -40,6 +40,8 @@ spec:
               capabilities: {drop: [ALL]}
             env: &env
               - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
+              # Otherwise the head reports to Ray's makers that its usage statistics are off.
+              - {name: RAY_USAGE_STATS_REPORT_URL, value: ""}
               - {name: RAY_AUTH_MODE, value: token}
               - name: RAY_AUTH_TOKEN
                 valueFrom:

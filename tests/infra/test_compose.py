@@ -42,8 +42,9 @@ def test_every_password_is_required_and_none_ships(checkout, services):
 
 def test_the_image_has_each_telemetry_switch_that_rescind_sets(checkout, services):
     (line,) = instructions(checkout / "infra/Dockerfile", "ENV")
-    image = dict(pair.split("=") for pair in line.split())
+    image = dict(pair.split("=") for pair in shlex.split(line))
     assert QUIET.items() <= image.items()
+    assert image["RAY_USAGE_STATS_REPORT_URL"] == ""
     assert not any(image.keys() & service["environment"].keys() for service in services.values())
     assert services["s3"]["environment"]["MINIO_UPDATE"] == "off"
 

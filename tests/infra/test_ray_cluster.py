@@ -58,7 +58,7 @@ def test_every_node_needs_the_token_and_reports_no_usage(text, groups):
     for group in groups:
         given = variables(group)
         assert (given["RAY_AUTH_MODE"], list(given["RAY_AUTH_TOKEN"])) == ("token", ["secretKeyRef"])
-        assert given["RAY_USAGE_STATS_ENABLED"] == "0"
+        assert (given["RAY_USAGE_STATS_ENABLED"], given["RAY_USAGE_STATS_REPORT_URL"]) == ("0", "")
         assert group["template"]["spec"]["securityContext"]["runAsNonRoot"]
         for probe in ("readinessProbe", "livenessProbe"):
             assert container(group)[probe]["tcpSocket"]["port"] == start_options(group)["node_manager_port"]
