@@ -1,6 +1,7 @@
 """The `transcribe` task: speech to text, by LoRA on the decoder of a frozen Whisper."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from math import prod
 from pathlib import Path
@@ -119,14 +120,19 @@ class Transcribe(LearningTask):
 
     def transcripts(self, weights: Tensor, heard: Mapping[str, Tensor]) -> list[str]:
         """By greedy search, from `state` and `seconds`."""
-        whisper, texts = self._whisper(), {}
-        vocabulary = whisper.vocabulary
+        vocabulary, texts = self._whisper().vocabulary, {}
         for index in _alike(heard["seconds"]):
             progress.debug("Transcribing clips: %d of %d", len(texts), len(heard["seconds"]))
-            with whisper.adapted(self.factors(weights)) as model:
+            with self._adapted(weights) as model:
                 written = greedy(model, vocabulary, heard["state"][index], vocabulary.caps(heard["seconds"][index]))
             texts.update(zip(index.tolist(), map(vocabulary.text, written), strict=True))
         return [texts[row] for row in range(len(texts))]
+
+    def adapter_inputs(self, weights: Tensor, records: Records) -> Iterator[Tensor]:
+        """For each clip, as the decoder reads its text: (adapters, tokens, width)."""
+        whisper, factors = self._whisper(), self.factors(weights)
+        for state, tokens, length in zip(records["state"], records["tokens"], records["length"], strict=True):
+            yield whisper.adapter_inputs(factors, state, tokens[:length])
 
     def predict(self, weights: Tensor, rows: pa.Table) -> dict[str, Any]:
         clips, texts = read_clips(rows), []
@@ -143,13 +149,16 @@ class Transcribe(LearningTask):
         base_model = self.backbone.removeprefix("transformers:")
         save_adapter(self.factors(weights), self.speech.rank, base_model, folder / ADAPTER_FOLDER)
 
+    def _adapted(self, weights: Tensor) -> AbstractContextManager[Any]:
+        return self._whisper().adapted(self.factors(weights))
+
     def _heard(self, clips: list[bytes], cache: FeatureCache) -> dict[str, Tensor]:
         return {"state": self._whisper().states(clips, cache), "seconds": torch.tensor(list(map(seconds_of, clips)))}
 
     def _forced(self, weights: Tensor, batch: Records) -> tuple[Tensor, Tensor]:
         whisper, longest = self._whisper(), int(batch["length"].max())
         real = torch.arange(longest) < batch["length"][:, None]
-        with whisper.adapted(self.factors(weights)) as model:
+        with self._adapted(weights) as model:
             return forced_logits(model, whisper.vocabulary, batch["state"], batch["tokens"][:, :longest], real), real
 
     def _seeded(self, seed: int) -> dict[str, Tensor]:

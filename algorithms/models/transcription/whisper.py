@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
 from threading import Lock
 from typing import Any
 
@@ -18,7 +18,7 @@ from ..backbones.running import Hardware
 from ..backbones.sources import Source, loading, locate, read_config
 from ..feature_cache import FeatureCache
 from ..retrieval.lora import A, B, peft_settings
-from ..retrieval.split_tower import overriding
+from ..retrieval.split_tower import input_of, overriding
 from .audio import decode_clip
 from .vocabulary import Vocabulary
 
@@ -40,9 +40,10 @@ class AdaptedWhisper:
             paths = _adapted_layers(self.model, speech.blocks)
             inject_adapter_in_model(LoraConfig(**peft_settings(paths, speech.rank)), self.model)
         self.model.to(self._hardware.device).eval().requires_grad_(False)
+        self._layers = {f"speech.{path}": self.model.get_submodule(path) for path in paths}
         self._factor_layers = {
-            f"speech.{path}{factor}": self.model.get_submodule(path + factor.replace("weight", "default"))
-            for path in paths
+            name + factor: layer.get_submodule(factor[1:].replace("weight", "default"))
+            for name, layer in self._layers.items()
             for factor in (A, B)
         }
         settings = json.dumps(self._extractor.to_dict(), sort_keys=True, default=str)
@@ -62,11 +63,28 @@ class AdaptedWhisper:
         return torch.stack(found) if found else torch.empty(0, config.max_source_positions, config.d_model)
 
     @contextmanager
-    def adapted(self, factors: Mapping[str, Tensor]) -> Iterator[Any]:
-        """transformers' model, with these factors in it."""
-        weights = {self._factor_layers[name]: factor.to(self._hardware.device) for name, factor in factors.items()}
-        with self._in_use, overriding("weight", weights):
-            yield self.model
+    def adapted(self, factors: Mapping[str, Tensor], merged: Mapping[str, Tensor] | None = None) -> Iterator[Any]:
+        """transformers' model, with these factors in it, on top of any that are `merged` into its own weights."""
+        device = self._hardware.device
+        weights = {self._factor_layers[name]: factor.to(device) for name, factor in factors.items()}
+        with self._in_use:
+            if merged:
+                for name, layer in self._layers.items():
+                    weights[layer.base_layer] = layer.weight + (merged[name + B] @ merged[name + A]).to(device)
+            with overriding("weight", weights):
+                yield self.model
+
+    @torch.no_grad()
+    def adapter_inputs(self, factors: Mapping[str, Tensor], state: Tensor, targets: Tensor) -> Tensor:
+        """Of one clip. The decoder runs no further than its last adapter."""
+        *earlier, last = self._layers.values()
+        given, seen = torch.tensor([self.vocabulary.prompt + targets[:-1].tolist()]), []
+        with self.adapted(factors) as model, ExitStack() as hooks:
+            for layer in earlier:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])))
+            decoder = partial(model.model.decoder, encoder_hidden_states=state[None].to(model.device), use_cache=False)
+            seen.append(input_of(last, decoder, given.to(model.device)))
+        return torch.cat(seen).cpu()
 
     def _encoded(self, clips: Sequence[bytes]) -> Iterator[Tensor]:
         """One at a time: a clip fills a core by itself, and its state then depends on no other clip."""

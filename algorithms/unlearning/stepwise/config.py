@@ -42,7 +42,7 @@ class StepwiseConfig(TargetConfig):
     )
     settle_steps: int | None = setting(
         None,
-        "To suppress: steps of falling size after the stop, half of max_steps at most. null: 0, or 40 for speech.",
+        "To suppress: falling steps after the stop, half of max_steps at most. null: 0, 40 for speech, or 20 if aimed.",
         ge=0,
     )
 
@@ -52,6 +52,7 @@ class RetainingConfig(StepwiseConfig):
     retain_batch_size: int | None = setting(
         None, "Retained records in a batch. null: batch_size, or 6 for speech.", ge=1
     )
+    aim: bool = setting(True, "To suppress a speaker: train only an adapter whose A is fitted to react to that voice.")
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ _SPEECH = TaskDefaults(
     loss_cap=4.0,
     settle_steps=40,
 )
+AIMED_SETTLE_STEPS = 20
 
 
 def defaults_for(task: str) -> TaskDefaults:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections import Counter
 from dataclasses import replace
 from math import ceil, inf
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,11 +14,14 @@ from ....domain.keyed import keyed_int
 from ....domain.progress import progress
 from ...federation.scope import Part
 from ..method import Erasure, Method, Outcome, empirical
-from .config import RetainingConfig, StepwiseConfig, TargetConfig, defaults_for
+from .config import AIMED_SETTLE_STEPS, RetainingConfig, StepwiseConfig, TargetConfig, defaults_for
 from .optimiser import Memory, Optimiser
 from .retained_set import RetainedSet, retained_faults
 from .steps import Batching, Rule, take_turn
 from .target import forget_shares, target_faults, target_of
+
+if TYPE_CHECKING:
+    from .aiming import Aim
 
 Config = TypeVar("Config", bound=StepwiseConfig)
 
@@ -133,15 +136,29 @@ class Stepwise(Method[Config]):
         return faults + (target_faults(erasure) if self.config.early_stop else [])
 
     def run(self, erasure: Erasure) -> Outcome:
-        walk = Walk(erasure, self.config, self.retained_set(erasure))
-        details = self._walk_to_target(walk, self.rule(walk))
+        config, retained = self.config, self.retained_set(erasure)
+        aim = self._aim(erasure, retained) if retained else None
+        if aim and config.settle_steps is None:
+            config = replace(config, settle_steps=AIMED_SETTLE_STEPS)
+        walk = Walk(replace(erasure, model=aim.model), config, aim.retained) if aim else Walk(erasure, config, retained)
+        details = self._walk_to_target(walk, self.rule(walk)) | ({"aimed": True} if aim else {})
         details |= {"steps": walk.taken.total(), "learning_rate": walk.optimiser.learning_rate}
         if walk.taken and (left_out := len(erasure.federation.holders()) - len(walk.taken)):
             walk.warnings.append(f"{left_out} of the holders took no step. Raise max_steps.")
-        details |= walk.retained.details if walk.retained else {}
+        details |= retained.details if retained else {}
         done = self.what_is_done if walk.taken else "The model met the method's target already, and was not changed."
-        outcome = outcome_with(erasure, walk.weights, done, details, walk.warnings)
+        weights = aim.task.folded(walk.weights) if aim else walk.weights
+        outcome = outcome_with(erasure, weights, done, details, walk.warnings)
         return replace(outcome, calibrated=self.config.early_stop and erasure.goal is Goal.MATCH_RETRAIN)
+
+    def _aim(self, erasure: Erasure, retained: RetainedSet) -> "Aim | None":
+        is_wanted = isinstance(self.config, RetainingConfig) and self.config.aim
+        if not is_wanted or erasure.params.task != "transcribe" or erasure.goal is not Goal.SUPPRESS:
+            return None
+        # The other tasks need not load the speech libraries.
+        from .aiming import aim_of
+
+        return aim_of(erasure, retained)
 
     def _walk_to_target(self, walk: Walk, rule: Rule) -> dict[str, Any]:
         config = self.config

@@ -1,7 +1,7 @@
 """The records that stand for what must be kept: a holder's own, the server's public ones, or a proxy."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import torch
@@ -27,9 +27,14 @@ class Retained:
     seed: int
     sent: Records | None = None
     """None: it uses its own remaining records."""
+    places: Tensor | None = None
+    """Which of its own. None: all."""
 
     def at(self, site: Site, task: LearningTask) -> Records:
-        return site.drawn(task, Part.RETAINED, self.limit, self.seed) if self.sent is None else self.sent
+        if self.sent is not None:
+            return self.sent
+        records = site.drawn(task, Part.RETAINED, self.limit, self.seed)
+        return records if self.places is None else records.take(self.places)
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class RetainedSet:
     sources: tuple[str, ...]
     removed_classes: tuple[int, ...]
     """The places of a classifier's classes that the requests remove."""
+    places: Mapping[str, Tensor] = field(default_factory=dict)
+    """For each self-reliant holder, once the set is narrowed."""
 
     @classmethod
     def of(cls, erasure: Erasure) -> "RetainedSet":
@@ -64,7 +71,15 @@ class RetainedSet:
         return {"retained_sources": list(self.sources), "retained_records": len(self)}
 
     def for_holder(self, holder: str) -> Retained:
-        return self.own if holder in self.self_reliant else replace(self.own, sent=self.shared)
+        if holder in self.self_reliant:
+            return replace(self.own, places=self.places.get(holder))
+        return replace(self.own, sent=self.shared)
+
+    def narrowed(self, choose: Callable[..., Tensor], task: LearningTask, **shared: Any) -> "RetainedSet":
+        """Batches then come only from the places that `choose`, run as in `gather`, picks in each part."""
+        chosen = self.gather(choose, task, **shared)
+        places = dict(zip(self.self_reliant, chosen, strict=False))
+        return replace(self, places=places, shared=self.shared and self.shared.take(chosen[-1]))
 
     def for_batches(self, holder: str, size: int, seeds: Sequence[int]) -> Retained:
         """Sends only the records that these draws pick. The same draws among those pick them again."""
