@@ -20,10 +20,8 @@ from typing import Any
 
 import pandas as pd
 
-# The three highest speaker numbers. Tuning has no clip of theirs, not even as a retained or test one.
-REPORTED = (2136, 2416, 3242)
-TUNED_ON = 226
-LEAST_WER = 0.75
+# The design forgot 226, 2136, 2416 and 3242, on data without these: the three highest numbers among the others.
+REPORTED = (1867, 1898, 1970)
 PARTS = ("forget", "unseen", "test")
 WORKSPACE = {
     "data.columns.id": "utterance_id",
@@ -33,16 +31,15 @@ WORKSPACE = {
     "retain.source": "public",
     "pool.backend": "local",
 }
-STEPS = {"max_steps": 120}
-# A step of SCRUB is two updates, and its loss is about twice as steep.
-SCRUB = {"max_steps": 60, "settle_steps": 20, "check_every": 5, "loss_cap": 8}
-GRIDS: dict[str, list[dict[str, Any]]] = {
-    "orthograd": [{**STEPS, "alpha": 0.5}, {**STEPS, "alpha": 0.6}],
-    "neggrad+": [{**STEPS, "beta": 0.8}, {**STEPS, "beta": 0.6}],
-    "scrub": [{**SCRUB, "learning_rate": 0.02}, {**SCRUB, "learning_rate": 0.007}],
-    "gdr-gma": [STEPS, {**STEPS, "relative": False, "loss_threshold": 0.4}],
-}
 Configs = dict[str, dict[str, Any]]
+STEPS = {"max_steps": 60}
+BASELINES: Configs = {
+    "neggrad+": {**STEPS, "beta": 0.95},
+    # A step of SCRUB is two updates, and its loss is about twice as steep.
+    "scrub": {"max_steps": 40, "settle_steps": 10, "check_every": 5, "loss_cap": 8},
+    "gdr-gma": {**STEPS, "learning_rate": 0.014, "loss_threshold": 0.05},
+}
+CONFIGS: Configs = {"orthograd": STEPS, **BASELINES}
 
 
 def rescind(*arguments: object, settings: dict[str, Any] | None = None) -> Any:
@@ -144,20 +141,6 @@ class Speaker:
         )
 
 
-def badness(run: dict[str, Any]) -> float:
-    """The test WER, plus any shortfall of the speaker's."""
-    return run["test"]["wer"] + max(0, LEAST_WER - min(run["forget"]["wer"], run["unseen"]["wer"]))
-
-
-def tune(speaker: Speaker, methods: list[str]) -> dict[str, list[dict[str, Any]]]:
-    trials: dict[str, list[dict[str, Any]]] = {name: [] for name in methods}
-    for point in zip(*(GRIDS[name] for name in methods), strict=True):
-        configs = dict(zip(methods, point, strict=True))
-        for name, run in speaker.compared(configs).items():
-            trials[name].append({"config": configs[name], **run})
-    return trials
-
-
 def mean_rates(runs: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
     return {part: {rate: fmean(run[part][rate] for run in runs) for rate in runs[0][part]} for part in PARTS}
 
@@ -166,25 +149,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--work", type=Path, default=Path("runs/speech"))
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results/librispeech-speaker.json"))
-    parser.add_argument("--methods", nargs="+", choices=GRIDS, default=list(GRIDS))
-    parser.add_argument("--tune-only", action="store_true")
     options = parser.parse_args()
     if not (source := Path(os.environ.get("RESCIND_DATA", ""), "librispeech.parquet")).is_file():
         parser.error("Set RESCIND_DATA to a folder that holds librispeech.parquet.")
     clips, work = pd.read_parquet(source), options.work.resolve()
 
-    tuning = tune(Speaker(TUNED_ON, clips[~clips["speaker_id"].isin(REPORTED)], work), options.methods)
-    chosen = {name: min(trials, key=badness)["config"] for name, trials in tuning.items()}
-    if options.tune_only:
-        print(json.dumps(tuning, indent=1))
-        return
     speakers = [Speaker(number, clips, work) for number in REPORTED]
-    runs = {one.number: one.erased(chosen["orthograd"]) if "orthograd" in chosen else {} for one in speakers}
+    runs = {one.number: one.erased(CONFIGS["orthograd"]) for one in speakers}
     for one in speakers:
-        runs[one.number] |= one.compared({name: config for name, config in chosen.items() if name != "orthograd"})
+        runs[one.number] |= one.compared(BASELINES)
 
     means = {name: mean_rates([rows[name] for rows in runs.values()]) for name in runs[REPORTED[0]]}
-    results = {"format": 1, "means": means, "speakers": runs, "chosen": chosen, "tuned_on": TUNED_ON, "tuning": tuning}
+    results = {"format": 2, "means": means, "speakers": runs, "settings": CONFIGS}
     options.out.write_text(json.dumps(results, indent=1) + "\n")
     table = pd.DataFrame({name: pd.DataFrame(rates).unstack() for name, rates in means.items()})
     print((100 * table).round(1).to_string())
