@@ -74,7 +74,10 @@ certification:  # Takes effect at the next `rescind train`.
 
 pool:  # Where the clients run.
   backend: "ray"  # Run the clients on Ray actors, or in this process.
-  address: null  # A Ray cluster that sees the workspace's files. null: start Ray locally.
+  address: null  # A Ray cluster of which this machine is a node. null: start Ray locally.
+
+  nodes: {}  # For each client, the Ray resource of its node. "*" stands for all others.
+  cache: null  # A folder on each of the cluster's nodes for cached features. null: none.
   actors: null  # Actors that share the clients. null: as many as fit, up to 8.
   cpus: 1.0  # CPUs for each actor; rounded up, also its thread count.
   gpus: null  # GPUs for each actor, such as 0.25. null: an even share of those present.
@@ -116,5 +119,13 @@ schedule:  # Takes effect when `rescind serve` starts.
 
 registry:  # MLflow's model registry.
   name: "rescind"  # The registered model's name in MLflow.
+
+servers:  # null: embedded in the workspace. Passwords never go here.
+  ledger: null  # postgresql://user@host/database. Given at init.
+  mlflow: null  # An MLflow server's http(s) address, or a postgresql one. Given at init.
+  artifacts: null  # s3://bucket/folder for MLflow's files. Given at init.
+  data: null  # s3://bucket/folder, a DVC remote that each data version is pushed to.
+  prefect: null  # A Prefect server's API, such as http://127.0.0.1:4200/api.
+  work_pool: null  # The process work pool there that runs `serve`'s flows. null: serve itself.
 
 methods: {}  # methods.<name>.<key>; `rescind methods NAME` lists the keys.

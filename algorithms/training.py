@@ -1,7 +1,6 @@
 """Training from scratch. Retraining is this same function on fewer records, which is what makes it exact."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from ..domain.errors import InputError
 from ..domain.params import Params
@@ -9,9 +8,10 @@ from .archive import Archive
 from .certification.preconditions import refuse_uncertifiable_training
 from .certification.training import train_certified
 from .closed_form import Statistics, is_closed_form, solve_from_statistics
-from .federation.fedavg import Observer, fedavg
+from .federation.fedavg import Observer, fedavg_loop
 from .federation.federation import Federation
 from .federation.local_training import Schedule
+from .federation.resuming import Resumption
 from .keeper import Keeper
 from .models.model import Model
 from .models.registry import task_type
@@ -23,6 +23,7 @@ def train(
     archive: Archive,
     keepers: Sequence[Keeper] = (),
     observers: Sequence[Observer] = (),
+    resumption: Resumption | None = None,
 ) -> Model:
     """Fit preprocessing and weights on the retained records. Empties the archive, then lets the keepers fill it.
 
@@ -32,8 +33,9 @@ def train(
         raise InputError("No client has a record left to train on, so no model can be made.")
     refuse_uncertifiable_training(params)
     archive.remove()
+    resumption = resumption or Resumption()
     if params.certification.enabled:
-        model = train_certified(federation, params, archive, keepers, observers)
+        model = train_certified(federation, params, archive, keepers, observers, resumption)
     elif is_closed_form(params):
         model = solve_from_statistics(federation, params, archive)
         if not any(isinstance(keeper, Statistics) for keeper in keepers):
@@ -41,8 +43,8 @@ def train(
     else:
         task = task_type(params.task).fit(params, federation)
         start = Model(task, task.initial_weights(params.seed))
-        watchers = [*(partial(keeper.on_round, archive) for keeper in keepers), *observers]
-        model = fedavg(federation, start, Schedule.of(params, task), params.federation.rounds, watchers)
+        loop = fedavg_loop(federation, Schedule.of(params, task))
+        model = resumption.run(loop, start, params.federation.rounds, archive, keepers, observers)
     for keeper in keepers:
         # Preparing for later erasures is no part of what training costs.
         keeper.after_training(archive, federation.metered(), model)

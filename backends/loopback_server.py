@@ -12,11 +12,13 @@ _START_SECONDS = 300
 
 # Stops when its input closes, as it does however the parent ends.
 _SERVER = """
-import sys, threading, uvicorn
+import gc, sys, threading, uvicorn
+gc.set_threshold(100_000, 20, 20)
 config = uvicorn.Config(sys.argv[1], factory=True, fd=int(sys.argv[2]), log_level="error", timeout_graceful_shutdown=10)
 server = uvicorn.Server(config)
 threading.Thread(target=lambda: (sys.stdin.read(), setattr(server, "should_exit", True)), daemon=True).start()
 server.run()
+gc.freeze()
 """
 
 

@@ -28,6 +28,8 @@ _SLIPS = {
 
 
 def read_params(path: Path, overrides: Mapping[str, Any] | None = None) -> Params:
+    if key := next((key for key in overrides or () if key.split(".")[0] == "servers"), None):
+        raise InputError(f"{key} cannot be set for one run. Change it in params.yaml.")
     if not path.is_file():
         raise InputError(f"{path} is missing. Restore it with `git checkout {path.name}`.")
     values = _load(read_text(path, MAX_PARAMS_BYTES), str(path)) or {}

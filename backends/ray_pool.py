@@ -1,59 +1,86 @@
 """The client pool on Ray: long-lived actors, each the host of many clients."""
 
-from collections.abc import Sequence
-from math import ceil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ..algorithms.federation.pool import Assignments, ClientPool, Failure, Host, Job
 from ..algorithms.federation.site import Site
-from ..domain.errors import InputError, RunFailed
+from ..algorithms.models.feature_cache import FeatureCache
+from ..domain.errors import RunFailed
 from ..domain.params.operation import PoolParams
 from ..domain.progress import progress
+from .ray_nodes import claim_cache
+from .ray_placement import seats_for
 
-_MOST_ACTORS = 8
 _START_SECONDS = 600
 _SECONDS_OF_SILENCE = 30
 
+Marked = tuple[bytes, Any]
+
+
+@dataclass(frozen=True)
+class NodeCache:
+    folder: str
+    record: Callable[[str, str], None]
+    """Gets each folder's token and host, before anything is cached there."""
+
+
+class _Actor:
+    """Whatever it gets or returns carries the workspace's mark."""
+
+    def __init__(self, mark: bytes, threads: int) -> None:
+        self._mark, self._host = mark, Host([], threads)
+
+    def take(self, sites: Marked) -> None:
+        self._host.sites |= {site.name: site for site in sites[1]}
+
+    def claim_cache(self, folder: str) -> tuple[str, str]:
+        return claim_cache(folder)
+
+    def attempt(self, job: Marked, assignments: Marked) -> Marked:
+        return self._mark, self._host.attempt(job[1], assignments[1])
+
 
 class RayPool(ClientPool):
-    """Needs `ray_runtime`. The actors start in the background, and stay until `close`."""
+    """Needs `ray_runtime`. The actors start in the background, and stay until `close`.
 
-    def __init__(self, sites: Sequence[Site], settings: PoolParams) -> None:
+    A cluster's nodes see no file of the workspace: each actor is sent its clients' shards, and keeps them in memory.
+    """
+
+    def __init__(
+        self, sites: Sequence[Site], settings: PoolParams, mark: bytes = b"", cache: NodeCache | None = None
+    ) -> None:
         import ray
 
         super().__init__(sites, retries=settings.retries)
-        count, gpus = _fit(settings, len(sites), ray.cluster_resources())
-        self._threads = settings.threads
-        self._actor_type: Any = ray.remote(Host).options(num_cpus=settings.cpus, num_gpus=gpus)
-        self._groups = [sites[first::count] for first in range(count)]
-        self._actors = [self._actor_type.remote(group, self._threads) for group in self._groups]
-        self._starting = True
+        self._sites, self._settings, self._mark, self._cache = {one.name: one for one in sites}, settings, mark, cache
+        self._seats = seats_for(self.names, settings, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+        self._actors = [self._start(index) for index in range(len(self._seats))]
+        self._empty = set(range(len(self._seats)))
 
     def attempt(self, job: Job, assignments: Assignments) -> dict[str, Any]:
         import ray
         from ray.exceptions import RayError
 
         self._await_actors()
-        shares = [
-            {one.name: assignments[one.name] for one in group if one.name in assignments} for group in self._groups
-        ]
-        stored = ray.put(job)
-        calls = {
-            index: self._actors[index].attempt.remote(stored, share) for index, share in enumerate(shares) if share
-        }
+        shares = [{name: assignments[name] for name in seat.clients if name in assignments} for seat in self._seats]
+        stored, calls, replies = ray.put((self._mark, job)), {}, {}
+        for index, share in enumerate(shares):
+            try:
+                if share:
+                    self._fill(index)
+                    calls[index] = self._actors[index].attempt.remote(stored, (self._mark, share))
+            except RayError as error:
+                replies |= dict.fromkeys(share, self._replace(index, error))
         while busy := ray.wait(list(calls.values()), num_returns=len(calls), timeout=_SECONDS_OF_SILENCE)[1]:
             progress.debug("%d of %d actors are still at work", len(busy), len(calls))
-        replies: dict[str, Any] = {}
         for index, call in calls.items():
             try:
-                replies |= ray.get(call)
+                replies |= ray.get(call)[1]
             except RayError as error:
-                replies |= dict.fromkeys(
-                    shares[index], Failure(f"its actor failed ({type(error).__name__})", str(error))
-                )
-                ray.kill(self._actors[index])
-                self._actors[index] = self._actor_type.remote(self._groups[index], self._threads)
-                self._starting = True
+                replies |= dict.fromkeys(shares[index], self._replace(index, error))
         return replies
 
     def close(self) -> None:
@@ -62,26 +89,39 @@ class RayPool(ClientPool):
         for actor in self._actors:
             ray.kill(actor)
 
+    def _start(self, index: int) -> Any:
+        import ray
+
+        return ray.remote(_Actor).options(**self._seats[index].options).remote(self._mark, self._settings.threads)
+
+    def _replace(self, index: int, error: Exception) -> Failure:
+        import ray
+
+        ray.kill(self._actors[index])
+        self._actors[index] = self._start(index)
+        self._empty.add(index)
+        return Failure(f"its actor failed ({type(error).__name__})", str(error))
+
     def _await_actors(self) -> None:
         import ray
 
-        if self._starting:
-            calls = [actor.__ray_ready__.remote() for actor in self._actors]
-            if ray.wait(calls, num_returns=len(calls), timeout=_START_SECONDS)[1]:
-                raise RunFailed(f"Ray found no room for {len(calls)} actors in {_START_SECONDS} s. Lower pool.actors.")
-            self._starting = False
+        calls = [self._actors[index].__ray_ready__.remote() for index in self._empty]
+        if calls and ray.wait(calls, num_returns=len(calls), timeout=_START_SECONDS)[1]:
+            raise RunFailed(f"Ray found no room for {len(calls)} actors in {_START_SECONDS} s. Lower pool.actors.")
 
+    def _fill(self, index: int) -> None:
+        import ray
 
-def _fit(settings: PoolParams, clients: int, resources: dict[str, float]) -> tuple[int, float]:
-    """How many actors, and the GPUs of each."""
-    cpus, cards = resources.get("CPU", 0), resources.get("GPU", 0)
-    room = int(min(cpus / settings.cpus, cards / settings.gpus if settings.gpus else cpus / settings.cpus) + 1e-9)
-    count = max(1, min(settings.actors or min(room, _MOST_ACTORS), clients))
-    if count > room:
-        raise InputError(
-            f"{count} actors with pool.cpus={settings.cpus:g} and pool.gpus={settings.gpus or 0:g} do not fit in Ray's "
-            f"{cpus:g} CPUs and {cards:g} GPUs. Lower pool.actors or the shares."
-        )
-    if settings.gpus is not None:
-        return count, settings.gpus
-    return count, int(1000 / ceil(count / cards)) / 1000 if cards else 0
+        if index not in self._empty:
+            return
+        actor, sites = self._actors[index], [self._sites[name] for name in self._seats[index].clients]
+        if self._settings.address is None:
+            ray.get(actor.take.remote((self._mark, sites)))
+        else:
+            if self._cache:
+                self._cache.record(*ray.get(actor.claim_cache.remote(self._cache.folder)))
+            cache = FeatureCache(Path(self._cache.folder) if self._cache else None)
+            # One at a time, so that this process never holds more than one shard.
+            for site in sites:
+                ray.get(actor.take.remote((self._mark, [replace(site, content=site.path.read_bytes(), cache=cache)])))
+        self._empty.remove(index)

@@ -15,20 +15,27 @@ _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
 @contextmanager
-def ray_runtime(address: str | None = None) -> Iterator[None]:
+def ray_runtime(address: str | None = None, spill: Path | None = None) -> Iterator[None]:
     """Start Ray on loopback, or join a cluster. A Ray that is already running is used, and left running."""
-    if address is None or address.startswith(("127.", "localhost:")):
+    is_local = address is None or address.startswith(("127.", "localhost:"))
+    if is_local:
         # Read once, on import. Despite its name, it keeps Ray on loopback on every system.
         os.environ[_CLUSTER_SWITCH] = "0"
     import ray
+    from ray._private import ray_constants
     from ray._raylet import AuthenticationTokenLoader  # pyright: ignore[reportAttributeAccessIssue]
 
     if ray.is_initialized():
         yield
         return
+    if is_local and ray_constants.ENABLE_RAY_CLUSTER:
+        raise InputError(
+            f"Ray was imported without {_CLUSTER_SWITCH}=0, so it would listen on the network. "
+            "Set that variable first, or start Ray yourself."
+        )
     with tempfile.TemporaryDirectory(prefix="rescind-", ignore_cleanup_errors=True) as folder:
         try:
-            _start(Path(folder)) if address is None else _join(address)
+            _start(Path(folder), spill) if address is None else _join(address)
             yield
         finally:
             ray.shutdown()
@@ -36,22 +43,21 @@ def ray_runtime(address: str | None = None) -> Iterator[None]:
             AuthenticationTokenLoader.instance().reset_cache()
 
 
-def _start(home: Path) -> None:
+def _start(home: Path, spill: Path | None) -> None:
     import ray
-    from ray._private import ray_constants
 
-    if ray_constants.ENABLE_RAY_CLUSTER:
-        raise InputError(
-            f"Ray was imported without {_CLUSTER_SWITCH}=0, so it would listen on the network. "
-            "Set that variable first, or start Ray yourself."
-        )
     # Without this file in its home, Ray's head queries cloud metadata addresses even with usage statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     models = os.environ.get("HF_HOME", f"{cache}/huggingface")
     with environment(HOME=str(home), XDG_CACHE_HOME=cache, HF_HOME=models, PYTHONUSERBASE=site.getuserbase()):
         ray.init(
-            "local", include_dashboard=False, log_to_driver=False, logging_level=logging.WARNING, _temp_dir=str(home)
+            "local",
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.WARNING,
+            _temp_dir=str(home),
+            object_spilling_directory=str(spill or home),
         )
 
 

@@ -13,8 +13,8 @@ from uvicorn.importer import import_from_string
 
 APP_VARIABLE, TOKEN_VARIABLE = "RESCIND_UI_APP", "RESCIND_UI_TOKEN"
 _ONLY_THIS_SERVER = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
-# MLflow's assistant would send what it reads to a language model, and has no switch.
-_CLOSED_PATH = "/ajax-api/3.0/mlflow/assistant"
+# Neither has a switch. MLflow's assistant would call a language model, and Prefect would fetch its list of workers.
+_CLOSED_PATHS = ("/ajax-api/3.0/mlflow/assistant", "/api/collections/")
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Guard:
         if is_foreign or not compare_digest(offered.encode(), self.token.encode()):
             refusal = PlainTextResponse("Open the link that `rescind ui` printed, with its token.", 403)
             return await (refusal if scope["type"] == "http" else WebSocketClose())(scope, receive, send)
-        if scope["path"].startswith(_CLOSED_PATH):
-            return await PlainTextResponse("`rescind ui` does not serve MLflow's assistant.", 403)(scope, receive, send)
+        if scope["path"].startswith(_CLOSED_PATHS):
+            return await PlainTextResponse("This page would contact another host.", 403)(scope, receive, send)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -8,9 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from mlflow.server import constants
+
 from . import ui_guard
 from .loopback_server import LoopbackServer
+from .params_file import read_params
 from .prefect_server import PREFECT_APP, prefect_variables
+from .tracking.store import Store, is_web_address, tracking_uri
 from .workspace import Workspace
 
 _MLFLOW_APP = "mlflow.server.fastapi_app:create_fastapi_app"
@@ -18,8 +22,10 @@ _MLFLOW_APP = "mlflow.server.fastapi_app:create_fastapi_app"
 
 @dataclass(frozen=True)
 class WebUi:
-    server: LoopbackServer
+    name: str
     link: str
+    server: LoopbackServer | None = None
+    """None for a server of the user's own."""
 
 
 @contextmanager
@@ -38,13 +44,19 @@ def web_uis(workspace: Workspace, mlflow_port: int = 0, prefect_port: int = 0) -
             stack.callback(server.stop)
             return server
 
-        prefect = start("Prefect", PREFECT_APP, _prefect_ui_variables(workspace, scratch), prefect_port)
-        mlflow = start("MLflow", _MLFLOW_APP, _mlflow_variables(workspace), mlflow_port)
-        mlflow.wait_until_ready(f"/health?token={token}")
-        prefect.wait_until_ready(f"/api/health?token={token}")
+        servers = read_params(workspace.params_file).servers
+        prefect = mlflow = None
+        if servers.prefect is None:
+            prefect = start("Prefect", PREFECT_APP, _prefect_ui_variables(workspace, scratch), prefect_port)
+        if not (servers.mlflow and is_web_address(servers.mlflow)):
+            mlflow = start("MLflow", _MLFLOW_APP, _mlflow_variables(workspace), mlflow_port)
+            mlflow.wait_until_ready(f"/health?token={token}")
+        if prefect:
+            prefect.wait_until_ready(f"/api/health?token={token}")
+        theirs = str(servers.prefect).rstrip("/").removesuffix("/api")
         yield [
-            WebUi(mlflow, f"{mlflow.url}/?token={token}#/models"),
-            WebUi(prefect, f"{prefect.url}/v2/runs?token={token}"),
+            WebUi("MLflow", f"{mlflow.url}/?token={token}#/models" if mlflow else str(servers.mlflow), mlflow),
+            WebUi("Prefect", f"{prefect.url}/v2/runs?token={token}" if prefect else theirs, prefect),
         ]
 
 
@@ -60,16 +72,12 @@ def _prefect_ui_variables(workspace: Workspace, scratch: Path) -> dict[str, str]
 
 def _mlflow_variables(workspace: Workspace) -> dict[str, str]:
     """What `mlflow server` would set. That command starts several more processes, which can outlive it."""
-    from mlflow.server import constants
-
-    from .tracking.store import Store, tracking_uri
-
     inherited = {name: value for name, value in os.environ.items() if "MLFLOW_" not in name}
     return inherited | {
         constants.BACKEND_STORE_URI_ENV_VAR: tracking_uri(workspace),
         constants.REGISTRY_STORE_URI_ENV_VAR: tracking_uri(workspace),
         # Opening the store also mends the paths of a workspace that was moved.
-        constants.ARTIFACT_ROOT_ENV_VAR: Store(workspace).artifacts.as_uri(),
+        constants.ARTIFACT_ROOT_ENV_VAR: Store(workspace).artifacts.location,
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "MLFLOW_MODEL_CATALOG_URI": "",

@@ -1,9 +1,11 @@
 """A workspace: where its files are, its key and its lock."""
 
+import hashlib
 import json
 import os
 import secrets
 import sysconfig
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -12,8 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from ..domain.errors import InputError, RunFailed
+from ..domain.params.servers import STORES, ServersParams
 from ..domain.pseudonyms import Pseudonymiser
 from .ledger import Ledger
+from .ledger.database import Database, PostgresSchema, SqliteFile
 from .signing import SigningKey
 
 FORMAT_VERSION = 1
@@ -33,15 +37,34 @@ class Workspace:
             raise InputError(f"The workspace {workspace.root} has format {found}. Upgrade Rescind to open it.")
         return workspace
 
-    def create(self, *, commits: bool) -> None:
+    def create(self, *, commits: bool, servers: ServersParams | None = None) -> None:
         """`commits` says whether Rescind records its runs in the folder's git repository."""
         self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.keys.mkdir(mode=0o700, exist_ok=True)
         self._key_file.touch(mode=0o600)
         self._key_file.write_text(secrets.token_hex(32))
-        Ledger.create(self.private / "ledger.db")
-        self.signing_key()
-        self._description_file.write_text(json.dumps({"format": FORMAT_VERSION, "commits": commits}))
+        on_servers = [name for name in STORES if servers and getattr(servers, name)]
+        self._database(servers.ledger if servers else None).create()
+        SigningKey.create(self._signing_key_file)
+        description = {"format": FORMAT_VERSION, "commits": commits, "on_servers": on_servers}
+        self._description_file.write_text(json.dumps(description))
+
+    def address_of(self, store: str) -> str | None:
+        """The server that holds the `ledger`, `mlflow` or the `artifacts`. None if that store is embedded."""
+        if store not in self._description["on_servers"]:
+            return None
+        from .params_file import read_params
+
+        self.check_servers(servers := read_params(self.params_file).servers)
+        return getattr(servers, store)
+
+    def check_servers(self, servers: ServersParams) -> None:
+        for name in STORES:
+            if (on_server := name in self._description["on_servers"]) != bool(getattr(servers, name)):
+                raise InputError(
+                    f"This workspace was made {'with' if on_server else 'without'} servers.{name}, and that store "
+                    "cannot move between a workspace and a server. Restore the setting in params.yaml."
+                )
 
     @property
     def exists(self) -> bool:
@@ -92,6 +115,16 @@ class Workspace:
         return self.private / "audits"
 
     @property
+    def resumable(self) -> Path:
+        """The last round of a training that has not finished."""
+        return self.private / "resumable"
+
+    @property
+    def spill(self) -> Path:
+        """Where a Ray that Rescind starts puts the objects that its memory cannot hold."""
+        return self.private / "spill"
+
+    @property
     def features(self) -> Path:
         return self.private / "features"
 
@@ -115,19 +148,20 @@ class Workspace:
 
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger.open(self.private / "ledger.db")
+        return Ledger.open(self._database(self.address_of("ledger")))
 
     @cached_property
     def pseudonym(self) -> Pseudonymiser:
-        # A new key would match no stored record, and every request would come back unmatched.
-        key = self._key_file.read_text().strip() if self._key_file.is_file() else ""
-        if len(key) != 64:
-            raise InputError(f"The key {self._key_file} is missing or damaged. Restore it from a backup.")
-        return Pseudonymiser(key.encode())
+        return Pseudonymiser(self._key)
+
+    @cached_property
+    def id(self) -> str:
+        """Marks what belongs to this workspace on a shared server."""
+        return hashlib.sha256(b"workspace " + self._key).hexdigest()[:16]
 
     def signing_key(self) -> SigningKey:
         """It is made anew only while no receipt has been signed."""
-        path = self.keys / "receipts.pem"
+        path = self._signing_key_file
         with self.ledger.transaction():
             last = self.ledger.last_receipt()
             key = SigningKey.load(path) if last or path.exists() else SigningKey.create(path)
@@ -135,16 +169,30 @@ class Workspace:
             raise InputError(f"The signing key {path} is not the one that the last receipt names. Restore that one.")
         return key
 
-    def locked(self, wait_seconds: float = 0) -> AbstractContextManager[None]:
+    @contextmanager
+    def locked(self, wait_seconds: float = 0) -> Iterator[None]:
         """One run at a time. The system drops the lock of a process that dies."""
         refusal = f"Another run is at work in {self.root}. Try again when it has finished."
-        return self._holding("lock", wait_seconds, refusal)
+        with self._holding("lock", wait_seconds, refusal) as was_held:
+            if was_held or not self.address_of("ledger"):
+                yield
+                return
+            # The server takes a moment to free the lock of a run that has just died.
+            give_up = time.monotonic() + max(wait_seconds, 2)
+            while time.monotonic() < give_up:
+                with self.ledger.database.one_run() as is_free:
+                    if is_free:
+                        yield
+                        return
+                time.sleep(0.5)
+            raise RunFailed("Another run is at work on this ledger, from another folder or machine.")
 
-    def served(self) -> AbstractContextManager[None]:
+    def served(self) -> AbstractContextManager[bool]:
         return self._holding("serve.lock", 0, f"`rescind serve` is already running for {self.root}.")
 
     @contextmanager
-    def _holding(self, name: str, wait_seconds: float, refusal: str) -> Iterator[None]:
+    def _holding(self, name: str, wait_seconds: float, refusal: str) -> Iterator[bool]:
+        """Yields whether the caller held it already."""
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.private / name, is_singleton=True)
@@ -153,7 +201,7 @@ class Workspace:
         except Timeout:
             raise RunFailed(refusal) from None
         try:
-            yield
+            yield lock.lock_counter > 1
         finally:
             lock.release()
 
@@ -163,6 +211,21 @@ class Workspace:
         link.parent.mkdir(exist_ok=True)
         link.unlink(missing_ok=True)
         link.symlink_to(Path(sysconfig.get_path("scripts")) / "rescind")
+
+    def _database(self, address: str | None) -> Database:
+        return PostgresSchema(address, self.id) if address else SqliteFile(self.private / "ledger.db")
+
+    @property
+    def _key(self) -> bytes:
+        # A new key would match no stored record, and every request would come back unmatched.
+        key = self._key_file.read_text().strip() if self._key_file.is_file() else ""
+        if len(key) != 64:
+            raise InputError(f"The key {self._key_file} is missing or damaged. Restore it from a backup.")
+        return key.encode()
+
+    @property
+    def _signing_key_file(self) -> Path:
+        return self.keys / "receipts.pem"
 
     @property
     def _key_file(self) -> Path:

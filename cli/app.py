@@ -6,7 +6,23 @@ from typing import Annotated
 
 import typer
 
-from . import compare, decisions, demo, erase, inspect, models, plan, receipts, requests, review, serve, setup, verify
+from . import (
+    compare,
+    copies,
+    decisions,
+    demo,
+    erase,
+    inspect,
+    models,
+    nodes,
+    plan,
+    receipts,
+    requests,
+    review,
+    serve,
+    setup,
+    verify,
+)
 
 app = typer.Typer(
     help="Erase data from a federated model, and show that it worked.",
@@ -37,6 +53,7 @@ app.command()(demo.demo)
 app.command()(setup.init)
 app.command()(models.train)
 app.command()(setup.ingest)
+requests.app.command()(copies.copies)
 app.add_typer(requests.app, name="request")
 app.command()(erase.erase)
 app.command()(compare.compare)
@@ -49,6 +66,7 @@ app.command()(inspect.status)
 app.command()(inspect.lineage)
 app.command()(inspect.methods)
 app.command()(verify.verify)
+app.command()(nodes.nodes)
 app.command()(serve.serve)
 app.add_typer(receipts.app, name="receipt")
 app.command()(review.ui)

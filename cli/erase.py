@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..domain.gate import Verdict
-from ..domain.requests import RequestState, id_ranges
+from ..domain.requests import COPIES_FOUND, RequestState, id_ranges
 from ..domain.versions import Status
 from .options import AsJson, Settings, workspace_of
 from .output import complain, counted, say, say_json, say_table
@@ -34,6 +34,7 @@ def erase(
     """Erase all open requests: unlearn, audit, register, purge the data and promote."""
     from ..backends.params_file import parse_settings
     from ..tasks.lineage import has_work
+    from ..tasks.near_misses import hint_lines, hints
 
     workspace, overrides = workspace_of(context), parse_settings(settings or ())
     if dry_run:
@@ -44,6 +45,9 @@ def erase(
         erased = erase(workspace.root, method, overrides)
     for warning in (warning for version in erased.versions for warning in version.warnings):
         complain(warning)
+    served = {request.id for request in erased.requests}
+    for line in hint_lines({key: hint for key, hint in hints(workspace.ledger).items() if key in served}):
+        complain(line)
     say_json(_as_json(workspace, erased)) if as_json else _report(workspace, erased)
     if erased.failed:
         raise typer.Exit(1)
@@ -58,6 +62,7 @@ def _as_json(workspace: "Workspace", erased: "Erased") -> dict[str, Any]:
         "requests": request_rows(workspace.ledger, list(erased.requests)),
         "deferred": erased.deferred,
         "erased_again": erased.erased_again,
+        "copies": _copies(workspace, erased),
         "version": version and version.to_json(),
         "versions": [one.number for one in erased.versions],
         "attempts": list(map(asdict, erased.failed_attempts or (version.attempts if version else ()))),
@@ -85,12 +90,20 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
         say_audit(erased.failed_audit.to_json(), "before", "after")
         say("")
     _report_requests(erased)
+    for request_id, count in _copies(workspace, erased).items():
+        others = counted(count, "other record")
+        say(f"A file identical to one of {request_id} is held under {others}: `rescind request copies {request_id}`.")
     if erased.version and erased.version.kept_state:
         say(f"Kept for later erasures, and still shaped by the data: {'; '.join(erased.version.kept_state)}.")
     if erased.offered:
         say_offer(erased.offered.to_json())
     elif erased.requests and not erased.failed_audit and (step := _next_step(workspace)):
         say(f"Next: {step}.")
+
+
+def _copies(workspace: "Workspace", erased: "Erased") -> dict[str, int]:
+    served, found = {request.id for request in erased.requests}, workspace.ledger.request_events(COPIES_FOUND)
+    return {request_id: len(event.detail["records"]) for request_id, event in found if request_id in served}
 
 
 def _report_requests(erased: "Erased") -> None:

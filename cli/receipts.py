@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..domain.errors import CheckFailed, InputError
+from ..domain.requests import id_ranges
 from .options import AsJson, workspace_of
 from .output import cell, complain, counted, say, say_json, say_table
 
@@ -104,6 +105,26 @@ def check(
         _say_findings(findings, public.text)
     if findings.faults:
         raise typer.Exit(1)
+
+
+@app.command()
+def refile(
+    context: typer.Context,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Receipts or exports.")],
+    as_json: AsJson = False,
+) -> None:
+    """After restoring an older ledger, file again each request that was closed since."""
+    from ..backends.receipt_files import read_document
+    from ..tasks.refiling import refile
+
+    found = refile(workspace_of(context), [(str(path), read_document(path)) for path in files])
+    ids = [request.id for request in found.filed]
+    if as_json:
+        say_json({"filed": ids, "by_hand": found.by_hand})
+    else:
+        say(f"Filed {id_ranges(ids)}. Next: `rescind erase`." if ids else "No request was filed.")
+    if found.by_hand:
+        raise CheckFailed(f"The receipts of {id_ranges(found.by_hand)} do not hold their keyword. File those by hand.")
 
 
 def _say_receipt(receipt: "Document") -> None:

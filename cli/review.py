@@ -45,13 +45,14 @@ def ui(context: typer.Context, mlflow_port: Port = 0, prefect_port: Port = 0, as
             from ..backends.web_uis import web_uis
 
             pages = stack.enter_context(web_uis(workspace, mlflow_port, prefect_port))
+        servers = [page.server for page in pages if page.server]
         if as_json:
-            say_json({page.server.name.lower(): page.link for page in pages})
+            say_json({page.name.lower(): page.link for page in pages})
         else:
-            say_table([], [(page.server.name, page.link) for page in pages])
-            say("", "Each link holds its password. Press Ctrl-C to stop.")
+            say_table([], [(page.name, page.link) for page in pages])
+            say("", "Each link to a page served here holds its password. Press Ctrl-C to stop." * bool(servers))
         sys.stdout.flush()
-        while True:
+        while servers:
             time.sleep(1)
-            for page in pages:
-                page.server.check_running()
+            for server in servers:
+                server.check_running()

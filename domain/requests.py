@@ -31,6 +31,7 @@ PENDING_STATES = frozenset({RequestState.OPEN, RequestState.HELD, RequestState.D
 
 GATE_FAILED = "gate_failed"
 """The event of a request whose erasure failed the gate, and so changed nothing."""
+COPIES_FOUND = "copies_found"
 RUN_FAILED = "run_failed"
 """The event of a request whose scheduled run stopped with an error."""
 

@@ -22,6 +22,7 @@ from ..tasks.requests import check_goal, selector_for
 from ..tasks.retraining import emit_due, offer_retrained
 from ..tasks.reviewing import publish_review
 from ..tasks.run import Run
+from ..tasks.verifying import refuse_if_data_is_back
 from .services import Folder, services
 
 
@@ -93,6 +94,7 @@ def triggered_compare_flow(workspace: str, overrides: dict[str, Any] | None = No
         champion, trigger = run.ledger.holder_of(Status.CHAMPION), comparison_due(run.ledger, run.params)
         if champion is None or trigger is None:
             return None
+        refuse_if_data_is_back(run)
         version = offer_retrained(run, champion, trigger)
         settle(run)
         publish_review(run.workspace, run.registry, version)

@@ -8,6 +8,7 @@ from prefect import flow
 
 from ..algorithms.unlearning.registry import AUTO, configured
 from ..backends.params_file import read_params
+from ..backends.versioning import was_interrupted
 from ..backends.workspace import Workspace
 from ..domain.attempts import Attempt
 from ..domain.audits import Audit
@@ -67,7 +68,7 @@ def erase(folder: Folder, method: str | None = None, overrides: Mapping[str, Any
     workspace = _checked(folder, method, overrides)
     if not has_work(workspace, overrides):
         with Run.open(str(workspace.root), {"pool.backend": "local"}) as run:
-            if not anything_is_back(run):
+            if not (was_interrupted(workspace) or anything_is_back(run)):
                 return Erased()
     with services(folder, overrides) as root:
         return erase_flow(root, method, dict(overrides or {}))
@@ -103,12 +104,9 @@ def _finish_earlier_erasures(run: Run) -> list[str] | None:
     if unfinished := [request for request in run.ledger.requests() if request.under_way]:
         stage_retained(run, {request.selector for request in unfinished})
         purge_data(run, unfinished)
-    if unfinished or run.ledger.requests(RequestState.DATA_ERASED):
+    again = erase_again(run) if anything_is_back(run) else None
+    if unfinished or again is not None or run.ledger.requests(RequestState.DATA_ERASED):
         settle(run)
-    if not anything_is_back(run):
-        return None
-    again = erase_again(run)
-    settle(run)
     return again
 
 

@@ -11,7 +11,7 @@ from ..backends import versioning
 from ..backends.params_file import read_params, render_params
 from ..backends.workspace import Workspace
 from ..domain import schema
-from ..domain.errors import InputError
+from ..domain.errors import InputError, RescindError, RunFailed
 from ..domain.params import Params
 from ..domain.params.data import BUNDLED_DIGITS
 from ..domain.params.parsing import overridden, parse
@@ -28,7 +28,7 @@ _OWN_PATHS = (".rescind", ".dvc", "params.yaml", "dvc.yaml", "dvc.lock", "data/s
 
 
 def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mapping[str, Any] | None = None) -> Workspace:
-    """`overrides` are params by dotted key. A failure leaves nothing behind."""
+    """`overrides` are params by dotted key. A failure leaves nothing behind, unless only the push failed."""
     workspace, overrides = Workspace(Path(folder).resolve()), overrides or {}
     if workspace.root.is_file() or any((workspace.root / name).exists() for name in _OWN_PATHS):
         raise InputError(
@@ -53,7 +53,7 @@ def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mappin
     progress.info("Writing the shards and versioning them")
     existed = set(workspace.root.iterdir()) if workspace.root.exists() else None
     try:
-        workspace.create(commits=True)
+        workspace.create(commits=True, servers=params.servers)
         workspace.params_file.write_text(render_params(params), encoding="utf-8")
         store(workspace, ingested)
         versioning.start_versioning(workspace)
@@ -61,6 +61,11 @@ def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mappin
     except BaseException:
         _undo(workspace, existed)
         raise
+    # Only now, since a failure could not take back what had been pushed.
+    try:
+        versioning.push(workspace)
+    except RescindError as error:
+        raise RunFailed(f"{error} The workspace is made, and `rescind train` will push its data.") from error
     return workspace
 
 
@@ -74,7 +79,7 @@ def ingest_stage(folder: Folder) -> None:
                 f"{workspace.private} is missing. It holds the ledger, without which erased records would be ingested "
                 "again. Restore it from a backup, or make a new workspace with `rescind init`."
             )
-        workspace.create(commits=False)
+        workspace.create(commits=False, servers=params.servers)
     with Workspace.open(folder).locked():
         ingest_again(workspace, params)
 

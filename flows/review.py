@@ -9,6 +9,7 @@ from ..tasks import promoting
 from ..tasks.requests import without_identities
 from ..tasks.reviewing import publish_review, review_version
 from ..tasks.run import Run
+from ..tasks.verifying import refuse_if_data_is_back
 from .services import Folder
 
 
@@ -20,6 +21,7 @@ def review(folder: Folder, version: int | None = None, out: Folder | None = None
 def promote(folder: Folder, version: int, reason: str | None = None, by: str | None = None) -> Version:
     """Make it the champion, retire the versions that saw the data it has forgotten, and close those requests."""
     with Run.open(str(folder)) as run:
+        refuse_if_data_is_back(run)
         promoting.promote(run, run.ledger.version(version), *_decision(run, reason, by))
         return _settled(run, version, "Promote")
 
@@ -27,6 +29,7 @@ def promote(folder: Folder, version: int, reason: str | None = None, by: str | N
 def reject(folder: Folder, version: int, reason: str | None = None, by: str | None = None) -> Version:
     """Delete the challenger's weights. Its requests wait for the next `erase`, which retrains."""
     with Run.open(str(folder)) as run:
+        refuse_if_data_is_back(run)
         promoting.reject(run, run.ledger.version(version), *_decision(run, reason, by))
         return _settled(run, version, "Reject")
 

@@ -32,9 +32,9 @@ _WAIT_FOR_OTHER_RUN = 3600
 def serve(folder: Folder) -> None:
     """Runs until it is interrupted. `schedule` is read once; every run reads the other params anew."""
     workspace = Workspace.open(folder)
-    schedule, url = read_params(workspace.params_file).schedule, webhook_url()
+    params, url = read_params(workspace.params_file), webhook_url()
     with workspace.served(), prefect_server(workspace, schedules=True) as server, server.connected():
-        asyncio.run(_serve(workspace, schedule, url))
+        asyncio.run(_serve(workspace, params.schedule, params.servers.work_pool, url))
 
 
 @flow(name="scheduled erase", persist_result=False)
@@ -53,10 +53,17 @@ def scheduled_erase_flow(workspace: str) -> None:
         raise CheckFailed("No result passed the gate. See `rescind status`.")
 
 
-async def _serve(workspace: Workspace, schedule: ScheduleParams, url: str | None) -> None:
-    deployments = Deployments({"workspace": str(workspace.root)}, min(schedule.poll_seconds, 10))
+@flow(name="scheduled compare", persist_result=False)
+def scheduled_compare_flow(workspace: str) -> None:
+    """Waits for the erasure that triggered it, which may have compared already."""
+    with Workspace.open(workspace).locked(_WAIT_FOR_OTHER_RUN):
+        triggered_compare_flow(workspace)
+
+
+async def _serve(workspace: Workspace, schedule: ScheduleParams, work_pool: str | None, url: str | None) -> None:
+    deployments = Deployments(workspace, work_pool, min(schedule.poll_seconds, 10))
     erase = await deployments.on_schedule(scheduled_erase_flow, schedule.cron, schedule.timezone)
-    await deployments.on_event(triggered_compare_flow, DUE_EVENT)
+    await deployments.on_event(scheduled_compare_flow, DUE_EVENT)
     progress.info("Serving. The next scheduled run is at %s", schedule.next_run(datetime.now()).isoformat(" "))
     watching = asyncio.create_task(_watch(workspace, schedule, url, deployments, erase))
     working = asyncio.create_task(deployments.work())

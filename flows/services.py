@@ -25,6 +25,6 @@ def services(folder: Folder, overrides: Mapping[str, Any] | None = None) -> Iter
         if not server.is_ready:
             progress.info("Starting Prefect%s", " and Ray" if pool.backend == "ray" else "")
         if pool.backend == "ray":
-            stack.enter_context(ray_runtime(pool.address))
+            stack.enter_context(ray_runtime(pool.address, workspace.spill))
         stack.enter_context(server.connected())
         yield str(workspace.root)

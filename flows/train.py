@@ -10,6 +10,7 @@ from ..tasks.promoting import record_model, settle
 from ..tasks.reviewing import publish_review
 from ..tasks.run import Run
 from ..tasks.training import train_model
+from ..tasks.verifying import refuse_if_data_is_back
 from ..tasks.versions import register
 from .services import Folder, services
 
@@ -27,6 +28,9 @@ def train(folder: Folder, *, record: bool = True) -> Version:
 @flow(name="train", persist_result=False)
 def train_flow(workspace: str, record: bool = True) -> Version:
     with Run.open(workspace) as run:
+        refuse_if_data_is_back(run)
+        # Fails before the training and not after it, if MLflow is down or the name is taken.
+        run.registry.aliases()
         version = register(run, train_model(run), {})
         settle(run)
         publish_review(run.workspace, run.registry, version)

@@ -11,7 +11,6 @@ from ..algorithms.federation.partition import placed_beside
 from ..algorithms.federation.scope import selected
 from ..algorithms.federation.shards import Shards, with_keys
 from ..algorithms.models.classify.inputs import as_categories, is_word
-from ..backends import versioning
 from ..backends.sources import Source, find_column
 from ..backends.sources.roles import as_records
 from ..backends.validation.ingested import describe, validate_placement, validate_records
@@ -21,7 +20,7 @@ from ..domain.errors import CheckFailed, InputError
 from ..domain.params import Params
 from ..domain.progress import progress
 from ..domain.requests import ERASED_STATES, RequestKind
-from .ingesting import adopt_staged, delete_old_data, read_data
+from .ingesting import adopt_staged, read_data, record_data
 
 _PLACEMENT = [schema.SUBJECT, schema.CLIENT, schema.SPLIT]
 _KEYS = [*map(schema.pseudonym_column, RequestKind), schema.RECORD_STREAM, schema.SUBJECT_STREAM]
@@ -67,8 +66,7 @@ def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
         replace(staged.manifest, ingestion=grown).write(staged.folder)
         adopt_staged(workspace)
         shutil.rmtree(workspace.audits, ignore_errors=True)
-    versioning.record(workspace, ["ingest", "validate"], f"Add {len(new):,} records")
-    delete_old_data(workspace)
+    record_data(workspace, f"Add {len(new):,} records")
     return Added(len(new), int(suppressed.sum()), len(rows) - len(new) - int(suppressed.sum()))
 
 

@@ -1,7 +1,8 @@
-"""Notice when MLflow's aliases no longer say what the ledger does. Loads no heavy library."""
+"""Notice when MLflow's aliases no longer say what the ledger does."""
 
-from ..backends.mlflow_aliases import registered_aliases
+from ..backends.tracking.aliases import registered_aliases
 from ..backends.workspace import Workspace
+from ..domain.errors import RescindError
 from ..domain.versions import Status
 
 
@@ -9,7 +10,10 @@ def moved_aliases(workspace: Workspace) -> list[str]:
     versions = workspace.ledger.versions()
     if not versions:
         return []
-    found = registered_aliases(workspace, versions[0].params["registry"]["name"])
+    try:
+        found = registered_aliases(workspace, versions[0].params["registry"]["name"])
+    except RescindError as error:
+        return [f"MLflow's aliases were not checked. {error.one_line}"]
     holders = {version.status: version.number for version in versions}
     fix = f" `rescind promote {number}` puts it back." if (number := holders.get(Status.CHAMPION)) else ""
     return [

@@ -8,6 +8,7 @@ from ..algorithms.federation.scope import Scope
 from ..algorithms.models.registry import task_type
 from ..algorithms.unlearning.registry import prepared_methods
 from ..backends.ledger.ledger import now
+from ..backends.tracking.failures import reporting_mlflow_errors
 from ..backends.tracking.store import Store
 from ..domain.comparisons import FIGURES, Comparison, Row, mean_rows
 from ..domain.goals import Goal
@@ -47,6 +48,7 @@ def summarise(run: Run, selectors: Sequence[Selector], goal: Goal, by_seed: dict
 
 
 @step
+@reporting_mlflow_errors()
 def log_comparison(run: Run, comparison: Comparison, by_seed: dict[int, list[Row]]) -> None:
     """In the ledger, and in MLflow as one run, with one below it for each method, and below that for each seed."""
     run.ledger.add_comparison(comparison)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from ..algorithms.archive import Archive
 from ..algorithms.audit.measuring import measure_utility
 from ..algorithms.closed_form import is_closed_form
-from ..algorithms.federation.fedavg import fedavg
+from ..algorithms.federation.fedavg import fedavg_loop
 from ..algorithms.federation.local_training import Schedule
 from ..algorithms.federation.scope import Part, Scope
 from ..algorithms.federation.site import Site
@@ -55,7 +55,8 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
     rounds = max(1, params.federation.rounds // 3) if rounds is None else rounds
     progress.info("Training version %d for %d more rounds", champion.number, rounds)
     metered, started = federation.metered(), time.perf_counter()
-    model = fedavg(metered, start, Schedule.of(params, start.task), rounds)
+    resumption = run.resumption(params, federation.scope)
+    model = resumption.run(fedavg_loop(metered, Schedule.of(params, start.task)), start, rounds)
     seconds = time.perf_counter() - started
 
     # The records of requests that it has yet to unlearn are still part of it.
@@ -97,7 +98,7 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
         seconds=seconds,
         bytes=metered.traffic.bytes,
         clients_contacted=len(metered.traffic.contacted),
-        warnings=() if kind is GuaranteeKind.EXACT else (_MAY_RELEARN,),
+        warnings=(*(() if kind is GuaranteeKind.EXACT else (_MAY_RELEARN,)), *resumption.warnings),
         kept_state=champion.kept_state,
         promotes_itself=not doubts and params.erase.promotion == "auto",
     )

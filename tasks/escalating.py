@@ -113,7 +113,8 @@ def why_pass_over(batch: Batch, choice: Choice, rung: Rung, auditor: Auditor, sh
 def unlearn(run: Run, erasure: Erasure, method: Method, token: str) -> Applied:
     progress.info("Unlearning with %s", method.name)
     archive = erasure.archive.copy_to(run.workspace.archive_folder(token))
-    applied = apply(method, replace(erasure, archive=archive))
+    resumption = run.resumption(erasure.params, erasure.federation.scope)
+    applied = apply(method, replace(erasure, archive=archive, resumption=resumption))
     # No keeper would delete a leaver's entries from any other part.
     for part in {name.split("/")[0] for name in archive.names("")} - {one.name for one in erasure.keepers}:
         archive.remove(part)

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from ..algorithms.federation.partition import placed
 from ..algorithms.federation.shards import Shards
 from ..backends import versioning
+from ..backends.ledger.ledger import Fact
 from ..backends.sources import Source, read_source
 from ..backends.sources.digits import bundled_digits
 from ..backends.sources.roles import as_records
@@ -60,7 +61,7 @@ def store(workspace: Workspace, ingested: Ingested) -> None:
 def adopt_staged(workspace: Workspace) -> None:
     """Move the staged files in. At every moment, the manifest lists only files that exist."""
     staged = Shards.open(workspace.staging)
-    workspace.ledger.add_data_files(staged.md5s)
+    workspace.ledger.remember(Fact.DATA_OBJECT, versioning.object_ids(staged))
     workspace.shards.mkdir(parents=True, exist_ok=True)
     names = [*(path.name for path in staged.files), FILE_NAME]
     for name in names:
@@ -68,6 +69,7 @@ def adopt_staged(workspace: Workspace) -> None:
     for path in workspace.shards.iterdir():
         if path.name not in names and path.is_file():
             path.unlink()
+    workspace.ledger.remember(Fact.OUTGROWN_INGESTION, staged.manifest.ingestion.grown_from)
     shutil.rmtree(staged.folder)
     _report(workspace)
 
@@ -90,12 +92,14 @@ def ingest_again(workspace: Workspace, params: Params) -> None:
     if not workspace.ledger.versions():
         for folder in filter(Path.exists, (workspace.features, workspace.scratch)):
             shutil.rmtree(folder)
-    delete_old_data(workspace)
+    versioning.delete_old_data(workspace)
 
 
-def delete_old_data(workspace: Workspace) -> dict[str, int]:
-    """Every data version but the stored one, from DVC's cache and remotes. Returns the counts of files."""
-    return versioning.delete_objects(workspace, workspace.ledger.data_files() - Shards.open(workspace.shards).md5s)
+def record_data(workspace: Workspace, message: str) -> versioning.Swept:
+    """Make the stored data the only version that DVC has."""
+    versioning.record(workspace, ["ingest", "validate"], message)
+    versioning.push(workspace)
+    return versioning.delete_old_data(workspace)
 
 
 def changed_settings(workspace: Workspace, params: Params) -> dict[str, object]:

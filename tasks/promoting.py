@@ -93,6 +93,7 @@ def record_model(run: Run, message: str) -> None:
     newest = run.ledger.newest_live()
     if newest and as_trained(run.params, newest.params) == run.params:
         versioning.record(run.workspace, ["ingest", "validate", "train"], message)
+        versioning.push(run.workspace)
 
 
 def _decision(reason: str | None, who: str | None) -> dict[str, str | None]:

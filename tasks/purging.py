@@ -9,11 +9,16 @@ from pathlib import Path
 from ..algorithms.archive import Archive
 from ..algorithms.federation.deletion import purge_features, write_retained
 from ..algorithms.federation.shards import Shards
-from ..backends import versioning
+from ..backends.ledger.ledger import Fact
+from ..backends.tracking.store import is_web_address
 from ..backends.validation.retained import validate_retained
+from ..backends.versioning import Swept
 from ..domain.progress import progress
+from ..domain.receipts.composing import ABSENT_NODES, BEHIND_MLFLOW, GONE_NODES, LOST_REMOTES
 from ..domain.requests import Request, RequestState, Selector, id_ranges
-from .ingesting import adopt_staged, delete_old_data
+from .copies import record_copies
+from .ingesting import adopt_staged, record_data
+from .nodes import purge_nodes
 from .run import Run
 from .step import step
 
@@ -47,6 +52,7 @@ def purge_data(run: Run, requests: Sequence[Request]) -> None:
     workspace, ledger = run.workspace, run.ledger
     # First, while the rows still say which features are theirs.
     features = run.everywhere(purge_features, selectors={request.selector for request in requests})
+    record_copies(run, requests)
     adopt_staged(workspace)
     run.forget_shards()
 
@@ -59,14 +65,28 @@ def purge_data(run: Run, requests: Sequence[Request]) -> None:
     }
     for archive in archives:
         archive.remove()
-    for folder in filter(Path.exists, (workspace.scratch, workspace.audits)):
+    for folder in filter(Path.exists, (workspace.scratch, workspace.audits, workspace.resumable)):
         shutil.rmtree(folder)
-    versioning.record(workspace, ["ingest", "validate"], f"Erase the data of {id_ranges(ids)}")
-    purged |= delete_old_data(workspace)
+    swept = record_data(workspace, f"Erase the data of {id_ranges(ids)}")
+    purged |= swept.files
+    purged |= {store: count for store, count in purge_nodes(run).items() if count}
 
-    detail = {"files_deleted": purged, "data_after": run.shards.digest}
+    detail = {"files_deleted": purged, "data_after": run.shards.digest, "not_reached": _beyond_reach(run, swept)}
     with ledger.transaction():
         for request in requests:
             ledger.change_request(
                 request, "data_erased", detail, state=RequestState.DATA_ERASED, data_erased_on=date.today()
             )
+
+
+def _beyond_reach(run: Run, swept: Swept) -> list[str]:
+    """Beyond what no erasure reaches."""
+    gone = [node.token for node in run.ledger.cache_nodes() if node.is_gone]
+    limits = [GONE_NODES.format(", ".join(gone))] if gone else []
+    if swept.lost_remotes:
+        limits.append(LOST_REMOTES.format(", ".join(swept.lost_remotes)))
+    if run.ledger.known(Fact.RAY_CLUSTER):
+        limits.append(ABSENT_NODES)
+    if run.params.servers.mlflow and is_web_address(run.params.servers.mlflow) and not run.params.servers.artifacts:
+        limits.append(BEHIND_MLFLOW)
+    return limits

@@ -4,13 +4,15 @@ import shutil
 
 from ..algorithms.archive import Archive
 from ..backends import versioning
+from ..backends.ledger.ledger import Fact
 from ..domain.progress import progress
 from ..domain.requests import id_ranges
-from .ingesting import adopt_staged, delete_old_data
+from .ingesting import adopt_staged, record_data
+from .nodes import purge_nodes
 from .purging import stage_retained
 from .run import Run
 from .step import step
-from .verifying import erased_requests, stale_audits, stray_features, stray_shards, with_stored_records
+from .verifying import erased_requests, stale_models, stray_features, stray_shards, with_stored_records
 
 
 @step
@@ -19,20 +21,20 @@ def erase_again(run: Run) -> list[str]:
     progress.info("Erasing what has come back")
     workspace, erased = run.workspace, erased_requests(run)
     if back := with_stored_records(run, erased):
-        workspace.ledger.add_data_files(run.shards.md5s)
+        workspace.ledger.remember(Fact.DATA_OBJECT, versioning.object_ids(run.shards))
         stage_retained(run, {request.selector for request in back})
         adopt_staged(workspace)
         run.forget_shards()
     for path in (*stray_shards(run), *stray_features(run)):
         path.unlink()
-    for folder in (*stale_audits(run), workspace.staging, workspace.scratch):
+    for folder in (*stale_models(run), workspace.staging, workspace.scratch):
         shutil.rmtree(folder, ignore_errors=True)
     for version in run.ledger.versions():
         if any(request.id not in version.excludes for request in erased):
             Archive(workspace.archive_folder(version.token)).remove()
     ids = [request.id for request in back]
-    versioning.record(workspace, ["ingest", "validate"], f"Erase the data of {id_ranges(ids) or 'old requests'} again")
-    delete_old_data(workspace)
+    record_data(workspace, f"Erase the data of {id_ranges(ids) or 'old requests'} again")
+    purge_nodes(run)
     with run.ledger.transaction():
         for request in back:
             run.ledger.change_request(request, "erased_again", {"data_after": run.shards.digest})

@@ -10,9 +10,9 @@ from ..backends.workspace import Workspace
 from ..domain.errors import CheckFailed, InputError
 from ..domain.gate import Verdict
 from ..domain.receipts.checking import Findings, check
-from ..domain.receipts.composing import Models, Purge, compose
+from ..domain.receipts.composing import COPIES, Models, Purge, compose
 from ..domain.receipts.documents import Chain, Document, Verifier
-from ..domain.requests import Request, RequestState, id_ranges
+from ..domain.requests import COPIES_FOUND, Request, RequestState, id_ranges
 from ..domain.versions import Status, Version
 from .lineage import local_day
 
@@ -107,4 +107,6 @@ def _purge(ledger: Ledger, request: Request, models: Models) -> Purge:
     began = [event for event in earlier if event.what in ("unlearned", "resolved")][-1].detail
     before = models.versions[began["version"]].data_before if "version" in began else began.get("data_before")
     made = {event.detail["version"] for event in later if event.what == "unlearned"}
-    return Purge(before, purged.detail["data_after"], purged.detail["files_deleted"], made)
+    copies = [COPIES.format(len(event.detail["records"])) for event in earlier if event.what == COPIES_FOUND]
+    detail = purged.detail
+    return Purge(before, detail["data_after"], detail["files_deleted"], made, [*copies, *detail["not_reached"]])

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from ..algorithms.federation.deletion import count_matches
 from ..algorithms.federation.scope import Scope
+from ..backends.versioning import delete_old_data
 from ..domain.errors import InputError
 from ..domain.gate import Verdict
 from ..domain.goals import Goal
 from ..domain.progress import progress
 from ..domain.requests import Request, RequestState, Selector
 from ..domain.versions import Status, Version
-from .ingesting import delete_old_data
 from .run import Run
 from .step import step
 

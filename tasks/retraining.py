@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from prefect.events import emit_event
 
+from ..backends.deployments import event_resource
 from ..backends.ledger.ledger import now
 from ..backends.workspace import Workspace
 from ..domain.comparisons import ORIGINAL, RETRAIN, Comparison, Row
 from ..domain.goals import Goal
-from ..domain.keyed import digest_of
 from ..domain.progress import progress
 from ..domain.versions import Version
 from .choosing import choose_methods
@@ -24,9 +24,7 @@ DUE_EVENT = "rescind.comparison.due"
 
 
 def emit_due(workspace: Workspace, trigger: str) -> None:
-    # Prefect keeps events, and a path can hold a name.
-    resource = {"prefect.resource.id": f"rescind.workspace.{digest_of(str(workspace.root))[:16]}"}
-    emit_event(DUE_EVENT, resource, payload={"trigger": trigger})
+    emit_event(DUE_EVENT, event_resource(workspace), payload={"trigger": trigger})
 
 
 def offer_retrained(run: Run, champion: Version, trigger: str) -> Version:

@@ -34,7 +34,8 @@ def train_model(run: Run) -> Version:
     if not brought:
         progress.info("Training on %s records of %d clients", f"{records:,}", len(federation.clients()))
     token, metered, started = new_token(), federation.metered(), time.perf_counter()
-    model = train(metered, run.params, Archive(run.workspace.archive_folder(token)), keepers_for(run.params))
+    archive, resumption = Archive(run.workspace.archive_folder(token)), run.resumption(run.params, federation.scope)
+    model = train(metered, run.params, archive, keepers_for(run.params), resumption=resumption)
     seconds = time.perf_counter() - started
     progress.info("Measuring utility")
     claims = _claims_of_a_checkpoint(excluded) if brought else _claims_of_training(run, records)
@@ -54,7 +55,7 @@ def train_model(run: Run) -> Version:
         seconds=seconds,
         bytes=metered.traffic.bytes,
         clients_contacted=len(metered.traffic.contacted),
-        warnings=(*model.task.doubts(run.params), *(_drawn_splits(run) if brought else ())),
+        warnings=(*model.task.doubts(run.params), *(_drawn_splits(run) if brought else ()), *resumption.warnings),
         promotes_itself=needs_no_review and claims["verdict"] is Verdict.PASS,
         **claims,
     )

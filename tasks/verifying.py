@@ -7,12 +7,13 @@ from ..algorithms.archive import Archive
 from ..algorithms.federation.deletion import cached_names, count_matches
 from ..algorithms.models.model import Model
 from ..backends import versioning
-from ..backends.tracking.layout import all_registered_weights, registered_weights
-from ..domain.errors import RescindError
+from ..domain.errors import CheckFailed, RescindError
+from ..domain.manifest import FILE_NAME
 from ..domain.progress import progress
 from ..domain.requests import ERASED_STATES, Request, RequestState, id_ranges
 from ..domain.versions import Status
 from .aliases import moved_aliases
+from .nodes import node_faults
 from .receipts import check_ledger
 from .run import Run
 
@@ -39,7 +40,15 @@ def verify_workspace(run: Run) -> dict[str, list[str]]:
 
 
 def anything_is_back(run: Run) -> bool:
-    return bool(erased_requests(run)) and any(fault for check in _STORES.values() for fault in check(run))
+    return any(fault for check in _STORES.values() for fault in check(run))
+
+
+def refuse_if_data_is_back(run: Run) -> None:
+    """Before a run that would version the stored data anew, or could close a request."""
+    may_close = run.ledger.requests(RequestState.DATA_ERASED)
+    for check in (_records, _data_versions, _caches, node_faults) if may_close else (_records,):
+        if fault := next(check(run), None):
+            raise CheckFailed(fault)
 
 
 def erased_requests(run: Run) -> list[Request]:
@@ -52,7 +61,8 @@ def with_stored_records(run: Run, requests: list[Request]) -> list[Request]:
 
 
 def stray_shards(run: Run) -> list[Path]:
-    return sorted(set(run.workspace.shards.rglob("*.parquet")) - set(run.shards.files))
+    found = set(filter(Path.is_file, run.workspace.shards.rglob("*")))
+    return sorted(found - {run.workspace.shards / FILE_NAME, *run.shards.files})
 
 
 def stray_features(run: Run) -> list[Path]:
@@ -62,38 +72,42 @@ def stray_features(run: Run) -> list[Path]:
     return [path for path in files if path.name not in known]
 
 
-def stale_audits(run: Run) -> list[Path]:
-    """Shadow models of any data version but the stored one."""
-    return [path for path in run.workspace.audits.glob("*") if path != run.audit_cache]
+def stale_models(run: Run) -> list[Path]:
+    """Shadow models and unfinished trainings, of any data version but the stored one."""
+    found = [*run.workspace.audits.glob("*"), *run.workspace.resumable.glob("*")]
+    return [path for path in found if path.name != run.audit_cache.name]
+
+
+def _records(run: Run) -> Iterator[str]:
+    if back := with_stored_records(run, erased_requests(run)):
+        yield f"Records of {id_ranges(one.id for one in back)} are in the stored data. {_AGAIN}"
 
 
 def _data(run: Run) -> Iterator[str]:
-    if back := with_stored_records(run, erased_requests(run)):
-        yield f"Records of {id_ranges(one.id for one in back)} are in the stored data. {_AGAIN}"
+    yield from _records(run)
     yield from _listed(run, stray_shards(run), "is no part of the stored data")
     left = [path for folder in (run.workspace.staging, run.workspace.scratch) for path in folder.glob("*")]
     yield from _listed(run, left if erased_requests(run) else (), "was left by a run that stopped, or restored")
 
 
 def _data_versions(run: Run) -> Iterator[str]:
-    for store, count in versioning.count_objects(run.workspace, run.ledger.data_files() - run.shards.md5s).items():
+    for store, count in versioning.count_old_data(run.workspace).items():
         if count:
             yield f"The {store} holds {count} files of old data versions. {_AGAIN}"
 
 
 def _caches(run: Run) -> Iterator[str]:
     yield from _listed(run, stray_features(run), "holds features of no stored record")
-    yield from _listed(run, stale_audits(run), "holds shadow models of older data")
+    yield from _listed(run, stale_models(run), "holds models of older data")
 
 
 def _models(run: Run) -> Iterator[str]:
     workspace, erased = run.workspace, erased_requests(run)
     live = [version for version in run.ledger.versions() if version.status.has_weights]
-    kept = {workspace.versions / one.token for one in live} | {
-        registered_weights(workspace, one.run_id) for one in live
-    }
-    found = {*workspace.versions.glob("*"), *all_registered_weights(workspace)}
-    yield from _listed(run, sorted(found - kept), "holds a model that the ledger does not keep")
+    unkept = set(workspace.versions.glob("*")) - {workspace.versions / one.token for one in live}
+    yield from _listed(run, sorted(unkept), "holds a model that the ledger does not keep")
+    for place in run.registry.unkept_weights(live) if workspace.versions.exists() or live else ():
+        yield f"{place} holds a model that the ledger does not keep. {_AGAIN}"
     for version in live:
         seen = [one for one in erased if one.id not in version.excludes]
         if closed := [one.id for one in seen if one.state is RequestState.CLOSED]:
@@ -104,10 +118,10 @@ def _models(run: Run) -> Iterator[str]:
 
 def _champion(run: Run) -> Iterator[str]:
     if champion := run.ledger.holder_of(Status.CHAMPION):
-        registered = registered_weights(run.workspace, champion.run_id) / "data" / "model"
-        for folder in (run.workspace.model_folder(champion.token), registered):
-            if not (folder / "model.json").is_file() or Model.load(folder).digest != champion.model_digest:
-                yield f"{folder} does not hold version {champion.number}. Restore it, or run `rescind train`."
+        if Model.digest_in(folder := run.workspace.model_folder(champion.token)) != champion.model_digest:
+            yield f"{folder} does not hold version {champion.number}. Restore it, or run `rescind train`."
+        if not run.registry.holds(champion):
+            yield f"MLflow's artifacts do not hold version {champion.number}. Restore them, or run `rescind train`."
 
 
 def _inbox(run: Run) -> Iterator[str]:
@@ -120,4 +134,10 @@ def _listed(run: Run, paths: Iterable[Path], fault: str) -> Iterator[str]:
         yield f"{names[0]} {fault}{f', like {len(names) - 1:,} more' if names[1:] else ''}. {_AGAIN}"
 
 
-_STORES = {"stored data": _data, "DVC cache and remotes": _data_versions, "caches": _caches, "models": _models}
+_STORES = {
+    "stored data": _data,
+    "DVC cache and remotes": _data_versions,
+    "caches": _caches,
+    "models": _models,
+    "Ray nodes": node_faults,
+}

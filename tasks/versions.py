@@ -1,12 +1,8 @@
 """A new model on its way to becoming a registered version."""
 
-import hashlib
 import secrets
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import cache
-from importlib.metadata import version as installed_version
-from pathlib import Path
 from typing import Any
 
 from ..algorithms.models.model import Model
@@ -17,10 +13,9 @@ from ..domain.params.parsing import as_values
 from ..domain.progress import progress
 from ..domain.requests import RequestState
 from ..domain.versions import Status, Version
+from .code_version import code_version
 from .run import Run
 from .step import step
-
-_CODE_FOLDERS = ("domain", "algorithms", "backends", "tasks", "flows")
 
 
 def new_token() -> str:
@@ -53,7 +48,7 @@ def register(run: Run, draft: Version, records: Mapping[str, int]) -> Version:
     """
     progress.info("Registering the model in MLflow")
     ledger = run.ledger
-    version = run.registry.register(draft, run.workspace.model_folder(draft.token))
+    version = run.registry.register(draft, run.workspace.model_folder(draft.token), ledger.versions())
     with ledger.transaction():
         if superseded := ledger.holder_of(Status.CHALLENGER):
             ledger.set_status(superseded, Status.ARCHIVED)
@@ -65,13 +60,3 @@ def register(run: Run, draft: Version, records: Mapping[str, int]) -> Version:
                 ledger.change_request(request, "unlearned", detail, model_version=version.number, records=count)
     run.registry.mirror(ledger.versions())
     return version
-
-
-@cache
-def code_version() -> str:
-    """The release, and a digest of the code that ran, since a checkout may differ from any release."""
-    digest = hashlib.sha256()
-    for folder in _CODE_FOLDERS:
-        for path in sorted((Path(__file__).parents[1] / folder).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return f"{installed_version('rescind')}+{digest.hexdigest()[:12]}"

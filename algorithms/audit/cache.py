@@ -15,7 +15,6 @@ from ...domain.keyed import digest_of
 from ...domain.params.parsing import as_values
 from ...domain.params.timing import AT_ONCE
 from ..archive import Archive
-from ..federation.shards import hash_file
 from ..federation.site import Site
 from ..models.model import Model
 from ..unlearning.method import Erasure, Method
@@ -73,4 +72,5 @@ def method_key(method: Method, erasure: Erasure) -> str:
 
 
 def _shard_digest(site: Site) -> str:
-    return hash_file(site.path, "sha256")
+    with site.open() as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

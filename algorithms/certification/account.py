@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
-import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
@@ -146,5 +145,5 @@ def _client_roll(federation: Federation, part: Part) -> int:
 
 
 def _roll(site: Site, part: Part) -> int:
-    streams = pq.read_table(site.path, columns=[schema.RECORD_STREAM])[schema.RECORD_STREAM].to_numpy()
+    streams = site.read([schema.RECORD_STREAM])[schema.RECORD_STREAM].to_numpy()
     return sum(keyed_draws(torch.tensor(streams[site.mask(part)]), site.stream).tolist()) % _MODULUS

@@ -1,6 +1,6 @@
 """Certified training. Every model that it returns has its noise, so retraining is the reference that the proofs use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...domain.certificates import Budget
@@ -8,9 +8,10 @@ from ...domain.errors import CheckFailed
 from ...domain.params import Params
 from ...domain.progress import progress
 from ..archive import Archive
-from ..federation.fedavg import Observer, average, collect_gradients, fedavg
+from ..federation.fedavg import Observer, average, collect_gradients, fedavg_loop
 from ..federation.federation import Federation
 from ..federation.local_training import Schedule
+from ..federation.resuming import Resumption
 from ..keeper import Keeper
 from ..models.model import Model
 from ..models.registry import task_type
@@ -22,25 +23,34 @@ from .secret import noised
 
 
 def train_certified(
-    federation: Federation, params: Params, archive: Archive, keepers: Sequence[Keeper], observers: Sequence[Observer]
+    federation: Federation,
+    params: Params,
+    archive: Archive,
+    keepers: Sequence[Keeper],
+    observers: Sequence[Observer],
+    resumption: Resumption,
 ) -> Model:
     if params.certification.mode != "residual" and (gaps := proof_gaps(params)):
         progress.warning("Erasures from this model will be empirical, not certified. %s", " ".join(gaps))
-    watchers = [*(partial(keeper.on_round, archive) for keeper in keepers if keeper.sees_unnoised), *observers]
-    unnoised = train_unnoised(federation, params, watchers)
+    watching = [keeper for keeper in keepers if keeper.sees_unnoised]
+    unnoised = train_unnoised(federation, params, observers, partial(resumption.run, archive=archive, keepers=watching))
     released = unnoised.with_weights(noised(unnoised.weights, params.certification.sigma))
     if any(isinstance(keeper, AccountKeeper) for keeper in keepers):
         Account.opened(unnoised, released, federation, params).store(archive)
     return released
 
 
-def train_unnoised(federation: Federation, params: Params, observers: Sequence[Observer] = ()) -> Model:
+def train_unnoised(
+    federation: Federation, params: Params, observers: Sequence[Observer] = (), run: Callable[..., Model] | None = None
+) -> Model:
+    """`run` is a `Resumption`'s."""
     task = task_type(params.task).fit(params, federation)
-    start, rounds = Model(task, task.initial_weights(params.seed)), params.federation.rounds
+    start = Model(task, task.initial_weights(params.seed))
+    train = partial(run or Resumption().run, start=start, rounds=params.federation.rounds, observers=observers)
     if params.certification.mode != "residual":
-        return descend(federation, start, params, rounds, observers)
+        return train(lambda model, rounds, watchers: descend(federation, model, params, rounds, watchers))
     tolerance = Budget(params.certification).tolerance(task.ridge)
-    model = converge(federation, fedavg(federation, start, Schedule.of(params, task), rounds, observers), tolerance)
+    model = converge(federation, train(fedavg_loop(federation, Schedule.of(params, task))), tolerance)
     if not (residual := gradient_length(federation, model)) <= tolerance:
         raise CheckFailed(f"Training ended with a gradient of {residual:.3g}, above its tolerance, {tolerance:.3g}.")
     return model

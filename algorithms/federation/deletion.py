@@ -1,4 +1,4 @@
-"""The work of a deletion that each site does on its own rows. Only pseudonyms and counts come back."""
+"""The work of a deletion on one stored shard. Only pseudonyms and counts come back."""
 
 import shutil
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -41,7 +42,7 @@ def write_retained(site: Site, selectors: Collection[Selector], folder: Path) ->
     """Write the shard without the selected records into the folder. The stored shard stays as it is."""
     target, leaving = folder / site.path.name, selected(site.keys, selectors)
     if leaving.any():
-        pq.write_table(pq.read_table(site.path).filter(~leaving), target)
+        pq.write_table(site.read().filter(~leaving), target)
     else:
         shutil.copyfile(site.path, target)
     by_keyword = _mask(site, [selector for selector in selectors if selector.keyword])
@@ -59,11 +60,34 @@ def cached_names(site: Site) -> set[str]:
     return set(map(file_name, _media(site)))
 
 
+def leaving_files(site: Site, selectors: Collection[Selector]) -> list[tuple[Selector, str]]:
+    """The images and clips of each selector's records, by content."""
+    leaving = selected(site.keys, selectors)
+    if not (files := _files(site, leaving)):
+        return []
+    keys = site.keys.filter(leaving)
+    return [(one, name) for one in selectors for row in selected(keys, [one]).nonzero()[0] for name in files[row]]
+
+
+def records_with_files(site: Site, names: Collection[str], leaving: Collection[Selector]) -> list[tuple[str, str]]:
+    """Each of these files that a record which stays has, with that record's pseudonym."""
+    stays = ~selected(site.keys, leaving)
+    records = site.keys.filter(stays)[schema.pseudonym_column(RequestKind.RECORD)].to_pylist()
+    return [(name, records[row]) for row, files in enumerate(_files(site, stays)) for name in files if name in names]
+
+
+def _files(site: Site, mask: np.ndarray) -> list[list[str]]:
+    """For each picked row. Empty if the data has no files."""
+    columns = [name for name in (schema.IMAGE, schema.AUDIO) if name in site.columns]
+    rows = site.read(columns).filter(mask).to_pylist() if columns and mask.any() else []
+    return [[file_name(content) for content in row.values() if content] for row in rows]
+
+
 def _media(site: Site, mask: pa.Array | None = None) -> list[bytes | str]:
     columns = [name for name in (schema.IMAGE, schema.CAPTIONS, schema.AUDIO) if name in site.columns]
     if not columns:
         return []
-    table = pq.read_table(site.path, columns=columns)
+    table = site.read(columns)
     rows = (table if mask is None else table.filter(mask)).to_pydict()
     captions = [caption for listed in rows.get(schema.CAPTIONS, ()) for caption in listed or ()]
     return [*rows.get(schema.IMAGE, ()), *captions, *rows.get(schema.AUDIO, ())]

@@ -36,6 +36,8 @@ class Round:
 
 
 Observer = Callable[[Round], None]
+Loop = Callable[[Model, int, Sequence[Observer]], Model]
+"""Trains a model for so many more rounds."""
 
 
 def fedavg(
@@ -47,6 +49,10 @@ def fedavg(
         return collect_updates(federation, current, schedule, sample_clients(federation, schedule, current.rounds))
 
     return run_rounds(model, rounds, collect, model.lock.project if model.lock is not None else None, observers)
+
+
+def fedavg_loop(federation: Federation, schedule: Schedule) -> Loop:
+    return lambda model, rounds, observers: fedavg(federation, model, schedule, rounds, observers)
 
 
 def run_rounds(

@@ -75,11 +75,6 @@ class Shards:
     def digest(self) -> str:
         return digest_of([hash_file(path, "sha256") for path in (self.folder / FILE_NAME, *self.files)])
 
-    @property
-    def md5s(self) -> set[str]:
-        """What DVC calls the files. The manifest counts, since a client's name can be a person's."""
-        return {hash_file(path, "md5") for path in (self.folder / FILE_NAME, *self.files)}
-
     def server(self, cache: FeatureCache | None = None) -> Site:
         return Site("server", self.folder / SERVER_FILE, 0, cache or FeatureCache())
 

@@ -32,18 +32,27 @@ class Site:
     """Keys the site's random draws."""
     cache: FeatureCache = field(default_factory=FeatureCache)
     scope: Scope = field(default_factory=Scope)
+    content: bytes | None = field(default=None, repr=False)
+    """The shard itself, on a machine that does not have the file."""
     _results: OrderedDict[Hashable, Any] = field(default_factory=OrderedDict, repr=False, compare=False)
 
     def within(self, scope: Scope) -> "Site":
         return replace(self, scope=scope)
 
+    def open(self) -> pa.NativeFile:
+        return pa.OSFile(str(self.path)) if self.content is None else pa.BufferReader(self.content)
+
+    def read(self, columns: list[str] | None = None) -> pa.Table:
+        with self.open() as file:
+            return pq.read_table(file, columns=columns)
+
     @property
     def columns(self) -> list[str]:
-        return self.remembered("columns", lambda: pq.read_schema(self.path).names)
+        return self.remembered("columns", lambda: pq.read_schema(self.open()).names)
 
     @property
     def keys(self) -> pa.Table:
-        return self.remembered("keys", lambda: pq.read_table(self.path, columns=key_columns(self.columns)))
+        return self.remembered("keys", lambda: self.read(key_columns(self.columns)))
 
     def mask(self, part: Part) -> np.ndarray:
         return self.remembered((self.scope, part), lambda: self.scope.mask(self.keys, part))
@@ -52,7 +61,7 @@ class Site:
         return int(self.mask(part).sum())
 
     def rows(self, part: Part) -> pa.Table:
-        return pq.read_table(self.path).filter(pa.array(self.mask(part), pa.bool_()))
+        return self.read().filter(pa.array(self.mask(part), pa.bool_()))
 
     def records(self, task: LearningTask, part: Part = Part.RETAINED) -> Records:
         """Encoded once and shared between calls, so never change the tensors in place."""

@@ -42,6 +42,10 @@ class Model:
         (folder / "model.json").write_text(json.dumps({**description, "fitted": self.task.to_json()}))
 
     @classmethod
+    def digest_in(cls, folder: Path) -> str | None:
+        return cls.load(folder).digest if (folder / "model.json").is_file() else None
+
+    @classmethod
     def load(cls, folder: Path) -> "Model":
         description = json.loads((folder / "model.json").read_text())
         if description["format"] > FORMAT_VERSION:

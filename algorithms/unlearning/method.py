@@ -13,6 +13,7 @@ from ...domain.requests import RequestKind
 from ..archive import Archive
 from ..federation.federation import Federation
 from ..federation.local_training import Schedule
+from ..federation.resuming import Resumption
 from ..keeper import Keeper
 from ..models.model import Model
 
@@ -40,6 +41,8 @@ class Erasure:
     goal: Goal = Goal.MATCH_RETRAIN
     proxy: "pa.Table | None" = None
     """The rows of `retain.proxy`, under a shard's column names. They may have no labels."""
+    resumption: Resumption | None = None
+    """For a method that trains from scratch."""
 
     @property
     def kinds(self) -> frozenset[RequestKind]:

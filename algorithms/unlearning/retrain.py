@@ -3,6 +3,7 @@
 from ...domain.goals import Goal
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params.setting import Section
+from ..federation.resuming import Resumption
 from ..training import train
 from .method import Erasure, Method, Outcome
 
@@ -15,8 +16,10 @@ class Retrain(Method[Section]):
     goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:
-        model = train(erasure.federation, erasure.params, erasure.archive, erasure.keepers)
+        resumption = erasure.resumption or Resumption()
+        model = train(erasure.federation, erasure.params, erasure.archive, erasure.keepers, resumption=resumption)
         statement = "Preprocessing and weights were fitted from scratch on the retained records alone."
         if erasure.params.certification.enabled:
             statement += " As in all certified training the noise is fresh, so another run would give other numbers."
-        return Outcome(model, Guarantee(self.guarantee, statement, {"records": erasure.federation.count()}), True)
+        guarantee = Guarantee(self.guarantee, statement, {"records": erasure.federation.count()})
+        return Outcome(model, guarantee, rebuilt=True, warnings=resumption.warnings)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
-from pathlib import Path
+from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Row, insert, select, update
+from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from ...domain.comparisons import Comparison
 from ...domain.deadlines import Regime
@@ -19,9 +19,18 @@ from ...domain.receipts.documents import Document, parse
 from ...domain.requests import Request, RequestKind, RequestState, Selector
 from ...domain.versions import Status, Version
 from . import tables
-from .database import connect
+from .database import Database
 
 _PLAIN_FIELDS = [item.name for item in fields(Request) if item.name not in ("id", "selector")]
+
+
+class Fact(StrEnum):
+    DATA_OBJECT = "data object"
+    """What DVC has ever called a shard, or a listing of them."""
+    DATA_REMOTE = "data remote"
+    OUTGROWN_INGESTION = "outgrown ingestion"
+    """One to which records were added later."""
+    RAY_CLUSTER = "ray cluster"
 
 
 @dataclass(frozen=True)
@@ -31,25 +40,33 @@ class Event:
     detail: Mapping[str, Any]
 
 
+@dataclass(frozen=True)
+class CacheNode:
+    """A folder on a Ray node in which features were cached."""
+
+    token: str
+    host: str
+    folder: str
+    is_gone: bool = False
+    """An operator has said that it cannot be reached again."""
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class Ledger:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, database: Database) -> None:
+        self.database = database
         self._connection: Connection | None = None
 
     @classmethod
-    def create(cls, path: Path) -> "Ledger":
-        return cls(connect(path))
-
-    @classmethod
-    def open(cls, path: Path) -> "Ledger":
+    def open(cls, database: Database) -> "Ledger":
         # An empty ledger in its place would forget every request, and let erased records back in.
-        if not path.is_file() or not path.stat().st_size:
-            raise InputError(f"The ledger {path} is missing. Restore it from a backup.")
-        return cls(connect(path))
+        if not database.exists():
+            raise InputError(f"The ledger {database.name} is missing. Restore it from a backup.")
+        database.upgrade()
+        return cls(database)
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -57,7 +74,7 @@ class Ledger:
         if self._connection is not None:
             yield self._connection
             return
-        with self._engine.begin() as self._connection:
+        with self.database.begin() as self._connection:
             try:
                 yield self._connection
             finally:
@@ -166,13 +183,23 @@ class Ledger:
         with self.transaction() as connection:
             connection.execute(insert(tables.comparisons).values(record=asdict(comparison)))
 
-    def data_files(self) -> set[str]:
-        return {row.md5 for row in self._rows(select(tables.data_files))}
+    def known(self, kind: Fact) -> set[str]:
+        return {row.value for row in self._rows(select(tables.facts).where(tables.facts.c.kind == kind.value))}
 
-    def add_data_files(self, md5s: Iterable[str]) -> None:
+    def remember(self, kind: Fact, values: Iterable[str]) -> None:
         with self.transaction() as connection:
-            if new := set(md5s) - self.data_files():
-                connection.execute(insert(tables.data_files), [{"md5": md5} for md5 in sorted(new)])
+            if new := set(values) - self.known(kind):
+                connection.execute(insert(tables.facts), [{"kind": kind.value, "value": one} for one in sorted(new)])
+
+    def cache_nodes(self) -> list[CacheNode]:
+        return [CacheNode(*row) for row in self._rows(select(tables.cache_nodes).order_by(tables.cache_nodes.c.host))]
+
+    def put_cache_node(self, node: CacheNode) -> None:
+        with self.transaction() as connection:
+            if node not in self.cache_nodes():
+                connection.execute(delete(tables.cache_nodes).where(tables.cache_nodes.c.token == node.token))
+                connection.execute(insert(tables.cache_nodes).values(asdict(node)))
+                self._record("cache_node", asdict(node))
 
     def _rows(self, query: Any) -> list[Row]:
         with self.transaction() as connection:

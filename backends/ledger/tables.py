@@ -1,10 +1,26 @@
 """The ledger's tables as they stand at REVISION. A change here needs a migration."""
 
-from sqlalchemy import JSON, Boolean, Column, Date, ForeignKey, Integer, MetaData, String, Table, Text
+import json
+from typing import Any
+
+from sqlalchemy import Boolean, Column, Date, Dialect, ForeignKey, Integer, MetaData, String, Table, Text, TypeDecorator
 
 REVISION = "0001"
 
 metadata = MetaData()
+
+
+class Json(TypeDecorator[Any]):
+    """Kept as text, because PostgreSQL's own type refuses the infinity that a ruined model's loss can be."""
+
+    impl, cache_ok = Text, True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        return json.dumps(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return json.loads(value)
+
 
 requests = Table(
     "requests",
@@ -32,7 +48,7 @@ versions = Table(
     metadata,
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("status", String(16), nullable=False),
-    Column("record", JSON, nullable=False),
+    Column("record", Json, nullable=False),
 )
 
 events = Table(
@@ -43,7 +59,7 @@ events = Table(
     Column("request", Integer, ForeignKey("requests.number"), index=True),
     Column("version", Integer, ForeignKey("versions.number")),
     Column("what", String(32), nullable=False),
-    Column("detail", JSON, nullable=False),
+    Column("detail", Json, nullable=False),
 )
 
 # The signed JSON of each closed request, by its number in the chain.
@@ -55,9 +71,19 @@ receipts = Table(
     Column("document", Text, nullable=False),
 )
 
-# Every shard file there has ever been, so that a purge finds old data versions in DVC's cache and remotes.
-data_files = Table("data_files", metadata, Column("md5", String(32), primary_key=True))
+# What a purge must know, and a restored folder could have forgotten.
+facts = Table("facts", metadata, Column("kind", String(32), primary_key=True), Column("value", Text, primary_key=True))
+
+# Every folder on a Ray node that features were cached in, so that a purge misses none.
+cache_nodes = Table(
+    "cache_nodes",
+    metadata,
+    Column("token", String(32), primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("folder", Text, nullable=False),
+    Column("is_gone", Boolean, nullable=False),
+)
 
 comparisons = Table(
-    "comparisons", metadata, Column("number", Integer, primary_key=True), Column("record", JSON, nullable=False)
+    "comparisons", metadata, Column("number", Integer, primary_key=True), Column("record", Json, nullable=False)
 )

@@ -4,14 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import great_expectations as gx
 import pandas as pd
-from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from ...domain.errors import CheckFailed
 
-expect: Any = gx.expectations
 _ROWS_NAMED = 5
+
+
+class _Expectations:
+    """The library takes three seconds to load, and most commands validate nothing."""
+
+    def __getattr__(self, name: str) -> Any:
+        from great_expectations import expectations
+
+        return getattr(expectations, name)
+
+
+expect = _Expectations()
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,9 @@ def holds(column: str, fault: str) -> Check:
 
 def run_suite(name: str, frame: pd.DataFrame, checks: Sequence[Check], places: Sequence[str]) -> None:
     """Raises with every fault."""
+    import great_expectations as gx
+    from great_expectations.data_context.types.base import ProgressBarsConfig
+
     context: Any = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     for number, check in enumerate(checks):

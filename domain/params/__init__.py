@@ -9,6 +9,7 @@ from .federation import FederationParams
 from .model import ModelParams
 from .operation import AuditParams, CompareParams, EraseParams, GateParams, PoolParams, RegistryParams, RetainParams
 from .schedule import ScheduleParams
+from .servers import ServersParams
 from .setting import Section, setting
 
 
@@ -28,6 +29,7 @@ class Params(Section):
     compare: CompareParams = setting(CompareParams(), "When the champion is compared with a retrained challenger.")
     schedule: ScheduleParams = setting(ScheduleParams(), "Takes effect when `rescind serve` starts.")
     registry: RegistryParams = setting(RegistryParams(), "MLflow's model registry.")
+    servers: ServersParams = setting(ServersParams(), "null: embedded in the workspace. Passwords never go here.")
     # Each method checks its own entry, because methods can come from other packages.
     methods: dict[str, dict[str, Any]] = setting({}, "methods.<name>.<key>; `rescind methods NAME` lists the keys.")
 

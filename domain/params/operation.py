@@ -10,11 +10,17 @@ from .setting import Section, setting
 @dataclass(frozen=True)
 class PoolParams(Section):
     backend: Literal["ray", "local"] = setting("ray", "Run the clients on Ray actors, or in this process.")
-    address: str | None = setting(None, "A Ray cluster that sees the workspace's files. null: start Ray locally.")
+    address: str | None = setting(None, "A Ray cluster of which this machine is a node. null: start Ray locally.")
+    nodes: dict[str, str] = setting({}, 'For each client, the Ray resource of its node. "*" stands for all others.')
+    cache: str | None = setting(None, "A folder on each of the cluster's nodes for cached features. null: none.")
     actors: int | None = setting(None, "Actors that share the clients. null: as many as fit, up to 8.", ge=1)
     cpus: float = setting(1.0, "CPUs for each actor; rounded up, also its thread count.", gt=0)
     gpus: float | None = setting(None, "GPUs for each actor, such as 0.25. null: an even share of those present.", ge=0)
     retries: int = setting(2, "Further tries for a failed client, before the run fails.", ge=0)
+
+    def __post_init__(self) -> None:
+        if self.cache is not None and not self.cache.startswith("/"):
+            raise ValueError(f"cache is {self.cache!r}, and must be an absolute path")
 
     @property
     def threads(self) -> int:

@@ -35,6 +35,13 @@ PRETRAINED_WEIGHTS = (
     "The pretrained checkpoint that the workspace started from, which has seen the records. The new model is a change "
     "on top of it, and still loads it: without that change, it is the old model again."
 )
+GONE_NODES = "Features cached on Ray nodes that an operator declared gone, and which were not searched: {}."
+LOST_REMOTES = "Old data versions in DVC remotes that were removed from the settings, and did not answer: {}."
+ABSENT_NODES = "Whatever Ray had spilled to the disk of a node that was not in the cluster that the purge searched."
+BEHIND_MLFLOW = (
+    "Old object versions of deleted weights, if the MLflow server keeps its artifacts in a versioned bucket."
+)
+COPIES = "Other records that held an image or clip identical to an erased one, and which no request had named: {}."
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,7 @@ class Purge:
     files_deleted: Mapping[str, int]
     later_versions: Collection[int]
     """Made for the request when its records were already gone."""
+    not_reached: Sequence[str] = ()
 
 
 def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> Document:
@@ -103,7 +111,7 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
             "batch_files": dict(purge.files_deleted),
             "versions": [{"version": version.number, "digest": version.model_digest} for version in deleted],
         },
-        "not_reached": [*NEVER_REACHED, *_kept(models)],
+        "not_reached": [*NEVER_REACHED, *purge.not_reached, *_kept(models)],
     }
 
 

@@ -52,3 +52,21 @@ def test_broken_yaml_names_its_line(tmp_path, text):
     (tmp_path / "params.yaml").write_text(text)
     with pytest.raises(InputError, match="line 2"):
         read_params(tmp_path / "params.yaml")
+
+
+@pytest.mark.parametrize(
+    ("key", "address", "message"),
+    [
+        ("ledger", "postgresql://me:hunter2@db/x", "PGPASSWORD"),
+        ("ledger", "postgresql://db/x?password=hunter2", "PGPASSWORD"),
+        ("ledger", "postgresql://me:hunter2/#?@db/x", "PGPASSWORD"),
+        ("ledger", "mysql://db/x", "starts with postgresql://"),
+        ("mlflow", "https://me:hunter2@mlflow", "PGPASSWORD"),
+        ("data", "/mnt/data", "starts with s3://"),
+        ("work_pool", "erasures", "needs servers.prefect"),
+    ],
+)
+def test_a_servers_address_is_checked_and_its_password_never_repeated(key, address, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        params_with({f"servers.{key}": address})
+    assert "hunter2" not in str(refusal.value)

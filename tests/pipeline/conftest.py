@@ -2,19 +2,17 @@ import shutil
 
 import pytest
 
-from rescind.backends.prefect_server import prefect_server
 from rescind.backends.workspace import Workspace
 from rescind.flows.train import train_flow
 from support.workspaces import make_workspace
 
 
 @pytest.fixture(scope="module")
-def template(tmp_path_factory):
-    """A trained workspace. Its Prefect server takes the flows of all the module's tests."""
+def template(tmp_path_factory, prefect):
+    """A trained workspace."""
     workspace = make_workspace(tmp_path_factory.mktemp("template"))
-    with prefect_server(workspace) as server, server.connected():
-        train_flow(str(workspace.root))
-        yield workspace
+    train_flow(str(workspace.root))
+    return workspace
 
 
 @pytest.fixture

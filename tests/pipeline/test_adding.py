@@ -6,7 +6,6 @@ import torch
 
 from rescind.algorithms.models.model import Model
 from rescind.backends.params_file import read_params
-from rescind.backends.prefect_server import prefect_server
 from rescind.domain.errors import InputError
 from rescind.flows.erase import erase_flow, preview
 from rescind.flows.ingest import continue_flow
@@ -22,12 +21,11 @@ FIRST = EVERYONE[:600]
 
 
 @pytest.fixture(scope="module")
-def template(tmp_path_factory):
+def template(tmp_path_factory, prefect):
     settings = {"model.head": "softmax", "federation.clients": 4}
     workspace = make_workspace(tmp_path_factory.mktemp("template"), FIRST, settings)
-    with prefect_server(workspace) as server, server.connected():
-        train_flow(str(workspace.root))
-        yield workspace
+    train_flow(str(workspace.root))
+    return workspace
 
 
 def added(workspace, frame):

@@ -9,7 +9,6 @@ import pytest
 from rescind.algorithms.audit.auditing import Auditor
 from rescind.algorithms.unlearning.method import Method, Outcome, empirical
 from rescind.algorithms.unlearning.registry import configured, method_types
-from rescind.backends.prefect_server import prefect_server
 from rescind.backends.tracking.store import tracking_uri
 from rescind.domain.errors import CheckFailed, InputError, Refusal
 from rescind.domain.gate import Judgement, Verdict
@@ -27,12 +26,11 @@ LENIENT = {"gate.max_utility_drop": 1}
 
 
 @pytest.fixture(scope="module")
-def template(tmp_path_factory):
+def template(tmp_path_factory, prefect):
     """Trained in rounds, so that `exact` does not serve it."""
     workspace = make_workspace(tmp_path_factory.mktemp("template"), settings={"model.head": "softmax"})
-    with prefect_server(workspace) as server, server.connected():
-        train_flow(str(workspace.root))
-        yield workspace
+    train_flow(str(workspace.root))
+    return workspace
 
 
 def erased(workspace, method=None, **overrides):
@@ -230,12 +228,11 @@ def test_a_suppression_is_not_closed_by_a_champion_that_merely_lacks_its_records
 
 def test_each_request_to_suppress_is_judged_on_its_own_records(workspace):
     request(workspace, "class", "high", goal="suppress")
-    request(
-        workspace,
-        "subject",
-        stored(workspace).query("label == 'low' and split == 'train'").subject.iloc[0],
-        goal="suppress",
+    # One that any model gets right.
+    easiest = (
+        stored(workspace).query("label == 'low' and split == 'train'").sort_values("feature:level").subject.iloc[0]
     )
+    request(workspace, "subject", easiest, goal="suppress")
     result = erased(workspace, "retrain")
     audit = result.failed_audit
     assert audit.utility.forget < 0.25 < max(one.forget for one in audit.suppressed)

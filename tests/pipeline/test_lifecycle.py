@@ -125,7 +125,7 @@ def test_training_leaves_out_requested_records_until_the_request_is_refused(work
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(Registry, "mirror"), (purging, "adopt_staged"), (versioning, "delete_objects"), ("ledger", "add_version")],
+    [(Registry, "mirror"), (purging, "adopt_staged"), (versioning, "delete_old_data"), ("ledger", "add_version")],
 )
 def test_the_next_run_finishes_what_a_crash_left(workspace, monkeypatch, owner, name):
     def crash(*_):
@@ -136,6 +136,9 @@ def test_the_next_run_finishes_what_a_crash_left(workspace, monkeypatch, owner, 
         patch.setattr(type(workspace.ledger) if owner == "ledger" else owner, name, crash)
         erased(workspace)
     assert (states(workspace), aliases(workspace)["champion"]) == (["open"], 1)
+    if name != "add_version":
+        with pytest.raises(InputError, match="finish it first"):
+            requests.refuse(workspace, "R1")
 
     erased(workspace)
     assert (states(workspace), statuses(workspace)) == (["closed"], ["retired", "champion"])
@@ -146,11 +149,9 @@ def test_the_next_run_finishes_what_a_crash_left(workspace, monkeypatch, owner, 
 def test_an_unreachable_remote_keeps_the_request_open(workspace):
     run("dvc", "remote", "add", "gone", workspace.root.parent / "unmounted", cwd=workspace.root)
     request(workspace, "subject", "s0")
-    with pytest.raises(RunFailed, match="remote 'gone'"):
+    with pytest.raises(RunFailed, match="remote gone"):
         erased(workspace)
     assert states(workspace) == ["open"]
-    with pytest.raises(InputError, match="finish it first"):
-        requests.refuse(workspace, "R1")
 
 
 def test_the_cache_that_dvc_was_pointed_away_from_is_purged_too(workspace):

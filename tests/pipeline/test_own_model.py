@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from rescind.backends.params_file import parse_settings
-from rescind.backends.prefect_server import prefect_server
 from rescind.domain.errors import InputError, Refusal
 from rescind.domain.receipts.composing import PRETRAINED_WEIGHTS
 from rescind.domain.requests import Selector
@@ -23,7 +22,7 @@ QUICK = {"gate.max_utility_drop": 1, "methods.orthograd.max_steps": 3}
 
 
 @pytest.fixture(scope="module")
-def template(tmp_path_factory):
+def template(tmp_path_factory, prefect):
     """Holds only what is to be forgotten, the red pictures, and test ones."""
     folder, rows = tmp_path_factory.mktemp("own"), classifiers.swatches().to_pandas()
     rows[(rows.split == "test") | ((rows.split == "train") & (rows.label == "red"))].to_parquet(folder / "data.parquet")
@@ -31,9 +30,8 @@ def template(tmp_path_factory):
     settings = classifiers.fine_tuned(classifiers.resnet, tmp_path_factory, "last_block")
     settings |= {"model.head": "pretrained", "federation.rounds": 0, "pool.backend": "local"}
     workspace = init(folder / "workspace", folder / "data.parquet", overrides=settings)
-    with prefect_server(workspace) as server, server.connected():
-        train_flow(str(workspace.root))
-        yield workspace
+    train_flow(str(workspace.root))
+    return workspace
 
 
 @pytest.fixture

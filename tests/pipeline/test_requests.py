@@ -8,7 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from rescind.backends.ledger import Ledger, tables
-from rescind.backends.ledger.database import connect
+from rescind.backends.ledger.database import SqliteFile
 from rescind.backends.workspace import Workspace
 from rescind.domain.deadlines import Regime
 from rescind.domain.errors import InputError
@@ -110,7 +110,8 @@ def test_a_doubtful_request_file_is_refused(tmp_path, text, message):
 
 
 def test_the_migrations_give_the_tables_that_the_code_uses(tmp_path):
-    with connect(tmp_path / "ledger.db").begin() as connection:
+    (database := SqliteFile(tmp_path / "ledger.db")).create()
+    with database.begin() as connection:
         context = MigrationContext.configure(connection)
         assert (context.get_current_revision(), compare_metadata(context, tables.metadata)) == (tables.REVISION, [])
 
@@ -122,9 +123,9 @@ def test_a_lost_or_newer_ledger_and_a_lost_key_are_never_replaced(desk):
     with sqlite3.connect(desk.private / "ledger.db") as database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(InputError, match="Upgrade Rescind"):
-        Ledger.open(desk.private / "ledger.db")
+        Ledger.open(SqliteFile(desk.private / "ledger.db"))
     with pytest.raises(InputError, match="Restore it"):
-        Ledger.open(desk.private / "other.db")
+        Ledger.open(SqliteFile(desk.private / "other.db"))
 
 
 def test_the_light_commands_load_no_heavy_library(desk):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 import threading
 import time
 from datetime import date, datetime, timedelta
@@ -21,7 +20,7 @@ from rescind.tasks import lineage, notices
 from rescind.tasks.deadlines import urgent
 from rescind.tasks.inbox import read_inbox
 from rescind.tasks.requests import Wish, file_requests, hold, refuse
-from support.workspaces import PROGRAMS, files_holding, request, run, states, stored
+from support.workspaces import PROGRAMS, files_holding, interruptible, request, run, states, stored
 
 DAY = 86_400
 
@@ -121,7 +120,7 @@ def test_serve_erases_an_urgent_request_from_the_inbox_and_leaves_no_process(wor
     drop(workspace, "requests.csv", f"subject,received,regime\ns123,{received},ccpa\n")
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     command = [PROGRAMS / "rescind", "-C", workspace.root, "serve"]
-    with subprocess.Popen(command, env=variables | {"RESCIND_WEBHOOK_URL": hook.url}) as process:
+    with interruptible(command, env=variables | {"RESCIND_WEBHOOK_URL": hook.url}) as process:
         try:
             give_up = time.monotonic() + 900
             while len(hook.received) < 2 and process.poll() is None and time.monotonic() < give_up:

@@ -52,6 +52,7 @@ def test_only_a_browser_that_had_the_link_gets_in(server):
         assert (later.text, later.headers["content-security-policy"][:18]) == ("inside", "default-src 'self'")
         assert browser.get("/", headers={"origin": "null"}).status_code == 403
         assert [browser.get(f"/ajax-api/3.0/mlflow/{path}").status_code for path in ("assistant/x", "x")] == [403, 404]
+        assert browser.get("/api/collections/views/x").status_code == 403
 
 
 def test_web_sockets_need_the_token_too(server):

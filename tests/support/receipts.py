@@ -36,7 +36,7 @@ class Books:
         self.workspace = Workspace(folder)
         self.workspace.create(commits=False)
         self.ledger = self.workspace.ledger
-        registry = SimpleNamespace(register=lambda draft, _: draft, mirror=lambda _: None)
+        registry = SimpleNamespace(register=lambda draft, *_: draft, mirror=lambda _: None)
         self.run = SimpleNamespace(workspace=self.workspace, ledger=self.ledger, registry=registry)
 
     def file(self, value="ada", kind=RequestKind.SUBJECT, state=RequestState.OPEN, keyword=False):
@@ -74,7 +74,7 @@ class Books:
 
     def purge(self, files=None):
         after = f"data{len(self.ledger.versions())}"
-        detail = {"files_deleted": files or {"DVC cache": 3}, "data_after": after}
+        detail = {"files_deleted": files or {"DVC cache": 3}, "data_after": after, "not_reached": []}
         with self.ledger.transaction():
             for request in self.ledger.requests(RequestState.OPEN):
                 if not request.under_way:

@@ -147,8 +147,9 @@ class Shelf:
 def registered_shelf(folder):
     """Its versions are in MLflow too, with an empty folder for a model."""
     (folder / "model").mkdir(parents=True)
-    registry = Registry(Workspace(folder), "rescind")
-    return Shelf(folder, lambda draft: registry.register(draft, folder / "model")), registry
+    shelf = Shelf(folder, lambda draft: registry.register(draft, folder / "model"))
+    registry = Registry(shelf.workspace, "rescind")
+    return shelf, registry
 
 
 def crowded(shelf):

@@ -53,8 +53,13 @@ def run(program, *arguments, cwd, status=0):
     command = [PROGRAMS / program, *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env={**os.environ, "PATH": path}, capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def interruptible(command, **options):
+    """In a group of its own, as a shell starts it, and with Ctrl-C heeded even if the test run ignores it."""
+    return subprocess.Popen(["env", "--default-signal=INT", *command], process_group=0, **options)
 
 
 def files_holding(folder, *texts):

@@ -1,7 +1,7 @@
-"""Requests, versions, events, receipts, data files and comparisons."""
+"""Requests, versions, events, receipts, facts, cache nodes and comparisons."""
 
 from alembic import op
-from sqlalchemy import JSON, Boolean, Column, Date, ForeignKey, Integer, String, Text
+from sqlalchemy import Boolean, Column, Date, ForeignKey, Integer, String, Text
 
 revision = "0001"
 down_revision = None
@@ -12,7 +12,7 @@ def upgrade() -> None:
         "versions",
         Column("number", Integer, primary_key=True, autoincrement=False),
         Column("status", String(16), nullable=False),
-        Column("record", JSON, nullable=False),
+        Column("record", Text, nullable=False),
     )
     op.create_table(
         "requests",
@@ -40,7 +40,7 @@ def upgrade() -> None:
         Column("request", Integer, ForeignKey("requests.number"), index=True),
         Column("version", Integer, ForeignKey("versions.number")),
         Column("what", String(32), nullable=False),
-        Column("detail", JSON, nullable=False),
+        Column("detail", Text, nullable=False),
     )
     op.create_table(
         "receipts",
@@ -48,5 +48,12 @@ def upgrade() -> None:
         Column("request", Integer, ForeignKey("requests.number"), nullable=False, unique=True),
         Column("document", Text, nullable=False),
     )
-    op.create_table("data_files", Column("md5", String(32), primary_key=True))
-    op.create_table("comparisons", Column("number", Integer, primary_key=True), Column("record", JSON, nullable=False))
+    op.create_table("facts", Column("kind", String(32), primary_key=True), Column("value", Text, primary_key=True))
+    op.create_table(
+        "cache_nodes",
+        Column("token", String(32), primary_key=True),
+        Column("host", Text, nullable=False),
+        Column("folder", Text, nullable=False),
+        Column("is_gone", Boolean, nullable=False),
+    )
+    op.create_table("comparisons", Column("number", Integer, primary_key=True), Column("record", Text, nullable=False))

@@ -1,12 +1,16 @@
-"""Read the registry's aliases from MLflow's database, since importing MLflow would make `status` slow."""
+"""Read the registry's aliases. The embedded store is read directly, since importing MLflow would make `status` slow."""
 
 import sqlite3
 from contextlib import closing
 
-from .workspace import Workspace
+from ..workspace import Workspace
 
 
 def registered_aliases(workspace: Workspace, name: str) -> dict[str, int]:
+    if workspace.address_of("mlflow"):
+        from .registry import Registry
+
+        return Registry(workspace, name).aliases()
     database = workspace.root / "mlflow.db"
     if not database.is_file():
         return {}

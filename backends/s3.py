@@ -1,0 +1,56 @@
+"""Objects in S3 as a purge must see them: with their old versions, and with uploads that never finished."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Stored:
+    key: str
+    version: str | None = None
+    upload: str | None = None
+
+
+class Bucket:
+    def __init__(self, filesystem: Any, location: str) -> None:
+        """`filesystem` is an s3fs one, which holds the credentials. `location` is bucket/folder."""
+        self._filesystem = filesystem
+        self._name, _, folder = location.removeprefix("s3://").strip("/").partition("/")
+        self._prefix = f"{folder}/" if folder else ""
+
+    def find(self, is_meant: Callable[[str], bool]) -> list[Stored]:
+        """Keys are relative to the folder. Delete markers hold no data, and are left out."""
+        found = [
+            Stored(one["Key"], version=one["VersionId"])
+            for one in self._listed("list_object_versions", "Versions", "VersionIdMarker", Prefix=self._prefix)
+        ]
+        # Some servers match an upload's prefix only if it is the whole key.
+        uploads = self._listed("list_multipart_uploads", "Uploads", "UploadIdMarker")
+        found += [Stored(one["Key"], upload=one["UploadId"]) for one in uploads if one["Key"].startswith(self._prefix)]
+        relative = [Stored(one.key.removeprefix(self._prefix), one.version, one.upload) for one in found]
+        return [one for one in relative if is_meant(one.key)]
+
+    def read(self, stored: Stored) -> bytes:
+        from fsspec.asyn import sync
+
+        body = self._call("get_object", Key=self._prefix + stored.key, VersionId=stored.version)["Body"]
+        return sync(self._filesystem.loop, body.read)  # pyright: ignore[reportReturnType]
+
+    def delete(self, stored: Stored) -> None:
+        key = self._prefix + stored.key
+        if stored.upload:
+            self._call("abort_multipart_upload", Key=key, UploadId=stored.upload)
+        else:
+            self._call("delete_object", Key=key, VersionId=stored.version)
+
+    def _listed(self, operation: str, field: str, marker: str, **query: str) -> Iterator[dict[str, Any]]:
+        while True:
+            page = self._call(operation, **query)
+            yield from page.get(field, ())
+            if not page.get("IsTruncated"):
+                return
+            query |= {name: page[f"Next{name}"] for name in ("KeyMarker", marker) if page.get(f"Next{name}")}
+
+    def _call(self, operation: str, **arguments: Any) -> Any:
+        return self._filesystem.call_s3(operation, Bucket=self._name, **arguments)

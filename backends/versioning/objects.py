@@ -1,0 +1,56 @@
+"""The workspace's DVC repository, and what it calls the stored files."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+from dvc_data.hashfile.hash_info import HashInfo
+from dvc_data.hashfile.tree import Tree
+
+from ...algorithms.federation.shards import Shards, hash_file
+from ...domain.errors import RunFailed
+from ...domain.manifest import FILE_NAME
+from ..workspace import Workspace
+
+PARTIAL = ".partial"
+"""Ends the name of an object that is still being copied into the cache."""
+
+# DVC prints its advice for the command line on standard output.
+logging.getLogger("dvc").setLevel(logging.WARNING)
+
+
+def file_ids(shards: Shards) -> dict[Path, str]:
+    """The manifest counts, since a client's name can be a person's."""
+    return {path: hash_file(path, "md5") for path in (shards.folder / FILE_NAME, *shards.files)}
+
+
+def object_ids(shards: Shards) -> set[str]:
+    """Of the files, and of the listing of their folder."""
+    files, listing = file_ids(shards), Tree()
+    for path, md5 in files.items():
+        listing.add((path.name,), None, HashInfo("md5", md5))
+    listing.digest()
+    return {*files.values(), str(listing.oid)}
+
+
+def remote_addresses(repo: Repo) -> set[str]:
+    """Without any password."""
+    return {re.sub(r"(://[^:/@]*):.*@", r"\1@", str(remote["url"])) for remote in repo.config["remote"].values()}
+
+
+@contextmanager
+def repository(workspace: Workspace) -> Iterator[Repo]:
+    with reporting_dvc_errors(), Repo(str(workspace.root)) as repo:
+        yield repo
+
+
+@contextmanager
+def reporting_dvc_errors() -> Iterator[None]:
+    try:
+        yield
+    except DvcException as error:
+        raise RunFailed(f"DVC stopped: {error}") from error

@@ -1,0 +1,27 @@
+"""`rescind nodes`."""
+
+from dataclasses import asdict, replace
+from typing import Annotated
+
+import typer
+
+from ..domain.errors import InputError
+from .options import AsJson, workspace_of
+from .output import say, say_json, say_table
+
+Gone = Annotated[str | None, typer.Option(metavar="TOKEN", help="Stop waiting for this one. Later receipts say so.")]
+
+
+def nodes(context: typer.Context, gone: Gone = None, as_json: AsJson = False) -> None:
+    """List the Ray nodes that have cached features, all of which a purge must reach."""
+    ledger = workspace_of(context).ledger
+    if gone is not None:
+        known = {node.token: node for node in ledger.cache_nodes()}
+        if gone not in known:
+            raise InputError(f"No node has the token {gone!r}. `rescind nodes` lists them.")
+        ledger.put_cache_node(replace(known[gone], is_gone=True))
+    listed = ledger.cache_nodes()
+    if as_json:
+        return say_json(list(map(asdict, listed)))
+    rows = [(node.token, node.host, node.folder, "gone" if node.is_gone else "in use") for node in listed]
+    return say_table(["token", "host", "folder", "state"], rows) if rows else say("No node has cached features.")
