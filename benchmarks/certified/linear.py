@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from common import RESULTS, TUNING_SEED, federate, mean_of, params_of, read_data, selectors, write_result
 
+from benchmarks.common import TUNING_SEED, federate, mean_of, params_of, read_data, selectors
+from benchmarks.recording import RESULTS, write_result
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.certification.account import Account
 from rescind.algorithms.certification.planning import make_plan, noisy_accuracy

@@ -16,10 +16,11 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
-from common import RESULTS, TUNING_SEED, federate, mean_of, params_of, read_data, selectors, write_result
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from benchmarks.common import TUNING_SEED, federate, mean_of, params_of, read_data, selectors
+from benchmarks.recording import RESULTS, write_result
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.audit.measuring import measure_utility, membership_scores
 from rescind.algorithms.audit.membership import attack

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.certified.common import write_result
 from benchmarks.gate.trials import MODELS, Setting, Trial, Unproved, arguments, runs_of
+from benchmarks.recording import write_result
 from rescind.algorithms.audit.likelihood import log_odds
 from rescind.algorithms.audit.many_runs import forgetting_quality, many_runs_epsilon
 from rescind.algorithms.audit.measuring import signals_of

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from benchmarks.certified.common import federate, params_of, read_data, selectors
+from benchmarks.common import federate, params_of, read_data, selectors
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.audit.auditing import Auditor
 from rescind.algorithms.federation.scope import Scope

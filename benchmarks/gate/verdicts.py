@@ -5,8 +5,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from benchmarks.certified.common import write_result
 from benchmarks.gate.trials import MODELS, Setting, Trial, Unproved, arguments, runs_of
+from benchmarks.recording import write_result
 from rescind.algorithms.unlearning.registry import configured
 from rescind.domain.gate import CHANCE, Verdict, judge
 from rescind.domain.guarantees import GuaranteeKind

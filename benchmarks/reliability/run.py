@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.certified.common import write_result
+from benchmarks.recording import write_result
 from benchmarks.reliability.bench import SETTINGS, Bench
 from benchmarks.reliability.faults import Trials
 from benchmarks.reliability.soak import soak

@@ -1,8 +1,6 @@
-"""What the benchmarks of r2d and d2d share."""
+"""The data and federations that benchmarks start from."""
 
-import json
 import os
-import platform
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
@@ -12,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.partition import placed
@@ -23,7 +20,6 @@ from rescind.domain.params.parsing import overridden, parse
 from rescind.domain.pseudonyms import Pseudonymiser
 from rescind.domain.requests import RequestKind, Selector
 
-RESULTS = Path(__file__).parents[1] / "results"
 TUNING_SEED = 100
 _PSEUDONYM = Pseudonymiser(b"public data needs no secret")
 
@@ -58,13 +54,3 @@ def mean_of(rows: list[dict[str, Any]]) -> dict[str, Any]:
         key: None if None in values else values[0] if isinstance(values[0], str) else fmean(values)
         for key, values in columns.items()
     }
-
-
-def write_result(name: str, result: Mapping[str, Any]) -> None:
-    def rounded(text: str) -> float:
-        return float(f"{float(text):.5g}")
-
-    machine = {"platform": platform.machine(), "python": platform.python_version(), "torch": torch.__version__}
-    values = json.loads(json.dumps({"format": 1, "machine": machine, **result}), parse_float=rounded)
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps(values) + "\n")

@@ -1,0 +1,30 @@
+"""Writing a benchmark's figures down, with the machine that gave them."""
+
+import json
+import os
+import platform
+import re
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def write_result(name: str, result: Mapping[str, Any]) -> None:
+    def rounded(text: str) -> float:
+        return float(f"{float(text):.5g}")
+
+    values = json.loads(json.dumps({"format": 1, "machine": _machine(), **result}), parse_float=rounded)
+    (RESULTS / f"{name}.json").write_text(json.dumps(values) + "\n")
+
+
+def _machine() -> dict[str, Any]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "processor": model[1] if model else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "python": platform.python_version(),
+        "torch": version("torch"),
+    }
