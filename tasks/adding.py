@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..algorithms.federation.partition import placed_beside
 from ..algorithms.federation.scope import selected
@@ -38,16 +37,17 @@ def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
     """Changes nothing unless every row is sound. Adding the same file twice adds nothing twice."""
     progress.info("Reading and validating the new data")
     shards, requests = Shards.open(workspace.shards), workspace.ledger.requests()
-    stored, ingestion = pq.read_table(shards.files), shards.manifest.ingestion
+    params = replace(params, data=replace(params.data, source=str(path)))
+    source, ingestion = read_data(params, Path.cwd()), shards.manifest.ingestion
+    stored = pa.concat_tables(map(source.media.add_shard, shards.files))
     erased = [one.selector for one in requests if one.state in ERASED_STATES or one.under_way]
     if selected(stored, erased).any():
         raise InputError("The stored data still holds records of an erasure. Run `rescind erase` first.")
     stored = stored.drop_columns(_KEYS)
-    params = replace(params, data=replace(params.data, source=str(path)))
     try:
-        source, roles = as_records(_spelled_as_stored(read_data(params, Path.cwd()), stored), params)
+        source, roles = as_records(_spelled_as_stored(source, stored), params)
         _check_columns(source, roles, stored, list(ingestion.roles), params)
-        validate_records(describe(source.table), source.places, params)
+        validate_records(describe(source.table, source.media), source.places, params)
         rows = placed_beside(source.table, stored, ingestion, params).select(stored.column_names).cast(stored.schema)
         suppressed = selected(
             with_keys(rows, workspace.pseudonym), [one.selector for one in requests if one.suppresses]
@@ -61,7 +61,7 @@ def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
         raise InputError(f"{path}: {failure}") from None
     if new:
         shutil.rmtree(workspace.staging, ignore_errors=True)
-        staged = Shards.write(workspace.staging, together, workspace.pseudonym, ingestion)
+        staged = Shards.write(workspace.staging, together, workspace.pseudonym, ingestion, source.media.filled)
         grown = replace(ingestion, id=staged.digest, grown_from=[*ingestion.grown_from, ingestion.id])
         replace(staged.manifest, ingestion=grown).write(staged.folder)
         adopt_staged(workspace)

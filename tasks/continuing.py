@@ -109,4 +109,4 @@ def _unsuppressed(run: Run) -> Scope:
 
 
 def _has_other_labels(site: Site, classes: tuple[str | None, ...]) -> bool:
-    return not set(site.rows(Part.RETAINED)[schema.LABEL].to_pylist()) <= set(classes)
+    return any(set(rows[schema.LABEL].to_pylist()) - set(classes) for rows in site.pieces(Part.RETAINED))

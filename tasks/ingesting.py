@@ -14,6 +14,7 @@ from ..backends import versioning
 from ..backends.ledger.ledger import Fact
 from ..backends.sources import Source, read_source
 from ..backends.sources.digits import bundled_digits
+from ..backends.sources.media_store import MediaStore
 from ..backends.sources.roles import as_records
 from ..backends.validation.ingested import describe, validate_placement, validate_records
 from ..backends.workspace import Workspace
@@ -31,14 +32,15 @@ from ..domain.schema import Split
 class Ingested:
     records: pa.Table
     ingestion: Ingestion
+    media: MediaStore
 
 
 def read_and_validate(params: Params, base: Path) -> Ingested:
     """Writes nothing. Relative paths start at `base`."""
     progress.info("Reading and validating the data")
     source, roles = as_records(read_data(params, base), params)
-    table, frame = source.table, describe(source.table)
-    given = set(table[schema.SPLIT].to_pylist()) if schema.SPLIT in roles else {None}
+    table, frame = source.table, describe(source.table, source.media)
+    given = set(table[schema.SPLIT].unique().to_pylist()) if schema.SPLIT in roles else {None}
     drawn = [split.value for split in Split if split is not Split.TRAIN and (None in given or split not in given)]
     try:
         validate_records(frame, source.places, params)
@@ -48,12 +50,14 @@ def read_and_validate(params: Params, base: Path) -> Ingested:
     except CheckFailed as failure:
         raise InputError(f"{params.data.source}: {failure}") from None
     people = schema.LABEL in roles and table[schema.LABEL].equals(table[schema.SUBJECT])
-    return Ingested(records, Ingestion("", ingestion_settings(params), roles, drawn, people))
+    return Ingested(records, Ingestion("", ingestion_settings(params), roles, drawn, people), source.media)
 
 
 def store(workspace: Workspace, ingested: Ingested) -> None:
     shutil.rmtree(workspace.staging, ignore_errors=True)
-    staged = Shards.write(workspace.staging, ingested.records, workspace.pseudonym, ingested.ingestion)
+    staged = Shards.write(
+        workspace.staging, ingested.records, workspace.pseudonym, ingested.ingestion, ingested.media.filled
+    )
     replace(staged.manifest, ingestion=replace(ingested.ingestion, id=staged.digest)).write(staged.folder)
     adopt_staged(workspace)
 
@@ -81,7 +85,7 @@ def ingest_again(workspace: Workspace, params: Params) -> None:
         check_settings_unchanged(workspace, params)
         return
     ingested = read_and_validate(params, workspace.root)
-    if workspace.ledger.versions() and not _identities(_stored(workspace)) <= _identities(ingested.records):
+    if workspace.ledger.versions() and not _stored_identities(workspace) <= _identities(ingested.records):
         raise InputError(
             f"Read with these params, {params.data.source} no longer has every record that the models were trained on, "
             "under the same id, subject and label. A request could miss what they learned. Restore the source and "
@@ -119,8 +123,8 @@ def check_settings_unchanged(workspace: Workspace, params: Params) -> None:
 
 def validate_stored(workspace: Workspace, params: Params) -> None:
     progress.info("Validating the stored data")
-    shards = Shards.open(workspace.shards)
-    frames = [describe(pq.read_table(path)) for path in shards.files]
+    shards, media = Shards.open(workspace.shards), MediaStore()
+    frames = [describe(media.add_shard(path), media) for path in shards.files]
     sizes = zip(shards.files, map(len, frames), strict=True)
     places = [f"{path.name} row {row + 1}" for path, size in sizes for row in range(size)]
     frame = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
@@ -143,11 +147,17 @@ def read_data(params: Params, base: Path) -> Source:
         return bundled_digits()
     media_folder = base / data.media_folder if data.media_folder else None
     ids = (data.columns.id, data.columns.subject, data.columns.client)
-    return read_source(base / data.source, list(vars(data.columns).values()), ids=ids, media_folder=media_folder)
+    return read_source(
+        base / data.source,
+        list(vars(data.columns).values()),
+        ids=ids,
+        media=(data.columns.image, data.columns.audio),
+        media_folder=media_folder,
+    )
 
 
-def _stored(workspace: Workspace) -> pa.Table:
-    return pq.read_table(Shards.open(workspace.shards).files)
+def _stored_identities(workspace: Workspace) -> set[tuple[object, ...]]:
+    return {one for path in Shards.open(workspace.shards).files for one in _identities(MediaStore().add_shard(path))}
 
 
 def _identities(records: pa.Table) -> set[tuple[object, ...]]:

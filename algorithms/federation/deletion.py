@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from ...domain import schema
 from ...domain.requests import RequestKind, Selector
 from ..models.feature_cache import file_name
+from .pieces import media_columns, read_pieces, write_pieces
 from .scope import selected
 from .site import Site
 
@@ -42,17 +43,19 @@ def write_retained(site: Site, selectors: Collection[Selector], folder: Path) ->
     """Write the shard without the selected records into the folder. The stored shard stays as it is."""
     target, leaving = folder / site.path.name, selected(site.keys, selectors)
     if leaving.any():
-        pq.write_table(site.read().filter(~leaving), target)
+        write_pieces(target, read_pieces(site.path, ~leaving))
     else:
         shutil.copyfile(site.path, target)
     by_keyword = _mask(site, [selector for selector in selectors if selector.keyword])
     before = site.keys.select(PSEUDONYM_COLUMNS).append_column("keyword", by_keyword)
-    return Retained(before, pq.read_table(target, columns=PSEUDONYM_COLUMNS))
+    with pq.ParquetFile(target) as written:
+        return Retained(before, written.read(PSEUDONYM_COLUMNS))
 
 
 def purge_features(site: Site, selectors: Collection[Selector]) -> int:
     """Delete what backbones computed from the selected records. Returns the number of files."""
-    return site.cache.purge(_media(site, _mask(site, selectors))) if selected(site.keys, selectors).any() else 0
+    leaving = selected(site.keys, selectors)
+    return site.cache.purge(_media(site, leaving)) if leaving.any() else 0
 
 
 def cached_names(site: Site) -> set[str]:
@@ -78,19 +81,16 @@ def records_with_files(site: Site, names: Collection[str], leaving: Collection[S
 
 def _files(site: Site, mask: np.ndarray) -> list[list[str]]:
     """For each picked row. Empty if the data has no files."""
-    columns = [name for name in (schema.IMAGE, schema.AUDIO) if name in site.columns]
-    rows = site.read(columns).filter(mask).to_pylist() if columns and mask.any() else []
-    return [[file_name(content) for content in row.values() if content] for row in rows]
+    pieces = read_pieces(site.path, mask, columns) if (columns := media_columns(site.columns)) else ()
+    return [[file_name(content) for content in row.values() if content] for rows in pieces for row in rows.to_pylist()]
 
 
-def _media(site: Site, mask: pa.Array | None = None) -> list[bytes | str]:
+def _media(site: Site, mask: np.ndarray | None = None) -> Iterator[bytes | str]:
     columns = [name for name in (schema.IMAGE, schema.CAPTIONS, schema.AUDIO) if name in site.columns]
-    if not columns:
-        return []
-    table = site.read(columns)
-    rows = (table if mask is None else table.filter(mask)).to_pydict()
-    captions = [caption for listed in rows.get(schema.CAPTIONS, ()) for caption in listed or ()]
-    return [*rows.get(schema.IMAGE, ()), *captions, *rows.get(schema.AUDIO, ())]
+    for piece in read_pieces(site.path, mask, columns) if columns else ():
+        rows = piece.to_pydict()
+        yield from (caption for listed in rows.pop(schema.CAPTIONS, ()) for caption in listed or ())
+        yield from (content for contents in rows.values() for content in contents)
 
 
 def _mask(site: Site, selectors: Collection[Selector]) -> pa.Array:
@@ -98,8 +98,10 @@ def _mask(site: Site, selectors: Collection[Selector]) -> pa.Array:
 
 
 def _counts(keys: pa.Table, selectors: Collection[Selector]) -> Counter[Selector]:
-    kinds = {selector.kind for selector in selectors}
-    tallies = {kind: Counter(keys[schema.pseudonym_column(kind)].to_pylist()) for kind in kinds}
-    return Counter(
-        {one: int(selected(keys, [one]).sum()) if one.keyword else tallies[one.kind][one.key] for one in selectors}
-    )
+    """Only of the selectors that match, so that a large batch costs little at a site that it does not touch."""
+    counts = Counter({one: int(selected(keys, [one]).sum()) for one in selectors if one.keyword})
+    keys = keys.filter(selected(keys, [one for one in selectors if not one.keyword]))
+    for kind in RequestKind:
+        tally = Counter(keys[schema.pseudonym_column(kind)].drop_null().to_pylist())
+        counts.update({one: count for key, count in tally.items() if (one := Selector(kind, key)) in selectors})
+    return counts

@@ -11,6 +11,7 @@ import pyarrow as pa
 from ...domain import schema
 from ...domain.requests import RequestKind, Selector
 from ...domain.schema import Split
+from .pieces import pc
 
 
 class Part(Enum):
@@ -36,27 +37,30 @@ class Scope:
 
     def mask(self, keys: pa.Table, part: Part) -> np.ndarray:
         """Which rows of a shard belong to the part."""
-        splits = keys[schema.SPLIT].to_numpy(zero_copy_only=False)
+
+        def within(*splits: Split) -> np.ndarray:
+            return _is_among(keys[schema.SPLIT], [split.value for split in splits])
+
         present = ~selected(keys, self.absent)
         leaving = selected(keys, self.forget)
         match part:
             case Part.RETAINED:
-                return present & ~leaving & (splits == Split.TRAIN.value)
+                return present & ~leaving & within(Split.TRAIN)
             case Part.FORGET:
-                return present & leaving & (splits == Split.TRAIN.value)
+                return present & leaving & within(Split.TRAIN)
             case Part.TEST:
-                return present & ~leaving & (splits == Split.TEST.value)
+                return present & ~leaving & within(Split.TEST)
             case Part.PUBLIC:
-                return present & ~leaving & (splits == Split.PUBLIC.value)
+                return present & ~leaving & within(Split.PUBLIC)
             case Part.FORGET_PUBLIC:
-                return present & leaving & (splits == Split.PUBLIC.value)
+                return present & leaving & within(Split.PUBLIC)
             case Part.FORGET_UNSEEN:
-                return present & leaving & np.isin(splits, [Split.TEST.value, Split.HOLDOUT.value])
+                return present & leaving & within(Split.TEST, Split.HOLDOUT)
             case Part.NON_MEMBERS:
                 by_class = self.by_class(keys)
-                members = present & leaving & (splits == Split.TRAIN.value)
+                members = present & leaving & within(Split.TRAIN)
                 comparable = np.where(by_class, (members & by_class).any(), (members & ~by_class).any())
-                return present & comparable & (splits == Split.HOLDOUT.value)
+                return present & comparable & within(Split.HOLDOUT)
 
     def by_class(self, keys: pa.Table) -> np.ndarray:
         """Which rows a class request picks."""
@@ -68,13 +72,16 @@ def selected(keys: pa.Table, selectors: Collection[Selector]) -> np.ndarray:
     picked = np.zeros(len(keys), dtype=bool)
     for kind in RequestKind:
         if wanted := {selector.key for selector in selectors if selector.kind is kind and not selector.keyword}:
-            pseudonyms = keys[schema.pseudonym_column(kind)].to_pylist()
-            picked |= np.array([pseudonym in wanted for pseudonym in pseudonyms], dtype=bool)
+            picked |= _is_among(keys[schema.pseudonym_column(kind)], wanted)
     if keywords := [re.escape(selector.key) for selector in selectors if selector.keyword]:
         pattern = re.compile(rf"(?<!\w)({'|'.join(keywords)})(?!\w)", re.IGNORECASE)
         captions = keys[schema.CAPTIONS].to_pylist()
         picked |= np.array([any(map(pattern.search, texts or ())) for texts in captions], dtype=bool)
     return picked
+
+
+def _is_among(column: pa.ChunkedArray, values: Collection[str]) -> np.ndarray:
+    return pc.is_in(column, pa.array(list(values), pa.string())).to_numpy()
 
 
 def key_columns(columns: Collection[str]) -> list[str]:

@@ -1,13 +1,11 @@
 """The stored data: a Parquet file for each client, one for the server, and a manifest."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ...domain import schema
 from ...domain.errors import InputError
@@ -16,6 +14,7 @@ from ...domain.manifest import FILE_NAME, ClientShard, Ingestion, Manifest, shar
 from ...domain.pseudonyms import Pseudonymiser
 from ...domain.requests import RequestKind
 from ..models.feature_cache import FeatureCache
+from .pieces import pc, write_pieces
 from .site import Site
 
 SERVER_FILE = "server.parquet"
@@ -40,24 +39,38 @@ class Shards:
         records: pa.Table,
         pseudonym: Pseudonymiser,
         ingestion: Ingestion | None = None,
+        filled: Callable[[pa.Table], Iterable[pa.Table]] = lambda rows: [rows],
     ) -> "Shards":
-        """Store records that have an id, a subject, a client and a split."""
+        """Store records that have an id, a subject, a client and a split.
+
+        If the records only point to their media, `filled` gives a shard's rows with those put in, piece by piece.
+        """
         folder.mkdir(parents=True, exist_ok=True)
-        records = with_keys(records.sort_by(schema.ID), pseudonym)
-        at_server = np.isin(records[schema.SPLIT].to_numpy(), [split.value for split in schema.SERVER_SPLITS])
-        pq.write_table(records.filter(at_server), folder / SERVER_FILE)
-        rows_of: dict[str, list[int]] = {}
-        for row, client in enumerate(records[schema.CLIENT].to_pylist()):
-            if not at_server[row]:
-                rows_of.setdefault(client, []).append(row)
+        order = pc.sort_indices(records[schema.ID]).to_numpy()
+        at_server = pc.is_in(records[schema.SPLIT], pa.array([split.value for split in schema.SERVER_SPLITS]))
+        if pc.any(pc.and_not(pc.is_null(records[schema.CLIENT]), at_server)).as_py():
+            raise ValueError("A record that is not the server's has no client.")
+        holders = pc.if_else(at_server, None, records[schema.CLIENT].cast(pa.string())).take(order)
+        rows_of: dict[str | None, list[int]] = {None: []}
+        for row, holder in zip(order.tolist(), holders.to_pylist(), strict=True):
+            rows_of.setdefault(holder, []).append(row)
+        # Taking rows from a column in chunks would join the chunks again for every client.
+        records = records.combine_chunks()
+
+        def write(name: str, rows: list[int]) -> pa.Table:
+            shard = with_keys(records.take(pa.array(rows, pa.int64())), pseudonym)
+            write_pieces(folder / name, filled(shard))
+            return shard
+
+        write(SERVER_FILE, rows_of[None])
         # A drawn client's name identifies no one.
         named = ingestion is None or schema.CLIENT in ingestion.roles
         clients = []
-        for client in sorted(rows_of, key=lambda name: (len(name), name)):
-            rows, key = records.take(rows_of[client]), pseudonym(RequestKind.CLIENT, client)
-            is_person = named and len(rows[schema.SUBJECT].unique()) == 1
+        for client in sorted((name for name in rows_of if name is not None), key=lambda name: (len(name), name)):
+            key = pseudonym(RequestKind.CLIENT, client)
+            subjects = write(shard_file(key), rows_of[client])[schema.SUBJECT].unique()
+            is_person = named and len(subjects) == 1
             clients.append(ClientShard(key[:12] if is_person else client, shard_file(key), keyed_int("client", client)))
-            pq.write_table(rows, folder / clients[-1].file)
         manifest = Manifest(clients, ingestion or Ingestion())
         manifest.write(folder)
         return cls(folder, manifest)

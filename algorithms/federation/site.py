@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from ...domain import schema
 from ..models.feature_cache import FeatureCache
 from ..models.task import LearningTask, Records
 from ..streams import first_drawn
+from .pieces import only, read_pieces
 from .scope import Part, Scope, key_columns
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class Site:
 
     def read(self, columns: list[str] | None = None) -> pa.Table:
         with self.open() as file:
-            return pq.read_table(file, columns=columns)
+            return pq.ParquetFile(file).read(columns)
 
     @property
     def columns(self) -> list[str]:
@@ -60,28 +61,35 @@ class Site:
     def count(self, part: Part) -> int:
         return int(self.mask(part).sum())
 
+    def pieces(self, part: Part) -> Iterator[pa.Table]:
+        """The part's rows, with few enough images or clips at a time. There is always a piece, if only an empty one."""
+        with self.open() as file:
+            yield from read_pieces(file, self.mask(part))
+
     def rows(self, part: Part) -> pa.Table:
-        return self.read().filter(pa.array(self.mask(part), pa.bool_()))
+        """All at once, media included."""
+        return pa.concat_tables(self.pieces(part))
 
     def records(self, task: LearningTask, part: Part = Part.RETAINED) -> Records:
         """Encoded once and shared between calls, so never change the tensors in place."""
-        return self.derived(part, ("records", task.digest), lambda rows: encoded(task, rows, self.cache))
+        return self.derived(part, ("records", task.digest), lambda pieces: self._encoded(task, pieces))
 
     def drawn(self, task: LearningTask, part: Part, limit: int | None, seed: int) -> Records:
         """At most `limit` of the part's records, by a keyed draw. Only those are encoded."""
         if limit is None or limit >= self.count(part):
             return self.records(task, part)
 
-        def encode(rows: pa.Table) -> Records:
-            picked = first_drawn(stream_of(rows, schema.RECORD_STREAM), limit, seed)
-            return encoded(task, rows.take(picked.numpy()), self.cache)
+        def encode(pieces: Iterable[pa.Table]) -> Records:
+            streams = self.read([schema.RECORD_STREAM]).filter(self.mask(part))
+            picked = first_drawn(stream_of(streams, schema.RECORD_STREAM), limit, seed)
+            return self._encoded(task, only(pieces, picked.numpy())).take(picked.argsort().argsort())
 
         return self.derived(part, ("drawn", task.digest, limit, seed), encode)
 
-    def derived(self, part: Part, key: Hashable, compute: Callable[[pa.Table], T]) -> T:
-        """`compute` of the part's rows, remembered under `key` for as long as those rows are the same."""
+    def derived(self, part: Part, key: Hashable, compute: Callable[[Iterable[pa.Table]], T]) -> T:
+        """`compute` of the part's pieces, remembered under `key` for as long as their rows are the same."""
         which_rows = hashlib.blake2b(self.mask(part).tobytes(), digest_size=16).digest()
-        return self.remembered((key, which_rows), lambda: compute(self.rows(part)))
+        return self.remembered((key, which_rows), lambda: compute(self.pieces(part)))
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._results:
@@ -91,10 +99,28 @@ class Site:
         self._results.move_to_end(key)
         return self._results[key]
 
+    def _encoded(self, task: LearningTask, pieces: Iterable[pa.Table]) -> Records:
+        return joined([encoded(task, rows, self.cache) for rows in pieces])
+
 
 def encoded(task: LearningTask, rows: pa.Table, cache: FeatureCache) -> Records:
     streams, subjects = (stream_of(rows, name) for name in (schema.RECORD_STREAM, schema.SUBJECT_STREAM))
     return Records(task.encode(rows, cache), streams, subjects)
+
+
+def joined(pieces: list[Records]) -> Records:
+    """A piece with fewer captions or tokens than another repeats its last, which is how the tasks pad a record."""
+    if len(pieces) == 1:
+        return pieces[0]
+
+    def join(tensors: list[torch.Tensor]) -> torch.Tensor:
+        if len({tensor.shape[1:] for tensor in tensors}) > 1:
+            slots = torch.arange(max(tensor.shape[1] for tensor in tensors))
+            tensors = [tensor[:, slots.clamp(max=tensor.shape[1] - 1)] for tensor in tensors]
+        return torch.cat(tensors)
+
+    tensors = {name: join([piece[name] for piece in pieces]) for name in pieces[0].tensors}
+    return Records(tensors, join([piece.streams for piece in pieces]), join([piece.subjects for piece in pieces]))
 
 
 def stream_of(rows: pa.Table, column: str) -> torch.Tensor:

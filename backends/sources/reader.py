@@ -24,12 +24,14 @@ def read_source(
     expected: Collection[str] = (),
     *,
     ids: Collection[str] = (),
+    media: Collection[str] = (),
     media_folder: Path | None = None,
     max_bytes: int | None = None,
 ) -> Source:
     """Read a table, a caption file, an image, a clip or a folder of those. The result has at least one row.
 
     The `expected` column names help to find a header that stands under a title. Columns of `ids` keep their commas.
+    Columns of `media` are kept out of memory, and only `index_media` can read them.
     Relative media paths in a file resolve against `media_folder`, if it is given.
     `max_bytes` takes the place of the format's own limit.
     """
@@ -48,7 +50,7 @@ def read_source(
         if suffix not in _READERS:
             raise InputError(f"{path} is of a type that cannot be read. Save it as one of: {', '.join(_READERS)}.")
         read, limit = _READERS[suffix]
-        source = read(path, expected, max_bytes or limit)
+        source = read(path, media if read is read_parquet else expected, max_bytes or limit)
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror or error}). Check it and its permissions.") from None
     if len(source.table) == 0:
@@ -86,13 +88,9 @@ def _read_json(path: Path, expected: Collection[str], max_bytes: int) -> Source:
     )
 
 
-def _read_parquet(path: Path, _: Collection[str], max_bytes: int) -> Source:
-    return read_parquet(path, max_bytes)
-
-
 _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".token"), (_read_lines, MAX_TEXT_BYTES)),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), (_read_json, MAX_TEXT_BYTES)),
-    **dict.fromkeys((".parquet", ".pq"), (_read_parquet, MAX_UNPACKED_BYTES)),
+    **dict.fromkeys((".parquet", ".pq"), (read_parquet, MAX_UNPACKED_BYTES)),
     **dict.fromkeys((".xlsx", ".xlsm"), (read_excel, MAX_TEXT_BYTES)),
 }

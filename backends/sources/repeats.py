@@ -37,7 +37,7 @@ def merge_repeated_captions(source: Source, *, key: str, captions: str, keep: Co
                 f"{source.places[leaders[row]]} and {source.places[row]} have the same {key!r} but differ in column "
                 f"{name!r}. Give all rows of an image the same value there."
             )
-    return Source(pa.table(columns), [source.places[row] for row in merged], source.folder)
+    return Source(pa.table(columns), [source.places[row] for row in merged], source.folder, media=source.media)
 
 
 def _first_difference(column: pa.ChunkedArray, leaders: list[int]) -> int | None:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,7 +15,8 @@ from ...domain.params import Params
 from ...domain.pseudonyms import canonical
 from .columns import as_captions, as_text, composed, find_column, plain
 from .days import with_iso_days
-from .media import load_media
+from .media import index_media, load_media
+from .media_store import MediaStore
 from .repeats import merge_repeated_captions
 from .source import SPLIT_NAMES, Source
 
@@ -32,14 +33,17 @@ _NEEDED_ROLES = {
 
 
 def as_records(source: Source, params: Params) -> tuple[Source, list[str]]:
-    """The records with an id and a subject each, and the roles that the source had a column for."""
+    """The records with an id and a subject each, and the roles that the source had a column for.
+
+    An image or clip is stood for by its digest in the source's `media`.
+    """
     ignored = {_required(source.table, name, "data.ignore") for name in params.data.ignore}
     source = replace(source, table=source.table.drop_columns(list(ignored)))
     roles = _find_roles(source.table, params)
     key = roles.get(schema.ID) or roles.get(schema.IMAGE)
     if key and schema.CAPTIONS in roles and schema.TEXT_EMBEDDING not in roles:
         source = merge_repeated_captions(source, key=key, captions=roles[schema.CAPTIONS], keep=roles.values())
-    columns = {role: read_column(source, name, role) for role, name in roles.items()}
+    columns = {role: read_column(source, name, role, media=index_media) for role, name in roles.items()}
 
     if params.task == "classify" and not roles.keys() & _INPUT_ROLES["classify"]:
         features = [name for name in source.table.column_names if name not in roles.values()]
@@ -51,17 +55,24 @@ def as_records(source: Source, params: Params) -> tuple[Source, list[str]]:
             shard_name = schema.FEATURE_PREFIX + name
             columns[shard_name] = read_column(source, name, shard_name, text=name in params.data.categorical)
     if schema.ID not in columns:
-        columns[schema.ID] = _content_ids(pa.table(columns))
+        columns[schema.ID] = _content_ids(pa.table(columns), source.media)
     columns.setdefault(schema.SUBJECT, columns[schema.ID])
     return replace(source, table=pa.table(columns)), list(roles)
 
 
-def read_column(source: Source, name: str, shard_name: str, *, text: bool = False) -> pa.Array:
+def read_column(
+    source: Source,
+    name: str,
+    shard_name: str,
+    *,
+    text: bool = False,
+    media: Callable[[Source, str], pa.Array] = load_media,
+) -> pa.Array:
     """The source's column `name` as the shard column holds it. `text` keeps numeric codes as categories."""
-    column = plain(source.table[name])
     try:
         if shard_name in (schema.IMAGE, schema.AUDIO):
-            return load_media(source, name)
+            return media(source, name)
+        column = plain(source.table[name])
         if shard_name == schema.TEXT:
             return _transcripts(column)
         if shard_name == schema.CAPTIONS:
@@ -127,12 +138,12 @@ def _embeddings(column: pa.Array) -> pa.Array:
         raise InputError("Each embedding must be a list of numbers, such as [0.1, 0.2].") from None
 
 
-def _content_ids(table: pa.Table) -> pa.Array:
+def _content_ids(table: pa.Table, media: MediaStore) -> pa.Array:
     """Unlike a row's number, a digest of its content stays the same when other rows go."""
     seen: Counter[str] = Counter()
     ids = []
-    for batch in table.select(sorted(table.column_names)).to_batches(4096):
-        for row in batch.to_pylist():
+    for piece in media.filled(table.select(sorted(table.column_names))):
+        for row in (row for batch in piece.to_batches(4096) for row in batch.to_pylist()):
             digest = digest_of(repr(row))[:24]
             seen[digest] += 1
             ids.append(f"{digest}-{seen[digest]}")

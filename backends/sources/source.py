@@ -1,11 +1,13 @@
 """What every reader returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import overload
 
 import pyarrow as pa
+
+from .media_store import MediaStore
 
 # What data sets call their splits, and the part that each plays here.
 SPLIT_NAMES = {
@@ -30,6 +32,7 @@ class Source:
     typed_by_hand: bool = False  # every cell is text, and numbers may be spelled with commas
     title: Sequence[tuple[str, Sequence[str]]] = ()  # the place and cells of each filled row above the header
     unread_sheets: Sequence[str] = ()  # other visible sheets that have an expected column
+    media: MediaStore = field(default_factory=MediaStore)  # what the table's digests stand for
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ...domain.errors import InputError
 from ...domain.params import Params
 from ...domain.schema import Split
 from ..sources.columns import pc
+from ..sources.media_store import MediaStore
 from ..sources.roles import TEXT_ROLES
 from .suites import Check, expect, holds, run_suite
 
@@ -25,16 +26,16 @@ _EMBEDDINGS = (schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING)
 _SHORT_ENOUGH = "short_enough"
 
 
-def describe(records: pa.Table) -> pd.DataFrame:
+def describe(records: pa.Table, media: MediaStore | None = None) -> pd.DataFrame:
     """What the suites look at: the text roles, and for media and numbers only whether each is usable."""
-    names = records.column_names
-    columns: dict[str, Any] = {name: records[name].to_numpy() for name in TEXT_ROLES if name in names}
+    names, read = records.column_names, (media or MediaStore()).read
+    columns: dict[str, Any] = {name: records[name].to_pandas() for name in TEXT_ROLES if name in names}
     if schema.IMAGE in names:
-        columns[schema.IMAGE] = [_is_readable(image.as_py()) for image in records[schema.IMAGE]]
+        columns[schema.IMAGE] = [_is_readable(read(image.as_py())) for image in records[schema.IMAGE]]
     if schema.CAPTIONS in names:
         columns[schema.CAPTIONS] = [bool(captions) for captions in records[schema.CAPTIONS].to_pylist()]
     if schema.AUDIO in names:
-        faults = [_fault_of_clip(clip.as_py()) for clip in records[schema.AUDIO]]
+        faults = [_fault_of_clip(read(clip.as_py())) for clip in records[schema.AUDIO]]
         columns[schema.AUDIO] = [fault is not InputError for fault in faults]
         columns[_SHORT_ENOUGH] = [fault is not ClipTooLong for fault in faults]
     if schema.TEXT in names:

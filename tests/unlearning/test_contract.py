@@ -109,16 +109,16 @@ def locked_state(model):
 
 def watch_reads(monkeypatch):
     """(part, the ids of its rows) for every read of a site's rows from now on, remembered or not."""
-    reads, rows, derived = [], Site.rows, Site.derived
+    reads, pieces, derived = [], Site.pieces, Site.derived
 
     def note(site, part):
         key = (site.path, site.scope, part)
         if key not in seen:
             seen.add(key)
-            reads.append((part, set(rows(site, part)["id"].to_pylist())))
+            reads.append((part, {one for rows in pieces(site, part) for one in rows["id"].to_pylist()}))
 
     seen = set()
-    monkeypatch.setattr(Site, "rows", lambda site, part: note(site, part) or rows(site, part))
+    monkeypatch.setattr(Site, "pieces", lambda site, part: note(site, part) or pieces(site, part))
     monkeypatch.setattr(Site, "derived", lambda site, part, *rest: note(site, part) or derived(site, part, *rest))
     return reads
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ....domain import schema
 from ....domain.errors import InputError
 from ...federation.scope import Part
 from ...federation.site import Site
-from .inputs import Inputs, InputSpec, as_categories
+from .inputs import Inputs, InputSpec
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,7 @@ class Census:
 
 
 def take_census(site: Site, spec: InputSpec, part: Part = Part.RETAINED) -> Census:
-    def count(rows: pa.Table) -> Census:
-        return Census.of(spec.read(rows, site.cache), as_categories(rows[schema.LABEL]))
-
-    return site.derived(part, ("census", spec), count)
+    return site.derived(part, ("census", spec), lambda pieces: Census.of(*spec.read_labelled(pieces, site.cache)))
 
 
 def _tally(text: pa.Array) -> dict[str, int]:

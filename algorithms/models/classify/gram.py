@@ -4,7 +4,7 @@ The model's features are a linear function of that basis. So when an erasure cha
 list, the server maps the statistics it has to the new features, and the other clients are not needed.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ....domain import schema
 from ...federation.scope import Part
 from ...federation.site import Site
 from .census import Census
-from .inputs import InputSpec, as_categories, survey
+from .inputs import InputSpec, survey
 from .preprocessor import Preprocessor, positions
 
 
@@ -57,11 +56,11 @@ class LocalGram:
 
 
 def local_gram(site: Site, spec: InputSpec) -> LocalGram:
-    def compute(rows: pa.Table) -> LocalGram:
-        inputs, labels = spec.read(rows, site.cache), as_categories(rows[schema.LABEL])
+    def compute(pieces: Iterable[pa.Table]) -> LocalGram:
+        inputs, labels = spec.read_labelled(pieces, site.cache)
         census = Census.of(inputs, labels)
         gaps = np.isnan(inputs.numbers)
-        dense = np.column_stack([np.where(gaps, 0, inputs.numbers - census.means), np.ones(len(rows))])
+        dense = np.column_stack([np.where(gaps, 0, inputs.numbers - census.means), np.ones(len(labels))])
         tallied = zip([*inputs.categories, labels], [*census.categories, census.labels], strict=True)
         blocks = [sparse.csr_array(gaps[:, census.present < census.records].astype(np.float64))]
         blocks += [_one_hot(positions(text, list(tally)), len(tally)) for text, tally in tallied]

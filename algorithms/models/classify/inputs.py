@@ -107,6 +107,14 @@ class InputSpec:
             numbers[:, position] = _numbers(rows[name], name)
         return Inputs(numbers, [as_categories(rows[name]) for name in self.categorical])
 
+    def read_labelled(self, pieces: Iterable[pa.Table], cache: FeatureCache) -> tuple[Inputs, pa.Array]:
+        """Of all the pieces' rows. Only one piece's images are held at a time."""
+        parts, labels = zip(
+            *((self.read(rows, cache), as_categories(rows[schema.LABEL])) for rows in pieces), strict=True
+        )
+        categories = [pa.concat_arrays(texts) for texts in zip(*(part.categories for part in parts), strict=True)]
+        return Inputs(np.concatenate([part.numbers for part in parts]), categories), pa.concat_arrays(labels)
+
     def _vectors(self, rows: pa.Table, cache: FeatureCache, width: int | None) -> torch.Tensor:
         assert self.vector is not None
         values = read_items(rows, self.vector, width).values
@@ -127,7 +135,8 @@ def survey(site: Site, part: Part = Part.RETAINED) -> tuple[str, ...]:
     """The feature columns in which the site holds text that is neither a number nor a gap."""
     features = [name for name in site.columns if name.startswith(schema.FEATURE_PREFIX)]
 
-    def with_text(rows: pa.Table) -> tuple[str, ...]:
+    def with_text(pieces: Iterable[pa.Table]) -> tuple[str, ...]:
+        rows = pa.concat_tables(piece.select(features) for piece in pieces)
         stored_as_text = [name for name in features if _is_text(rows[name].type)]
         return tuple(name for name in stored_as_text if is_word(rows[name].unique()).any())
 

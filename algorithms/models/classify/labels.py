@@ -1,5 +1,6 @@
 """Which labels the sites hold, for a model whose preprocessing is the backbone's own."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -25,7 +26,8 @@ def held_labels(federation: Federation, *server_parts: Part, clients: bool = Tru
 
 
 def _labels(site: Site, part: Part = Part.RETAINED) -> Labels:
-    def read(rows: pa.Table) -> Labels:
+    def read(pieces: Iterable[pa.Table]) -> Labels:
+        rows = pa.concat_tables(piece.select([schema.LABEL, schema.SUBJECT, schema.ID]) for piece in pieces)
         names = frozenset(as_categories(rows[schema.LABEL]).unique().to_pylist())
         return Labels(names, names & {*rows[schema.SUBJECT].to_pylist(), *rows[schema.ID].to_pylist()})
 
