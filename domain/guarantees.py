@@ -1,9 +1,14 @@
 """What can be said of a model after an erasure."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
+
+BACKBONE_CAVEAT = (
+    "The model is built on a pretrained backbone, which no guarantee covers: "
+    "if that was trained on the records, it still holds what it learned from them."
+)
 
 
 class GuaranteeKind(StrEnum):
@@ -33,6 +38,10 @@ class Guarantee:
     def from_json(cls, values: Mapping[str, Any]) -> "Guarantee":
         evidence = {key: value for key, value in values.items() if key not in ("kind", "statement")}
         return cls(GuaranteeKind(values["kind"]), values["statement"], evidence)
+
+    def on_backbone(self, backbone: str | None) -> "Guarantee":
+        """Training from scratch starts from the backbone as it came, and Rescind cannot know what that has seen."""
+        return replace(self, statement=f"{self.statement} {BACKBONE_CAVEAT}") if backbone else self
 
     def after(self, parent: "Guarantee") -> "Guarantee":
         """The guarantee of a model made from its parent's weights: the weaker of the two."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from .attempts import Attempt
@@ -14,6 +15,8 @@ from .params.parsing import parse
 
 TRAINED = "train"
 """Stands in place of a method for a version that `train` made."""
+UNCHANGED = "unchanged"
+"""The method of a version that kept its parent's weights."""
 
 
 class Status(StrEnum):
@@ -72,10 +75,14 @@ class Version:
     training_records: int = 0
     """Those that it has learned from and not unlearned."""
 
+    @cached_property
+    def trained_with(self) -> Params:
+        return parse(Params, self.params)
+
     @property
     def was_brought(self) -> bool:
         """It is a pretrained model that Rescind did not train, or descends from one."""
-        return parse(Params, self.params).brings_own_model
+        return self.trained_with.brings_own_model
 
     def to_json(self) -> dict[str, Any]:
         values = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..domain.audits import ATTACKS, Attack, Audit
 from ..domain.goals import Goal
 from ..domain.guarantees import GuaranteeKind
 from ..domain.receipts.documents import Document
-from ..domain.versions import TRAINED
+from ..domain.versions import TRAINED, UNCHANGED
+from .checks import other_checks
+from .figures import NOT_MEASURED
 from .templates import render
 
 MEANINGS = {
@@ -40,19 +43,16 @@ def summary(receipt: Document) -> str:
     if receipt["model"] is None:
         return f"{deleted} {guarantee['statement']}"
     first = [*receipt["earlier_steps"], receipt][0]
-    made = f"made with {first['method']} to remove that data's influence"
-    if first.get("goal") == Goal.SUPPRESS:
-        made = f"made with {first['method']} to fail on such data"
-    if first["method"] == TRAINED:
-        is_trained = first["guarantee"]["kind"] == GuaranteeKind.EXACT
-        made = "trained from scratch without that data" if is_trained else "brought in as a pretrained model"
-    story = f"Model version {first['model']['version']} was {made}."
+    story = f"Model version {first['model']['version']} was {_how_made(first)}"
+    # It alone can have tested these records, so a later version's pass must not hide its verdict.
+    if first is not receipt and (verdict := first["audit"]["verdict"]) != "pass":
+        story += f", and its gate's verdict was {verdict}"
     champion = "It" if first is receipt else f"Version {receipt['model']['version']}, which followed it,"
     promoted = f"{champion} became the champion {_PROMOTIONS[receipt['promoted_by']]}"
     if (verdict := receipt["audit"]["verdict"]) != "pass":
         promoted += f", although its gate's verdict was {verdict}"
     claim = f"The guarantee is {guarantee['kind']}. {MEANINGS[guarantee['kind']]}"
-    return " ".join([deleted, story, f"{promoted}.", claim, *receipt.get("limits", ())])
+    return " ".join([deleted, f"{story}.", f"{promoted}.", claim, *receipt.get("limits", ())])
 
 
 def sections(receipt: Document) -> list[Section]:
@@ -73,6 +73,16 @@ def sections(receipt: Document) -> list[Section]:
 def render_html(receipt: Document) -> str:
     values = {"title": title(receipt), "summary": summary(receipt), "sections": sections(receipt)}
     return render("receipt.html", **values, signed=json.dumps(receipt, indent=2))
+
+
+def _how_made(step: Document) -> str:
+    if step["method"] == TRAINED:
+        is_trained = step["guarantee"]["kind"] == GuaranteeKind.EXACT
+        return "trained from scratch without that data" if is_trained else "brought in as a pretrained model"
+    if step["method"] == UNCHANGED:
+        return "registered with its parent's weights unchanged, since no record was left to unlearn"
+    aim = "fail on such data" if step.get("goal") == Goal.SUPPRESS else "remove that data's influence"
+    return f"made with {step['method']} to {aim}"
 
 
 def _request(receipt: Document) -> list[tuple[str, str]]:
@@ -105,7 +115,7 @@ def _step(step: Document, role: str) -> list[Section]:
     return [
         Section(f"{role}: version {model['version']}", facts),
         *([Section(f"Evidence for version {model['version']}", list(_flattened(evidence)))] if evidence else []),
-        Section(f"Audit of version {model['version']}", _audit(step["audit"])),
+        Section(f"Audit of version {model['version']}", _audit(step)),
     ]
 
 
@@ -114,29 +124,43 @@ def attempt_line(attempt: Mapping[str, Any]) -> str:
     return f"{attempt['method']}: {outcome if attempt['reasons'] else attempt['why']}"
 
 
-def _audit(audit: Document) -> list[tuple[str, str]]:
-    results = audit["results"]
-    before, after = results.get("utility_before", {}), results["utility"]
-    parts = {"forget": "forgotten", "retain": "retained", "test": "test"}
-    parts |= {"unseen": "their unseen"} if after.get("unseen") is not None else {}
+def _audit(step: Document) -> list[tuple[str, str]]:
+    audit = step["audit"]
     return _texts(
         ("Records tested", _COVERAGE[audit["covers_request"]]),
         ("Verdict", " ".join([f"{audit['verdict']}.", *audit["reasons"]])),
         *(("Warning", warning) for warning in audit["warnings"]),
-        *(
-            (f"{after['metric']}, {name} records", _change(_figure(before.get(part)), _figure(after[part])))
-            for part, name in parts.items()
-        ),
-        ("Attack AUC (0.5 is chance)", _change(_attack(results.get("attack_before")), _attack(results.get("attack")))),
-        *(
-            (f"AUC of {name}", _change(*(_attack(finding[side]["attack"]) for side in ("before", "after"))))
-            for name, finding in results.get("findings", {}).items()
-            if name != results["headline"]
-        ),
-        ("Attack's sample", (attack := results.get("attack")) and _sample(attack)),
+        *_utility(audit["results"]),
+        # Training measures only utility.
+        *(() if step["method"] == TRAINED else _attacks(Audit.from_json(audit["results"]))),
         ("Attacks run", "; ".join(audit["attacks_run"]) or "none"),
         ("Attacks not run", "; ".join(audit["attacks_not_run"])),
     )
+
+
+def _utility(results: Document) -> Iterator[tuple[str, str]]:
+    before, after = results.get("utility_before", {}), results["utility"]
+    parts = {"forget": "forgotten", "retain": "retained", "test": "test"}
+    parts |= {"unseen": "their unseen"} if after.get("unseen") is not None else {}
+    for part, name in parts.items():
+        yield f"{after['metric']}, {name} records", _change(_figure(before.get(part)), _figure(after[part]))
+
+
+def _attacks(audit: Audit) -> Iterator[tuple[str, str]]:
+    yield "Attack AUC (0.5 is chance)", _change(_auc(audit.attack_before), _auc(audit.attack))
+    if audit.headline:
+        yield "That attack", ATTACKS[audit.headline].title
+    for name, finding in audit.findings.items():
+        if name != audit.headline:
+            yield f"AUC of {ATTACKS[name].title}", _change(_auc(finding.before.attack), _auc(finding.after.attack))
+    if audit.attack:
+        yield "Attack's sample", _sample(audit.attack)
+    if audit.mia_u:
+        yield ATTACKS["mia_u"].title, f"{ATTACKS['mia_u'].sentence} Its AUC is {_auc(audit.mia_u.attack)}."
+    for label, texts in other_checks(audit):
+        yield label, " ".join(texts)
+    for name in audit.failed:
+        yield ATTACKS[name].title, f"Due to run, and gave no result. {audit.not_run[name]}"
 
 
 def _purged(receipt: Document) -> list[tuple[str, str]]:
@@ -153,24 +177,23 @@ def _purged(receipt: Document) -> list[tuple[str, str]]:
 
 def _change(before: str | None, after: str | None) -> str:
     if before is None:
-        return after or "not measured"
-    return f"{before} before, {after or 'not measured'} after"
+        return after or NOT_MEASURED
+    return f"{before} before, {after or NOT_MEASURED} after"
 
 
 def _figure(value: float | str | None) -> str | None:
     return f"{value:.3f}" if isinstance(value, int | float) else value
 
 
-def _attack(attack: Mapping[str, Any] | None) -> str | None:
+def _auc(attack: Attack | None) -> str | None:
     if attack is None:
         return None
-    interval = f"{attack.get('confidence', 0.95) * 100:.4g}% interval"
-    return f"{_figure(attack['auc'])} ({interval} {_figure(attack['low'])} to {_figure(attack['high'])})"
+    return f"{attack.auc:.3f} ({attack.confidence * 100:.4g}% interval {attack.low:.3f} to {attack.high:.3f})"
 
 
-def _sample(attack: Mapping[str, Any]) -> str:
-    unmatched = f"; {count:,} more had none to be compared with" if (count := attack["unmatched_members"]) else ""
-    return f"{attack['members']:,} forgotten and {attack['non_members']:,} held-out records{unmatched}"
+def _sample(attack: Attack) -> str:
+    unmatched = f"; {count:,} more had none to be compared with" if (count := attack.unmatched_members) else ""
+    return f"{attack.members:,} forgotten and {attack.non_members:,} held-out records{unmatched}"
 
 
 def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, str]]:

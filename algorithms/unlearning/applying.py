@@ -95,6 +95,8 @@ def apply(method: Method, erasure: Erasure) -> Applied:
         claim = Claim(outcome.model, guarantee.evidence, Account.load(erasure.archive), metered.traffic)
         if faults := claim_faults(claim, parent, erasure.model, erasure.federation, erasure.params):
             raise CheckFailed(f"{method.name} claims a certificate that does not hold: {' '.join(faults)}")
+    if outcome.rebuilt or guarantee.kind is not GuaranteeKind.EMPIRICAL:
+        guarantee = guarantee.on_backbone(erasure.params.model.backbone)
     if not outcome.rebuilt:
         guarantee = guarantee.after(erasure.guarantee) if erasure.guarantee else guarantee
         for keeper in erasure.keepers:

@@ -7,6 +7,7 @@ from ...domain.errors import Refusal
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.params.setting import Section
+from ...domain.versions import UNCHANGED
 from ..certification.preconditions import proof_gaps
 from ..federation.scope import Part
 from .applying import erasure_faults
@@ -36,7 +37,7 @@ class Ladder:
 class Unchanged(Method[Section]):
     """Stands in for a rebuild where there can be none."""
 
-    name = "unchanged"
+    name = UNCHANGED
     summary = "Keep the weights."
     tasks = ("classify", "retrieve", "transcribe")
 

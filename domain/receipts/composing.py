@@ -7,7 +7,7 @@ from typing import Any
 
 from ..audits import ATTACKS
 from ..goals import SUPPRESSION_CAVEAT, Goal
-from ..guarantees import GuaranteeKind
+from ..guarantees import BACKBONE_CAVEAT, GuaranteeKind
 from ..requests import Request, RequestState
 from ..versions import Status, Version
 from .documents import NO_MODEL, Document
@@ -105,7 +105,7 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
         **(steps[-1] if steps else _without_model(models)),
         "promoted_by": models.promoted_by,
         "accepted_because": next(filter(None, (models.accepted_because.get(one.number) for one in line[::-1])), None),
-        "limits": [SUPPRESSION_CAVEAT] if Goal.SUPPRESS in {request.goal, *(one.goal for one in line)} else [],
+        "limits": _limits(request, line),
         "earlier_steps": steps[:-1],
         "purged": {
             "batch_files": dict(purge.files_deleted),
@@ -122,6 +122,15 @@ def _line_of_descent(request: Request, models: Models) -> list[Version]:
         line.insert(0, version)
         version = models.versions.get(version.parent or 0)
     return line
+
+
+def _limits(request: Request, line: Sequence[Version]) -> list[str]:
+    limits = {
+        SUPPRESSION_CAVEAT: Goal.SUPPRESS in {request.goal, *(one.goal for one in line)},
+        # A model that was brought is its backbone, and the erasure worked on what that had learned.
+        BACKBONE_CAVEAT: any(one.trained_with.model.backbone and not one.was_brought for one in line),
+    }
+    return [limit for limit, applies in limits.items() if applies]
 
 
 def _step(version: Version, request: Request, purge: Purge, models: Models) -> Document:

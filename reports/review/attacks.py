@@ -1,10 +1,10 @@
 """What the audit's attacks found, and which did not run."""
 
-from ...domain.audits import ATTACKS, Audit, Relearning, Result
+from ...domain.audits import ATTACKS, Audit, Result
 from ...domain.gate import CHANCE
 from ...domain.goals import Goal
+from ..figures import NOT_MEASURED, Table, auc, in_line, number, rate
 from .evidence import Evidence
-from .figures import NOT_MEASURED, Table, auc, in_line, number, rate
 
 _RATES = {"tpr_at_1_percent": "1%", "tpr_at_01_percent": "0.1%"}
 
@@ -63,25 +63,6 @@ def exposed_table(audit: Audit) -> Table | None:
     return Table(["Record's pseudonym", "Score", "Held-out records that score lower"], rows, [note])
 
 
-def other_checks(audit: Audit) -> list[tuple[str, list[str]]]:
-    found = {}
-    if backdoor := audit.backdoor:
-        before, after = in_line(rate(backdoor.before)), in_line(rate(backdoor.after))
-        found["backdoor"] = f"Success on {backdoor.records:,} triggered inputs went from {before} to {after}."
-    if audit.relearning:
-        found["relearning"] = _relearning(audit.relearning)
-    if canary := audit.canary:
-        claim = "No ε is claimed" if canary.claimed is None else f"The certificate claims {canary.claimed:g}"
-        found["canary"] = (
-            f"{canary.right:,} of {canary.guesses:,} guesses were right, so ε is at least {canary.epsilon:.2f}. "
-            f"{claim}. Perfect guesses would have shown only {canary.ceiling:.2f}, and a low bound proves nothing."
-        )
-    rows = [(ATTACKS[name].title, [ATTACKS[name].sentence, text]) for name, text in found.items()]
-    if (recall := audit.removed_class_recall) is not None:
-        rows.append(("Removed class", [f"The new weights still give it to {recall:.1%} of its records."]))
-    return rows
-
-
 def not_run(audit: Audit) -> list[tuple[str, list[str]]]:
     """Every known attack without a result, even if the audit gave no reason."""
     titles: dict[str, list[str]] = {}
@@ -95,14 +76,3 @@ def not_run(audit: Audit) -> list[tuple[str, list[str]]]:
 def two_version_figures(result: Result) -> list[tuple[str, list[str]]]:
     rates = [(f"TPR at {share} FPR", [in_line(rate(getattr(result, key)))]) for key, share in _RATES.items()]
     return [("AUC", [in_line(auc(result.attack))]), *rates, ("Sample", [sample(result)])]
-
-
-def _relearning(relearning: Relearning) -> str:
-    def outcome(rounds: int | None, losses: tuple[float, ...]) -> str:
-        return f"more than {len(losses) - 1}" if rounds is None else str(rounds)
-
-    retrained = NOT_MEASURED
-    if relearning.retrained_losses:
-        retrained = outcome(relearning.retrained_rounds, relearning.retrained_losses)
-    own = outcome(relearning.rounds, relearning.losses)
-    return f"Rounds to regain the old model's loss: {own} for this version; {retrained} for a retrained model."

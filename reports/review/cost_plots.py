@@ -8,7 +8,7 @@ from math import isfinite
 from markupsafe import Markup
 
 from ...domain.comparisons import ORIGINAL, RETRAIN, Comparison, Row
-from .figures import clipped
+from ..figures import clipped
 from .svg import Axes, Point, Scale, dot, line, text
 
 _LETTER, _LINE = 7.0, 13.0

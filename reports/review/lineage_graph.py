@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from ...domain.requests import id_ranges
 from ...domain.versions import TRAINED, Version
-from .figures import clipped
+from ..figures import clipped
 from .svg import element, line, picture, text
 
 SHOWN = 8

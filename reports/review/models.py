@@ -9,8 +9,8 @@ from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.requests import id_ranges
 from ...domain.versions import Status, Version
+from ..figures import NOT_MEASURED, NOT_RUN, Table, auc, clipped, duration, interval, moment, number, rate, size
 from .evidence import Evidence
-from .figures import NOT_MEASURED, NOT_RUN, Table, auc, clipped, duration, interval, moment, number, rate, size
 
 _PARTS = {
     "forget": "forgotten records",

@@ -3,12 +3,13 @@
 from typing import Any
 
 from ...domain.audits import ATTACKS, Audit
+from ..checks import other_checks
+from ..figures import moment
 from ..templates import render
 from . import attacks, models, records
 from .attack_plots import finding_plots, interval_plot, result_plots
 from .cost_plots import cost_plots
 from .evidence import Evidence
-from .figures import moment
 from .lineage_graph import SHOWN, lineage_graph
 from .summary import summarise
 
@@ -46,7 +47,7 @@ def _audit_parts(evidence: Evidence, audit: Audit) -> dict[str, Any]:
         "findings": attacks.findings_table(audit),
         "plots": [(ATTACKS[name], finding_plots(finding)) for name, finding in audit.findings.items()],
         "exposed": attacks.exposed_table(audit),
-        "other_checks": attacks.other_checks(audit),
+        "other_checks": other_checks(audit),
         "not_run": attacks.not_run(audit),
         "two_versions": two_versions and attacks.two_version_figures(two_versions),
         "two_version_plots": two_versions and result_plots({"after": ("Scores", two_versions)}),

@@ -4,8 +4,8 @@ from datetime import date
 
 from ...domain.requests import PENDING_STATES, Request
 from ...domain.versions import Status
+from ..figures import Table, clipped, duration, moment
 from .evidence import Evidence
-from .figures import Table, clipped, duration, moment
 from .summary import decided_by
 
 _REQUESTS_SHOWN = 25

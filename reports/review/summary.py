@@ -8,9 +8,9 @@ from ...domain.goals import SUPPRESSION_CAVEAT, Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.requests import ERASED_STATES, PENDING_STATES, id_ranges
 from ...domain.versions import TRAINED, Status
+from ..figures import clipped, moment
 from ..receipt import MEANINGS
 from .evidence import Change, Evidence
-from .figures import clipped, moment
 
 _DOUBTS = {
     Verdict.FAIL: "This version does not meet the workspace's policy, and cannot be promoted.",

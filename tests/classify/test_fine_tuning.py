@@ -24,6 +24,7 @@ from rescind.algorithms.models.retrieval.split_tower import SplitTower
 from rescind.algorithms.unlearning.applying import model_faults
 from rescind.algorithms.unlearning.registry import configured
 from rescind.domain.errors import InputError, Refusal
+from rescind.domain.guarantees import BACKBONE_CAVEAT
 from support import classifiers
 from support.classifiers import fine_tuned, swatches
 from support.erasures import outcome_of
@@ -164,6 +165,10 @@ def test_no_certificate_covers_a_trained_backbone(head, method, mode, tmp_path):
     assert "the backbone is trained too" in " ".join(model_faults(configured(method, params), params))
     with pytest.raises(Refusal, match="the backbone is trained too"):
         Trained(ROWS, params, tmp_path)
+
+
+def test_retraining_says_that_it_does_not_reach_the_backbone(trained):
+    assert BACKBONE_CAVEAT in outcome_of("retrain", trained.erasure(selector("class", "red"))).guarantee.statement
 
 
 def test_closed_form_and_quadratic_methods_refuse(trained):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import isfinite
 
-from ...domain.audits import Attack, Rate
+from ..domain.audits import Attack, Rate
 
 NOT_MEASURED = "not measured"
 NOT_RUN = "not run"
