@@ -11,6 +11,7 @@ from ..domain.guarantees import GuaranteeKind
 from ..domain.params import Params
 from ..domain.params.parsing import parse
 from ..domain.params.timing import as_trained
+from .checkpoints import refuse_a_checkpoint_that_saw_the_data
 from .resolving import Batch
 from .run import Run
 from .side_tables import read_proxy
@@ -31,6 +32,8 @@ def choose_methods(run: Run, batch: Batch, name: str) -> Choice:
     parent = batch.parent
     assert parent is not None
     same_data = parent.was_brought or parent.ingestion == run.shards.manifest.ingestion.id
+    if not same_data:
+        refuse_a_checkpoint_that_saw_the_data(run)
     params = as_trained(run.params, parent.params) if same_data else run.params
     # Whatever training stored must be kept up, even if erase.methods has changed since.
     keepers = {one.name: one for source in (parse(Params, parent.params), params) for one in keepers_for(source)}

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from ..algorithms.archive import Archive
@@ -10,12 +9,12 @@ from ..algorithms.audit.measuring import measure_utility
 from ..algorithms.federation.scope import Scope
 from ..algorithms.training import train
 from ..algorithms.unlearning.registry import keepers_for
-from ..domain.errors import InputError
 from ..domain.gate import Verdict
 from ..domain.guarantees import Guarantee, GuaranteeKind
 from ..domain.progress import progress
 from ..domain.requests import ERASED_STATES, Request, RequestState, id_ranges
 from ..domain.versions import TRAINED, Status, Version
+from .checkpoints import refuse_a_checkpoint_that_saw_the_data
 from .run import Run
 from .step import step
 from .suppression import lost_suppression
@@ -27,7 +26,7 @@ def train_model(run: Run) -> Version:
     brought, requests = run.params.brings_own_model, run.ledger.requests()
     # A pretrained model has seen the records that are still stored, whatever was filed since.
     excluded = [one for one in requests if (one.state in ERASED_STATES if brought else one.suppresses)]
-    _refuse_the_same_checkpoint(run, [one for one in excluded if one.state is not RequestState.UNMATCHED])
+    refuse_a_checkpoint_that_saw_the_data(run, excluded)
     progress.info("Starting the clients")
     federation = run.federation.within(Scope(absent=frozenset(request.selector for request in excluded)))
     records = federation.count()
@@ -63,9 +62,10 @@ def train_model(run: Run) -> Version:
 
 def _claims_of_training(run: Run, records: int) -> dict[str, Any]:
     statement = "Trained from scratch, without the records of any request filed before it."
+    guarantee = Guarantee(GuaranteeKind.EXACT, statement, {"records": records})
     doubt = lost_suppression(run.ledger)
     return {
-        "guarantee": Guarantee(GuaranteeKind.EXACT, statement, {"records": records}),
+        "guarantee": guarantee.on_backbone(run.params.model.backbone),
         "verdict": Verdict.INCONCLUSIVE if doubt else Verdict.PASS,
         "reasons": (doubt,) if doubt else (),
     }
@@ -89,15 +89,3 @@ def _drawn_splits(run: Run) -> list[str]:
         for split in run.shards.manifest.ingestion.drawn_splits
         if shares[split]
     ]
-
-
-def _refuse_the_same_checkpoint(run: Run, excluded: list[Request]) -> None:
-    """With rounds or without: training on top of it would be called exact."""
-    for version in run.ledger.versions():
-        seen = {request.id for request in excluded} - set(version.excludes)
-        names = (version.params["model"]["backbone"], run.params.model.backbone)
-        if seen and version.was_brought and len({Path(name or "").resolve() for name in names}) == 1:
-            raise InputError(
-                f"This would bring back the pretrained model of version {version.number}, which has seen the records "
-                f"of {id_ranges(seen)}. Set model.backbone to a model that has not."
-            )

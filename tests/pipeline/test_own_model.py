@@ -71,6 +71,13 @@ def test_a_request_filed_before_the_model_is_registered_is_not_taken_for_served(
     assert train_flow(str(workspace.root)).excludes == ()
 
 
+def test_the_checkpoint_is_not_trained_on_even_before_any_request(workspace):
+    workspace.params_file.write_text(workspace.params_file.read_text().replace("  rounds: 0", "  rounds: 1"))
+    with pytest.raises(InputError, match="Training on top of it would be called exact"):
+        train_flow(str(workspace.root))
+    assert statuses(workspace) == ["champion"]
+
+
 def test_after_a_rejection_only_another_checkpoint_closes_the_requests(workspace, tmp_path):
     request(workspace, "record", "r0")
     version = erased(workspace).version
