@@ -30,7 +30,7 @@ def compare(
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare methods with retraining, on the open requests or a trial one. Changes no model or data."""
+    """Compare methods with retraining. Forgets the open requests or a trial one, and changes no model or data."""
     from ..backends.params_file import parse_settings
 
     workspace, overrides = workspace_of(context), parse_settings(settings or ())

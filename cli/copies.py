@@ -13,7 +13,7 @@ from .output import say, say_json, say_table
 def copies(
     context: typer.Context, request: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False
 ) -> None:
-    """Name the stored records that hold a file identical to one that the request erased."""
+    """Name the records that still hold a copy of an erased file. Only identical files are found."""
     import pyarrow.parquet as pq
 
     workspace = workspace_of(context)

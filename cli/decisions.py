@@ -17,7 +17,7 @@ Reviewer = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who 
 def promote(
     context: typer.Context, version: VersionNumber, reason: Reason = None, by: Reviewer = None, as_json: AsJson = False
 ) -> None:
-    """Make a version the champion, and delete those that saw the erased data. An inconclusive one needs --reason."""
+    """Make a version the champion. Deletes those that saw the erased data. An inconclusive one needs --reason."""
     from ..backends.params_file import read_params
     from ..tasks.lineage import comparison_due
 

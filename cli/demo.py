@@ -18,7 +18,7 @@ def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to make its workspace.")] = Path("demo"),
     as_json: AsJson = False,
 ) -> None:
-    """Train on bundled digits, then erase a poisoned client and one person."""
+    """Train on digits, then erase a poisoned client and one person."""
     folder = context.obj / folder
     with working(None):
         from ..flows.demo import demo

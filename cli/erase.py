@@ -31,7 +31,7 @@ def erase(
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Erase all open requests: unlearn, audit, register, purge the data and promote."""
+    """Erase all open requests. Unlearns, audits, registers the model, purges the data and, if it may, promotes."""
     from ..backends.params_file import parse_settings
     from ..tasks.lineage import has_work
     from ..tasks.near_misses import hint_lines, hints

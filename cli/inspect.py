@@ -1,5 +1,6 @@
 """`rescind status`, `lineage` and `methods`."""
 
+import json
 from dataclasses import fields
 from datetime import date
 from typing import Annotated, Any
@@ -42,7 +43,7 @@ def lineage(
     on: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Say which version served on that day.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Lead from a version to its requests, data and ancestors, or from a request to its versions."""
+    """Show where a version came from, or what became of a request."""
     from ..tasks.lineage import version_lineage
 
     if on is not None and which is None:
@@ -99,13 +100,14 @@ def _served_on(context: typer.Context, text: str, as_json: bool) -> None:
 def methods(
     name: Annotated[str | None, typer.Argument(help="Show this method's parameters.")] = None, as_json: AsJson = False
 ) -> None:
-    """List the unlearning methods."""
+    """List the unlearning methods, or show one and its parameters."""
     from ..algorithms.unlearning.registry import AUTO, method_types
 
     auto = {
         "name": AUTO,
         "guarantee": "exact",
         "summary": "The cheapest method that can pass the gate, then stronger ones, and at last retrain.",
+        "contacts": "those of each method that it tries",
     }
     rows: dict[str, dict[str, Any]] = {AUTO: _described(method_types()["retrain"]) | auto}
     rows |= {key: _described(kind) for key, kind in method_types().items()}
@@ -119,13 +121,17 @@ def methods(
     row = rows[name]
     say(
         row["summary"],
+        f"At best: {row['guarantee']}. Tasks: {', '.join(row['tasks'])}.",
         f"Requests: {', '.join(row['requests'])}. Goals: {', '.join(row['goals'])}.",
-        f"Needs: {row['contacts']}.",
+        f"Clients that take part: {row['contacts']}.",
         "",
     )
     settings = [
-        (f"methods.{name}.{key}", str(one["default"]), one["description"]) for key, one in row["params"].items()
+        (f"methods.{name}.{key}", json.dumps(one["default"]).strip('"'), one["description"])
+        for key, one in row["params"].items()
     ]
+    if name == AUTO:
+        return say("erase.candidates lists the empirical methods that it may try.")
     return say_table(["parameter", "default", ""], settings) if settings else say("It has no parameters.")
 
 

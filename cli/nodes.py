@@ -13,7 +13,7 @@ Gone = Annotated[str | None, typer.Option(metavar="TOKEN", help="Stop waiting fo
 
 
 def nodes(context: typer.Context, gone: Gone = None, as_json: AsJson = False) -> None:
-    """List the Ray nodes that have cached features, all of which a purge must reach."""
+    """List the Ray nodes that have cached features. A purge must reach them all."""
     ledger = workspace_of(context).ledger
     if gone is not None:
         known = {node.token: node for node in ledger.cache_nodes()}

@@ -25,7 +25,7 @@ def plan(
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the rounds, noise and accuracy that a certified erasure would take. Changes no model or data."""
+    """Show the rounds, noise and accuracy of a certified erasure. Changes no model or data."""
     from ..backends.params_file import parse_settings
 
     workspace, overrides = workspace_of(context), parse_settings(settings or ())

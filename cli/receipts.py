@@ -80,7 +80,7 @@ def check(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check signatures and the chain, and work out each certificate again. Needs no workspace."""
+    """Check signatures, the chain and each certificate. Needs no workspace."""
     from ..backends.receipt_files import read_document, read_public_key
     from ..domain.receipts.checking import check
 
@@ -113,7 +113,7 @@ def refile(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Receipts or exports.")],
     as_json: AsJson = False,
 ) -> None:
-    """After restoring an older ledger, file again each request that was closed since."""
+    """File again the requests that a restored ledger has lost. Only closed ones have receipts to go by."""
     from ..backends.receipt_files import read_document
     from ..tasks.refiling import refile
 

@@ -12,7 +12,7 @@ from ..domain.dates import parse_date
 from ..domain.deadlines import Regime
 from ..domain.goals import Goal
 from ..domain.manifest import Manifest, shard_file
-from ..domain.requests import RequestKind, id_ranges
+from ..domain.requests import PENDING_STATES, RequestKind, id_ranges
 from .options import AsJson, Classes, Clients, GoalOption, Reason, Records, Subjects, targets, workspace_of
 from .output import complain, counted, say, say_json, say_table
 from .versions import say_versions
@@ -129,10 +129,11 @@ def _changing(name: str, description: str) -> None:
         request = getattr(requests, name)(workspace, request_id, reason)
         if as_json:
             return say_json(request_rows(workspace.ledger, [request])[0])
-        return say(f"{request.id} is {request.state}, due {request.due}.")
+        due = f", due {request.due}" * (request.state in PENDING_STATES)
+        return say(f"{request.id} is {request.state}{due}.")
 
 
-_changing("extend", "Extend the due date once: to three months (GDPR) or 90 days (CCPA).")
+_changing("extend", "Extend the due date, once. It becomes three months (GDPR) or 90 days (CCPA) after receipt.")
 _changing("hold", "Keep a request's data, for example for a legal claim. It stays out of training.")
 _changing("release", "End a hold.")
 _changing("refuse", "Refuse a request. Its records may be used again.")

@@ -37,7 +37,7 @@ def review(
 
 
 def ui(context: typer.Context, mlflow_port: Port = 0, prefect_port: Port = 0, as_json: AsJson = False) -> None:
-    """Serve MLflow's and Prefect's own web pages on 127.0.0.1, until Ctrl-C."""
+    """Serve MLflow's and Prefect's pages on 127.0.0.1, until Ctrl-C."""
     workspace = workspace_of(context)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with working(workspace.log_file):

@@ -9,7 +9,7 @@ from .working import working
 
 
 def serve(context: typer.Context) -> None:
-    """Erase on a schedule and when a due date is near, and file what arrives in the inbox, until Ctrl-C."""
+    """Erase on a schedule, until Ctrl-C. Also erases when a due date is near, and files what arrives in the inbox."""
     workspace = workspace_of(context)
     with suppress(KeyboardInterrupt), working(workspace.log_file):
         from ..flows.serve import serve

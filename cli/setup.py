@@ -15,16 +15,25 @@ from .output import complain, counted, say, say_json
 from .versions import say_trained
 from .working import running_flow, working
 
+_CLIENTS_DRAWN = (
+    "The clients were drawn at random. "
+    "If a column names them, make the workspace again with --set data.columns.client=NAME."
+)
+
 
 def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the workspace.")],
-    data: Annotated[str, typer.Option(metavar="PATH", help="A table, a caption file or a folder of class folders.")],
+    data: Annotated[str, typer.Option(metavar="PATH", help="A table, a caption file or a folder of images.")],
     task: Annotated[str, typer.Option(help="classify, retrieve or transcribe.")] = "classify",
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a workspace: validate the data and store it as one shard for each client."""
+    """Make a workspace from your data. Validates it, and stores it as one shard for each client.
+
+    Say what your columns are with --set data.columns.ROLE=NAME, where ROLE is label, subject (the person), client (the
+    site) or id. In a table to classify, all others are features, unless you --set 'data.ignore=[name, notes]'.
+    """
     from ..backends.params_file import parse_settings
 
     with working(None):
@@ -44,6 +53,7 @@ def init(
     return say(
         f"Stored {counted(sum(report['records'].values()), 'record')} ({splits}) "
         f"for {counted(report['clients'], 'client')} in {workspace.root}.",
+        *[_CLIENTS_DRAWN] * (schema.CLIENT not in roles),
         f"Next: rescind -C {shlex.quote(str(context.obj / folder))} train",
     )
 
@@ -68,7 +78,7 @@ def ingest(
     rounds: Annotated[int | None, typer.Option(min=1, help="By default a third of federation.rounds.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Add records, keeping out any under a request, and train on from the champion."""
+    """Add records, and train on from the champion. Records under a request are kept out."""
     workspace = workspace_of(context)
     with working(workspace.log_file):
         from ..flows.ingest import ingest

@@ -8,7 +8,7 @@ from .working import working
 
 
 def verify(context: typer.Context, as_json: AsJson = False) -> None:
-    """Search every store for erased data, and check the receipts and MLflow's aliases. Exits 1 on any fault."""
+    """Search every store for erased data. Checks the receipts and MLflow's aliases too. Exits 1 on any fault."""
     workspace = workspace_of(context)
     with working(workspace.log_file):
         from ..flows.verify import verify

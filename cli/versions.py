@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..domain.gate import Verdict
 from ..domain.requests import id_ranges
+from ..domain.versions import TRAINED
 from ..reports.receipt import attempt_line
 from .output import cell, complain, counted, say, say_table
 
@@ -11,8 +13,9 @@ NEW_CHECKPOINT = "set model.backbone to a model that has not seen those records,
 
 
 def say_versions(rows: Sequence[Mapping[str, Any]]) -> None:
-    keys = ("version", "status", "parent", "method", "guarantee", "verdict", "test")
-    say_table([*keys, "requests"], [[*(row[key] for key in keys), id_ranges(row["requests"]) or None] for row in rows])
+    keys = ("version", "status", "parent", "method", "guarantee", "verdict", "test", "requests")
+    shown = [{**row, "verdict": _verdict(row), "requests": id_ranges(row["requests"]) or None} for row in rows]
+    say_table(keys, [[row[key] for key in keys] for row in shown])
 
 
 def say_audit(audit: Mapping[str, Any], old: str, new: str) -> None:
@@ -83,6 +86,11 @@ def utility_line(version: Mapping[str, Any]) -> str:
     return (
         f"{utility['metric']}: {cell(utility['test'])} on test records, {cell(utility['retain'])} on training records"
     )
+
+
+def _verdict(row: Mapping[str, Any]) -> str:
+    """No attack runs on a model from `train`, so "pass" would claim too much."""
+    return "not audited" if row["method"] == TRAINED and row["verdict"] == Verdict.PASS else row["verdict"]
 
 
 def _interval(attack: Mapping[str, float]) -> str:
