@@ -142,10 +142,10 @@ def test_an_older_ledger_and_older_data_are_refused_and_nothing_is_deleted(erase
     visits_frame(620)[600:].to_csv(tmp_path / "more.csv", index=False)
     add_records(erased, read_params(erased.params_file), tmp_path / "more.csv")
     shutil.copytree(before, erased.shards, dirs_exist_ok=True, copy_function=_overwrite)
-    request(erased, "subject", "s305")
+    request(erased, "subject", "s304")
     with pytest.raises(CheckFailed, match="before records were added"):
         erase_flow(str(erased.root))
-    assert files_holding(erased.root / ".dvc", "'s305'")
+    assert files_holding(erased.root / ".dvc", "'s304'")
 
     shutil.copyfile(template.private / "ledger.db", erased.private / "ledger.db")
     with pytest.raises(CheckFailed, match="older copy"):
