@@ -4,7 +4,7 @@ Every shadow trained on the retained records, and so on whatever a later request
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,15 +40,22 @@ class AuditCache:
         }
         return cls(root / f"v{FORMAT_VERSION}-{digest_of(content)[:32]}")
 
+    def has(self, name: str) -> bool:
+        return self._model_folder(name).exists()
+
     def trained(self, name: str, train: Callable[[Archive], Model]) -> tuple[Model, Archive]:
-        folder = self.folder / "models" / name
-        if not folder.exists():
-            with self.scratch() as scratch:
-                partial = Path(scratch, name)
-                train(Archive(partial / "archive")).save(partial)
-                folder.parent.mkdir(exist_ok=True)
-                partial.rename(folder)
-        return Model.load(folder), Archive(folder / "archive")
+        if not self.has(name):
+            self.store([name], lambda archives: [train(*archives)])
+        return Model.load(self._model_folder(name)), Archive(self._model_folder(name) / "archive")
+
+    def store(self, names: Sequence[str], train: Callable[[list[Archive]], Sequence[Model]]) -> None:
+        """`train` gives a model for each name, and fills its archive. None is found before it is whole."""
+        with self.scratch() as scratch:
+            models = train([Archive(Path(scratch, name, "archive")) for name in names])
+            for name, model in zip(names, models, strict=True):
+                model.save(Path(scratch, name))
+                self._model_folder(name).parent.mkdir(exist_ok=True)
+                Path(scratch, name).rename(self._model_folder(name))
 
     def scores(self, name: str, compute: Callable[[], Mapping[str, Tensor]]) -> Mapping[str, Tensor]:
         stored = Archive(self.folder / "scores")
@@ -60,6 +67,9 @@ class AuditCache:
         """Inside the cache, so that a purge also takes what a crash left."""
         self.folder.mkdir(parents=True, exist_ok=True)
         return TemporaryDirectory(dir=self.folder)
+
+    def _model_folder(self, name: str) -> Path:
+        return self.folder / "models" / name
 
 
 def method_key(method: Method, erasure: Erasure) -> str:

@@ -1,7 +1,7 @@
 """The models that an audit trains for itself. None is ever registered or served."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -21,6 +21,7 @@ from ..unlearning.method import Erasure, Method, Outcome
 from .cache import AuditCache, method_key
 from .measuring import losses_on_test, signals_of
 from .redrawing import Draw, redrawn
+from .together import train_together, trains_together
 
 
 def untrained_reference(model: Model, seed: int) -> Model | None:
@@ -85,15 +86,25 @@ class Shadows:
             Draw(erasure.federation.scope, keyed_int(params.seed, "shadow", number // 2), number % 2)
             for number in range(params.audit.shadows)
         ]
-        self._shadows = [Shadow(f"shadow-{number}", erasure, draw, cache) for number, draw in enumerate(draws, 1)]
+        self.each = [Shadow(f"shadow-{number}", erasure, draw, cache) for number, draw in enumerate(draws, 1)]
         self.included = torch.stack([draw.includes(subjects) for draw in draws])
+
+    def train(self) -> None:
+        """Heads are trained together. Any other model is trained alone, when it is first needed."""
+        missing = [shadow for shadow in self.each if not self._cache.has(shadow.name)]
+        if missing and trains_together(self._erasure.params):
+            progress.info("Training %d shadows together", len(missing))
+            names, draws = [shadow.name for shadow in missing], [shadow.draw for shadow in missing]
+            self._cache.store(names, partial(train_together, self._erasure, draws))
 
     def losses(self, on: str = "audited") -> Tensor:
         """(shadows, records) before any unlearning, on the `audited` or the `test` records."""
-        return torch.stack([self._trained_losses(shadow)[on] for shadow in self._shadows])
+        self.train()
+        return torch.stack([self._trained_losses(shadow)[on] for shadow in self.each])
 
     def unlearned_losses(self, method: Method) -> Tensor:
-        return torch.stack([self._unlearned_losses(shadow, method) for shadow in self._shadows])
+        self.train()
+        return torch.stack([self._unlearned_losses(shadow, method) for shadow in self.each])
 
     def _trained_losses(self, shadow: Shadow) -> dict[str, Tensor]:
         def compute() -> dict[str, Tensor]:

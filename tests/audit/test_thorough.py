@@ -108,6 +108,7 @@ def test_a_true_certificate_stands(tmp_path):
 def test_shadows_are_trained_once_and_the_cache_names_no_one(thorough, monkeypatch):
     erasure, folder, results = thorough
     monkeypatch.setattr(shadows, "train", None)
+    monkeypatch.setattr(shadows, "train_together", None)
     assert tried(Auditor(erasure, folder), method_of("finetune", erasure, rounds=0), erasure) == results["nothing"]
     stored = b"".join(bytes(path) + path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert stored and not any(word in stored for word in (b"record-", b"person-", b"leaver"))
