@@ -117,7 +117,18 @@ def test_stored_columns_add_up_to_all_of_training(trained, monkeypatch):
         monkeypatch.setattr(columns_module, "MAX_RETAIN_COLUMNS", limit)
         columns = collect_columns(erasure, 3, 1)
         assert (len(columns.forget), len(columns.retain)) == (3, expected)
-        assert_close(sum(columns.forget) + sum(column() for column in columns.retain), moved)
+        assert_close(sum(columns.forget) + sum(column(slice(None)) for column in columns.retain), moved)
+        assert all(torch.equal(column(slice(3, 9)), column(slice(None))[3:9]) for column in columns.retain)
+
+
+def test_probing_a_few_holders_at_a_time_changes_nothing(trained, monkeypatch):
+    erasure = trained.erasure(CLIENT, selector("client", "c2"))
+    History().after_erasure(erasure.archive, erasure.federation, erasure.model)
+    at_once = collect_columns(erasure, 3, 1)
+    monkeypatch.setattr(columns_module, "_PROBED_AT_ONCE", 1)
+    in_turn = collect_columns(erasure, 3, 1)
+    assert at_once.forget[0].any() and len(in_turn.retain) == len(at_once.retain)
+    assert_close(in_turn.forget, at_once.forget, rtol=0, atol=0)
 
 
 def test_probing_every_round_gives_the_stored_updates_back(trained):

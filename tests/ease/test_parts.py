@@ -14,7 +14,7 @@ from rescind.algorithms.models.forget_lock import ForgetLock
 from rescind.algorithms.unlearning.ease import decomposition
 from rescind.algorithms.unlearning.ease.calibration import MIN_SUBJECTS, SCALES, Gap, gap_of, likeliest
 from rescind.algorithms.unlearning.ease.columns import Columns, split_rounds
-from rescind.algorithms.unlearning.ease.decomposition import decompose, gram_matrices
+from rescind.algorithms.unlearning.ease.decomposition import decompose, gram_matrix
 from rescind.algorithms.unlearning.ease.excision import cut_along
 from rescind.algorithms.unlearning.ease.locking import extended, outside
 
@@ -29,7 +29,7 @@ def orthonormal(size, count, seed=0):
 
 def subspace(forget, retain, energy=1.0, max_cosine=0.5):
     """From rows of updates, on one branch."""
-    return decompose(Columns(list(forget), [row.clone for row in retain]), [slice(None)], energy, max_cosine)[0]
+    return decompose(Columns(list(forget), [row.__getitem__ for row in retain]), [slice(None)], energy, max_cosine)[0]
 
 
 def dense_leading(rows, energy):
@@ -43,7 +43,7 @@ def test_decomposition_equals_a_dense_svd_on_each_branch(seed, forget_count, ret
     retain = random(retain_count, 200, seed=seed)
     forget = random(forget_count, 200, seed=seed + 10) + 1.5 * retain[torch.arange(forget_count) % 2]
     branches = [slice(0, 80), slice(80, 200)]
-    found = decompose(Columns(list(forget), [row.clone for row in retain]), branches, 0.9, 0.6)
+    found = decompose(Columns(list(forget), [row.__getitem__ for row in retain]), branches, 0.9, 0.6)
     for branch, one in zip(branches, found, strict=True):
         leaving, staying = dense_leading(forget[:, branch], 0.9), dense_leading(retain[:, branch], 0.9)
         # The principal directions are the eigenvectors of the retain projector, seen from the forget subspace.
@@ -78,11 +78,12 @@ def test_a_larger_max_cosine_never_cuts_fewer_directions():
     assert sizes == sorted(sizes) and (sizes[0], sizes[-1]) == (0, 6)
 
 
-def test_gram_matrices_in_blocks_equal_the_whole_product(monkeypatch):
+def test_a_gram_matrix_in_blocks_equals_the_whole_product(monkeypatch):
     rows = random(7, 10)
-    monkeypatch.setattr(decomposition, "_BLOCK_BYTES", 3 * 10 * 8)
-    grams = gram_matrices([row.clone for row in rows], [slice(0, 4), slice(4, 10)])
-    assert_close(grams, torch.stack([part @ part.T for part in rows.split([4, 6], dim=1)]))
+    monkeypatch.setattr(decomposition, "_BLOCK_BYTES", 3 * 7 * 8)
+    columns = Columns(list(rows[:2]), [row.__getitem__ for row in rows[2:]])
+    for branch in (slice(0, 4), slice(4, 10), slice(None)):
+        assert_close(gram_matrix(columns, branch), rows[:, branch] @ rows[:, branch].T)
 
 
 def test_a_million_weights_need_no_square_matrix():

@@ -3,7 +3,7 @@
 Training is divided into a few windows of rounds, and a column sums a window: single updates are mostly batch noise.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from math import ceil, sqrt
@@ -17,11 +17,12 @@ from ..history import History
 from ..method import Erasure
 from .probing import Probe, probe
 
-Column = Callable[[], Tensor]
-"""Reads its vector from disk each time it is called."""
+Column = Callable[[slice], Tensor]
+"""Gives a stretch of its vector, for which it reads only that stretch of the stored updates."""
 
 MAX_RETAIN_COLUMNS = 512
 """Beyond this many, neighbouring columns are summed, since a Gram matrix costs the square of their number."""
+_PROBED_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,11 @@ def collect_columns(erasure: Erasure, window_count: int, probe_rounds: int) -> C
     records = federation.count() + sum(federation.counts[client][Part.FORGET] for client in holders)
     records_a_round = records * max(erasure.schedule.client_fraction, 1 / len(stored))
 
-    def added(client: str, window: range) -> Tensor:
-        total = torch.zeros_like(erasure.model.weights)
+    def added(client: str, window: range, stretch: slice = slice(None)) -> Tensor:
+        total = torch.zeros_like(erasure.model.weights[stretch])
         for index in (index for index in stored[client] if index in window):
             update = history.update(erasure.archive, client, index)
-            total.add_(update.vector, alpha=update.records / records_a_round)
+            total.add_(update.vector[stretch], alpha=update.records / records_a_round)
         return total
 
     leavers = [client for client in holders if client not in staying and stored[client]]
@@ -60,7 +61,7 @@ def collect_columns(erasure: Erasure, window_count: int, probe_rounds: int) -> C
         for column, part in zip(forget, reply.forget, strict=True):
             column.add_(part, alpha=share)
         # One column stands for all the windows, and is scaled to their joint energy.
-        retain.append(partial(torch.mul, reply.remainder, share / sqrt(len(windows))))
+        retain.append((reply.remainder * (share / sqrt(len(windows)))).__getitem__)
     return Columns(forget, _at_most(MAX_RETAIN_COLUMNS, retain))
 
 
@@ -78,15 +79,18 @@ def checkpoints_at(erasure: Erasure, rounds: Sequence[int], last: int) -> list[T
     return [replayed[index] + sqrt(index / last) * (erasure.model.weights - end) for index in rounds]
 
 
-def _probes(erasure: Erasure, holders: Sequence[str], windows: Sequence[range], repeats: int) -> list[Probe]:
+def _probes(erasure: Erasure, holders: Sequence[str], windows: Sequence[range], repeats: int) -> Iterator[Probe]:
+    """A few holders at a time, since a reply has a vector for each window."""
     if not holders:
-        return []
+        return
     starts = checkpoints_at(erasure, [window[len(window) // 2] for window in windows], windows[-1].stop)
     shared = {"task": erasure.model.task, "schedule": erasure.schedule, "repeats": repeats}
-    replies = list(erasure.federation.run(probe, holders, starts=starts, windows=windows, **shared).values())
-    if not all(reply.forget.isfinite().all() and reply.remainder.isfinite().all() for reply in replies):
-        raise RunFailed("A holder's probe diverged, so ease made no model. Use another method.")
-    return replies
+    for first in range(0, len(holders), _PROBED_AT_ONCE):
+        asked = holders[first : first + _PROBED_AT_ONCE]
+        for reply in erasure.federation.run(probe, asked, starts=starts, windows=windows, **shared).values():
+            if not (reply.forget.isfinite().all() and reply.remainder.isfinite().all()):
+                raise RunFailed("A holder's probe diverged, so ease made no model. Use another method.")
+            yield reply
 
 
 def _at_most(limit: int, columns: Sequence[Column]) -> Sequence[Column]:
@@ -94,5 +98,5 @@ def _at_most(limit: int, columns: Sequence[Column]) -> Sequence[Column]:
     return [partial(_summed, columns[start : start + size]) for start in range(0, len(columns), size)]
 
 
-def _summed(columns: Sequence[Column]) -> Tensor:
-    return reduce(torch.add, (column() for column in columns))
+def _summed(columns: Sequence[Column], stretch: slice) -> Tensor:
+    return reduce(torch.add, (column(stretch) for column in columns))

@@ -5,12 +5,12 @@ Everything follows from the columns' Gram matrix, so nothing of size weights × 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import torch
 from torch import Tensor
 
-from .columns import Column, Columns
+from ...devices import compute_device
+from .columns import Columns
 
 _BLOCK_BYTES = 2**27
 _RANK_CUTOFF = 1e-10
@@ -28,7 +28,7 @@ class Subspace:
 def decompose(columns: Columns, branches: Sequence[slice], energy: float, max_cosine: float) -> list[Subspace]:
     """For each branch, the leading forget directions whose cosine with the retain subspace is at most `max_cosine`."""
     count = len(columns.forget)
-    grams = gram_matrices([*(vector.detach for vector in columns.forget), *columns.retain], branches)
+    grams = [gram_matrix(columns, branch) for branch in branches]
     subspaces = []
     for branch, gram in zip(branches, grams, strict=True):
         forget, retain = leading(gram[:count, :count], energy), leading(gram[count:, count:], energy)
@@ -49,20 +49,17 @@ def leading(gram: Tensor, energy: float) -> Tensor:
     return vectors[:, keep] / values[keep].sqrt()
 
 
-def gram_matrices(columns: Sequence[Column], branches: Sequence[slice]) -> Tensor:
-    """GᵀG for each branch, in float64, with two blocks of columns in memory at a time."""
-    size = max(1, _BLOCK_BYTES // (8 * len(columns[0]())))
-    blocks = [slice(start, start + size) for start in range(0, len(columns), size)]
-
-    def read(block: slice) -> Tensor:
-        return torch.stack([column().double() for column in columns[block]])
-
-    grams = torch.zeros(len(branches), len(columns), len(columns), dtype=torch.float64)
-    for place, row_block in enumerate(blocks):
-        rows = read(row_block)
-        for other_block in islice(blocks, place, None):
-            others = rows if other_block is row_block else read(other_block)
-            for gram, branch in zip(grams, branches, strict=True):
-                product = rows[:, branch] @ others[:, branch].T
-                gram[row_block, other_block], gram[other_block, row_block] = product, product.T
-    return grams
+def gram_matrix(columns: Columns, branch: slice) -> Tensor:
+    """GᵀG on one branch, forget columns first, in float64. G is read once, a block of its rows at a time."""
+    every = [*(vector.__getitem__ for vector in columns.forget), *columns.retain]
+    start, stop, _ = branch.indices(len(columns.forget[0]))
+    size, device = max(1, _BLOCK_BYTES // (8 * len(every))), compute_device()
+    gram = torch.zeros(len(every), len(every), dtype=torch.float64, device=device)
+    space = gram.new_empty(len(every), min(size, stop - start))
+    for first in range(start, stop, size):
+        stretch = slice(first, min(first + size, stop))
+        block = space[:, : stretch.stop - first]
+        for row, column in zip(block, every, strict=True):
+            row.copy_(column(stretch))
+        gram.addmm_(block, block.T)
+    return gram.cpu()
