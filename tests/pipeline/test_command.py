@@ -4,44 +4,73 @@ import csv
 import io
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
-from support.workspaces import PROGRAMS, files_holding, run, visits_frame
+from support.manual import CHECKOUT, PATIENT, README, clinic_visits, commands
+from support.workspaces import PROGRAMS, files_holding, run
 
-CHECKOUT = Path(__file__).parents[2]
 PERSON, ONLY_THEIRS = "patient-7f3a@example.org", "ward-of-one"
 
 LOAD_CHAMPION = """
 import mlflow, pandas
 model = mlflow.pyfunc.load_model("models:/rescind@champion")
-print(model.predict(pandas.read_csv("../source.csv")).to_json(orient="records", double_precision=15))
+print(model.predict(pandas.read_csv("../visits.csv")).to_json(orient="records", double_precision=15))
 """
 
 
-@pytest.mark.parametrize("method", ["exact", "finetune"])
-def test_no_trace_of_an_erased_person_is_left_in_any_file(tmp_path, method):
-    frame = visits_frame()
-    frame.loc[frame.subject == "s5", ["subject", "ward"]] = PERSON, ONLY_THEIRS
-    frame.loc[frame.subject == PERSON, "id"] = [f"{PERSON}/1", f"{PERSON}/2"]
+def initialised(folder, *arguments):
+    """Runs `init` on a source that has the person, and pushes the data to a remote. Returns what `init` printed."""
+    frame = clinic_visits()
+    frame.loc[frame.patient == "s5", ["patient", "ward"]] = PERSON, ONLY_THEIRS
+    frame.loc[frame.patient == PERSON, "id"] = [f"{PERSON}/1", f"{PERSON}/2"]
     frame.loc[0, "id"] = "=1+1"
-    frame.to_csv(tmp_path / "source.csv", index=False)
-    root, remote = tmp_path / "workspace", tmp_path / "remote"
+    frame.to_csv(folder / "visits.csv", index=False)
+    done = run("rescind", *arguments, cwd=folder)
+    run("dvc", "remote", "add", "--default", "store", folder / "remote", cwd=folder / "clinic")
+    run("dvc", "push", cwd=folder / "clinic")
+    return done
+
+
+@pytest.fixture(scope="module")
+def readme(tmp_path_factory):
+    """The folder in which the README's commands ran, and their results."""
+    folder, (init, *others) = tmp_path_factory.mktemp("readme"), commands(README)
+    return folder, [initialised(folder, *init), *(run("rescind", *arguments, cwd=folder) for arguments in others)]
+
+
+@pytest.fixture
+def for_exact(readme):
+    """On Ray. The README's erasure leaves an older data version, and an older model, that both hold the person."""
+    run("dvc", "push", cwd=readme[0] / "clinic")
+    return readme[0]
+
+
+@pytest.fixture
+def for_finetune(tmp_path):
+    initialised(tmp_path, *commands(README)[0], "--set", "pool.backend=local")
+    run("rescind", "-C", "clinic", "train", cwd=tmp_path)
+    return tmp_path
+
+
+def test_the_readmes_five_commands_lead_from_a_table_to_a_receipt(readme):
+    init, train, request, erase, receipt = (done.stdout for done in readme[1])
+    assert "Stored 600 records" in init and "for 4 clients" in init
+    assert "Registered version 1 as champion" in train
+    assert "Filed R1" in request
+    assert "Removed 2 records. Made version 2 with exact, for R1. Its status: champion." in erase
+    assert "Erasure receipt for request R1" in receipt and "The guarantee is exact" in " ".join(receipt.split())
+    assert not any("Warning" in done.stderr or PATIENT in done.stdout + done.stderr for done in readme[1])
+
+
+@pytest.mark.parametrize("method", ["exact", "finetune"])
+def test_no_trace_of_an_erased_person_is_left_in_any_file(request, method):
+    folder = request.getfixturevalue(f"for_{method}")
+    root, remote = folder / "clinic", folder / "remote"
 
     def rescind(*arguments):
-        return run("rescind", "-C", root, *arguments, cwd=tmp_path).stdout
+        return run("rescind", "-C", root, *arguments, cwd=folder).stdout
 
-    backend = "ray" if method == "exact" else "local"
-    run("rescind", "init", root, "--data", "source.csv", "--set", f"pool.backend={backend}", cwd=tmp_path)
-    run("dvc", "remote", "add", "--default", "store", remote, cwd=root)
-    run("dvc", "push", cwd=root)
-    rescind("train")
-    if method == "exact":
-        # An earlier erasure leaves an older data version, and an older model, that both hold the person.
-        rescind("request", "add", "--subject", "s1")
-        rescind("erase")
-        run("dvc", "push", cwd=root)
     before = files_holding(root, PERSON, ONLY_THEIRS)
     assert {name.split("/")[0] for name in before} == {".dvc", ".rescind", "data", "mlruns"}
     assert files_holding(remote, PERSON)
@@ -59,7 +88,7 @@ def test_no_trace_of_an_erased_person_is_left_in_any_file(tmp_path, method):
     assert files_holding(root, PERSON, ONLY_THEIRS) == files_holding(remote, PERSON, ONLY_THEIRS) == set()
     assert json.loads(rescind("lineage", version["version"], "--json"))["requests"] == [filed["id"]]
 
-    printed = list(csv.DictReader(io.StringIO(rescind("predict", "source.csv"))))
+    printed = list(csv.DictReader(io.StringIO(rescind("predict", "visits.csv"))))
     loaded = json.loads(run("python", "-c", LOAD_CHAMPION, cwd=root).stdout)
     assert list(printed[0]) == ["id", "prediction", "score_high", "score_low", "score_mid"]
     assert printed[0]["id"] == "'=1+1"
