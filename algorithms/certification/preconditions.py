@@ -10,6 +10,11 @@ from ..closed_form import is_closed_form
 DESCENT_MODES = ("fedavg", "sgd", "full_batch")
 LINEAR_HEADS = ("softmax", "ridge")
 _SHARE_OF_STEP_LIMIT = 0.9
+_WHY_NOT_PROVABLE = {
+    "retrieve": "the contrastive loss ties the records of a batch together, and the proofs need each record's loss to "
+    "stand alone.",
+    "transcribe": "adapters inside Whisper are trained, and that loss is neither convex nor of known smoothness.",
+}
 
 
 def refuse_uncertifiable_training(params: Params) -> None:
@@ -23,11 +28,8 @@ def mode_faults(params: Params, modes: Sequence[str]) -> list[str]:
     if settings.mode not in modes:
         faults.append(f"certification.mode is {settings.mode}. Train with certification.mode={' or '.join(modes)}.")
     if params.task != "classify":
-        return [
-            *faults,
-            "the contrastive loss ties the records of a batch together, and the proofs need each record's loss to "
-            "stand alone. Use certification.mode=none, and retrain or an empirical method.",
-        ]
+        remedy = "Use certification.mode=none, and retrain or an empirical method."
+        return [*faults, f"{_WHY_NOT_PROVABLE[params.task]} {remedy}"]
     if model.tunes_backbone:
         return [
             *faults,

@@ -193,6 +193,8 @@ def test_every_fault_is_refused_at_once_before_training(trained, tmp_path):
     assert len(refused.value.faults) == 3
     with pytest.raises(Refusal, match="contrastive loss"):
         prepared_methods(params_with({"task": "retrieve", "erase.methods": ["d2d"]}))
+    with pytest.raises(Refusal, match="inside Whisper"):
+        prepared_methods(params_with({"task": "transcribe", "erase.methods": ["d2d"]}))
 
 
 class Pretender(Method[Section]):
