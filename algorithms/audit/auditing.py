@@ -164,12 +164,11 @@ class Auditor:
 
     def _reference(self) -> Model:
         erasure, params = self.erasure, self.erasure.params
+        retrain = partial(train_reference, erasure.federation, params)
         makers = {
             "untrained": lambda: untrained_reference(erasure.model, params.seed),
             "short": lambda: short_reference(erasure),
-            "retrained": lambda: self._cache.trained("reference", partial(train_reference, erasure.federation, params))[
-                0
-            ],
+            "retrained": lambda: self._cache.trained("reference", retrain)[0],
         }
         return self._once(("reference",), makers[reference_kind(erasure, self.level)])
 

@@ -11,8 +11,6 @@ from torch import Tensor
 from ...domain.audits import Attack
 from ...domain.gate import normal_reach
 
-Z_95 = normal_reach(0.95)
-
 
 @dataclass(frozen=True)
 class Scores:

@@ -12,7 +12,7 @@ from ..federation.local_training import gradient
 from ..federation.site import Site
 from ..models.model import Model
 from ..models.task import LearningTask
-from ..streams import keyed_draws
+from ..streams import first_drawn
 from .preconditions import LINEAR_HEADS
 from .rounds import Stepping
 
@@ -33,7 +33,7 @@ def estimate_constants(federation: Federation, model: Model, params: Params) -> 
 def _measure(site: Site, task: LearningTask, weights: Tensor, seed: int) -> tuple[float, float]:
     """The longest gradient of one record, and the sample's sharpest curvature, by power iteration."""
     records = site.records(task)
-    sample = records.take(keyed_draws(records.streams, seed).argsort()[:_RECORDS])
+    sample = records.take(first_drawn(records.streams, _RECORDS, seed))
     longest = max(
         (gradient(task.objective, weights, sample.take(row)) - task.ridge * weights).norm().item()
         for row in torch.arange(len(sample))[:, None]

@@ -22,7 +22,7 @@ from ..federation.scope import Part
 from ..federation.site import Site
 from ..models.model import Model
 from ..models.task import LearningTask
-from ..streams import keyed_draws
+from ..streams import first_drawn
 from .preconditions import learning_rate
 from .secret import secret_positions, secret_seed
 
@@ -96,6 +96,6 @@ def _drawn_gradient(site: Site, task: LearningTask, weights: Tensor, rows: Tenso
 def _local_steps(site: Site, task: LearningTask, weights: Tensor, stepping: Stepping, seed: int) -> Update:
     records, trained = site.records(task), weights
     for step in range(stepping.local_steps):
-        batch = records.take(keyed_draws(records.streams, keyed_int(seed, step)).argsort()[: stepping.batch_size])
+        batch = records.take(first_drawn(records.streams, stepping.batch_size, keyed_int(seed, step)))
         trained = stepping.project(trained - stepping.learning_rate * gradient(task.objective, trained, batch))
     return Update(trained - weights, len(records))

@@ -100,27 +100,12 @@ class Site:
         return self._results[key]
 
     def _encoded(self, task: LearningTask, pieces: Iterable[pa.Table]) -> Records:
-        return joined([encoded(task, rows, self.cache) for rows in pieces])
+        return Records.joined([encoded(task, rows, self.cache) for rows in pieces])
 
 
 def encoded(task: LearningTask, rows: pa.Table, cache: FeatureCache) -> Records:
     streams, subjects = (stream_of(rows, name) for name in (schema.RECORD_STREAM, schema.SUBJECT_STREAM))
     return Records(task.encode(rows, cache), streams, subjects)
-
-
-def joined(pieces: list[Records]) -> Records:
-    """A piece with fewer captions or tokens than another repeats its last, which is how the tasks pad a record."""
-    if len(pieces) == 1:
-        return pieces[0]
-
-    def join(tensors: list[torch.Tensor]) -> torch.Tensor:
-        if len({tensor.shape[1:] for tensor in tensors}) > 1:
-            slots = torch.arange(max(tensor.shape[1] for tensor in tensors))
-            tensors = [tensor[:, slots.clamp(max=tensor.shape[1] - 1)] for tensor in tensors]
-        return torch.cat(tensors)
-
-    tensors = {name: join([piece[name] for piece in pieces]) for name in pieces[0].tensors}
-    return Records(tensors, join([piece.streams for piece in pieces]), join([piece.subjects for piece in pieces]))
 
 
 def stream_of(rows: pa.Table, column: str) -> torch.Tensor:

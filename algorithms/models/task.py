@@ -1,7 +1,7 @@
 """The learning-task seam: all that a method or an attack may know about a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +30,21 @@ class Records:
     """A hash of each record's id, which keys its random draws."""
     subjects: Tensor
     """A hash of each record's subject, which groups records in an audit."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """A part with fewer captions or tokens than another repeats its last, which is how the tasks pad a record."""
+        if len(parts) == 1:
+            return parts[0]
+
+        def join(tensors: list[Tensor]) -> Tensor:
+            if len({tensor.shape[1:] for tensor in tensors}) > 1:
+                slots = torch.arange(max(tensor.shape[1] for tensor in tensors))
+                tensors = [tensor[:, slots.clamp(max=tensor.shape[1] - 1)] for tensor in tensors]
+            return torch.cat(tensors)
+
+        tensors = {name: join([part[name] for part in parts]) for name in parts[0].tensors}
+        return cls(tensors, join([part.streams for part in parts]), join([part.subjects for part in parts]))
 
     def __len__(self) -> int:
         return len(self.streams)
@@ -157,6 +172,10 @@ class LearningTask(ABC):
     def objective(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
         mean_loss = self.losses(weights, batch, seed).mean()
         return mean_loss + self.ridge / 2 * torch.dot(weights, weights) if self.ridge else mean_loss
+
+    def direct_gradient(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor | None:
+        """The objective's gradient as a new tensor, where a formula is faster than autograd. FedAvg steps along it."""
+        return None
 
     @cached_property
     def digest(self) -> str:

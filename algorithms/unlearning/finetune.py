@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ...domain.goals import Goal
 from ...domain.params.setting import Section, setting
 from ..federation.fedavg import fedavg
-from .method import Erasure, Method, Outcome, empirical
+from .method import ALL_TASKS, Erasure, Method, Outcome, empirical
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Finetune(Method[FinetuneConfig]):
     name = "finetune"
     summary = "Carry on training without the removed records. The control."
     config_type = FinetuneConfig
-    tasks = ("classify", "retrieve", "transcribe")
+    tasks = ALL_TASKS
     goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:

@@ -11,7 +11,7 @@ from ...domain.versions import UNCHANGED
 from ..certification.preconditions import proof_gaps
 from ..federation.scope import Part
 from .applying import erasure_faults
-from .method import Erasure, Method, Outcome, empirical
+from .method import ALL_TASKS, Erasure, Method, Outcome, empirical
 from .registry import AUTO, configured
 
 REBUILDS = ("exact", "retrain")
@@ -39,7 +39,7 @@ class Unchanged(Method[Section]):
 
     name = UNCHANGED
     summary = "Keep the weights."
-    tasks = ("classify", "retrieve", "transcribe")
+    tasks = ALL_TASKS
 
     def run(self, erasure: Erasure) -> Outcome:
         return Outcome(erasure.model, empirical("No record was left to unlearn, so the weights are unchanged."))

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Config = TypeVar("Config", bound=Section)
 
+ALL_TASKS = ("classify", "retrieve", "transcribe")
+
 
 @dataclass(frozen=True)
 class Erasure:

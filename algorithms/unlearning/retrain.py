@@ -5,14 +5,14 @@ from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params.setting import Section
 from ..federation.resuming import Resumption
 from ..training import train
-from .method import Erasure, Method, Outcome
+from .method import ALL_TASKS, Erasure, Method, Outcome
 
 
 class Retrain(Method[Section]):
     name = "retrain"
     summary = "Train again from scratch on the retained records. The reference."
     guarantee = GuaranteeKind.EXACT
-    tasks = ("classify", "retrieve", "transcribe")
+    tasks = ALL_TASKS
     goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:

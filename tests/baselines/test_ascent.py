@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from torch.nn.functional import one_hot
@@ -10,8 +12,8 @@ from rescind.algorithms.federation.fedavg import fedavg
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.site import Site
 from rescind.algorithms.models.model import Model
+from rescind.algorithms.models.task import Records
 from rescind.algorithms.unlearning.baselines.ewsga import Anchor, fisher_diagonal
-from rescind.algorithms.unlearning.baselines.forget_steps import joined
 from rescind.algorithms.unlearning.baselines.pga import Ball, reference_weights
 from rescind.domain.errors import Refusal, RunFailed
 from support.erasures import RETRIEVE, captioned, outcome_of, record_selectors, records_at
@@ -65,7 +67,7 @@ def test_a_lone_pair_is_pushed_apart_against_retained_rivals(retrieval):
 def test_joined_records_are_those_of_the_joined_rows(retrieval):
     records = records_at(retrieval.erasure(C0), "c0")
     single, several = (records.take((records["captions"] == count).nonzero()[:, 0]) for count in (1, 3))
-    both = joined(single.replacing(text=single["text"][:, :1]), several)
+    both = Records.joined([single.replacing(text=single["text"][:, :1]), several])
     assert torch.equal(both["text"], torch.cat([single["text"], several["text"]]))
     assert both.streams.tolist() == single.streams.tolist() + several.streams.tolist()
 
@@ -95,7 +97,7 @@ def test_pairs_are_measured_from_the_untrained_model_and_the_audit_s_half_plays_
     erasure = Trained(captioned(width=128), params, tmp_path).erasure(C0)
     parts = [records_at(erasure, "c0", part) for part in (Part.FORGET, Part.NON_MEMBERS)]
     members, others = (records.take(calibration_half(records.subjects, params.seed)) for records in parts)
-    task, gallery = erasure.model.task, joined(members, others)
+    task, gallery = erasure.model.task, Records.joined([members, others])
 
     def gain(model, records):
         now, untrained = (
@@ -117,6 +119,16 @@ def test_pairs_are_measured_from_the_untrained_model_and_the_audit_s_half_plays_
 
     monkeypatch.setattr(Site, "records", spoiled)
     assert torch.equal(outcome_of("gradascent", erasure, **config).model.weights, expected.model.weights)
+
+
+def test_a_model_that_was_brought_is_not_measured_from_itself(tmp_path):
+    """Its untrained weights are the old model, from which the target would be met before the first step."""
+    rows = pd.DataFrame(captioned().to_pydict()).assign(split=["train", "train", "holdout", "test", "train"] * 48)
+    seen = rows.split == "train"
+    rows.loc[seen, "text_embedding"] = rows.image_embedding[seen].map(lambda image: [image])
+    params = params_with({**RETRIEVE, "federation.rounds": 0, "erase.methods": []})
+    erasure = Trained(pa.table(rows.to_dict("list")), params, tmp_path).erasure(C0)
+    assert outcome_of("gradascent", erasure, early_stop=True).details["steps"] > 0
 
 
 def test_without_held_out_records_every_epoch_runs_and_a_warning_says_so(tmp_path):

@@ -17,9 +17,9 @@ from rescind.algorithms.unlearning.baselines.neggrad import NegGradRule
 from rescind.algorithms.unlearning.baselines.scrub import ScrubConfig, ScrubRule
 from rescind.algorithms.unlearning.baselines.ssd import SsdConfig, dampened
 from rescind.algorithms.unlearning.orthograd.method import OrthoGradConfig, OrthoGradRule
-from rescind.algorithms.unlearning.stepwise.method import Walk
 from rescind.algorithms.unlearning.stepwise.optimiser import Optimiser
 from rescind.algorithms.unlearning.stepwise.retained_set import RetainedSet
+from rescind.algorithms.unlearning.stepwise.walk import Walk
 from rescind.domain.errors import RunFailed
 from support.erasures import outcome_of, records_at, with_lock
 from support.federations import selector

@@ -167,7 +167,7 @@ def test_a_backbone_that_has_changed_or_is_incomplete_is_refused(rows, tmp_path)
     task, tensors = fitted(**{"model.backbone": str(folder)}), load_file(folder / "model.safetensors")
     name = "model.decoder.layer_norm.bias"
     others = {key: tensor.clone() for key, tensor in tensors.items() if key != name}
-    for saved, fault in (({**others, name: tensors[name] + 1}, "has changed"), (others, f"lacks {name}")):
+    for saved, fault in (({**others, name: tensors[name] + 1}, "no longer has"), (others, f"lacks {name}")):
         save_file(saved, folder / "model.safetensors", {"format": "pt"})
         load_whisper.cache_clear()
         with pytest.raises(InputError, match=fault):

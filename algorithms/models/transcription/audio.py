@@ -4,7 +4,6 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import gcd
 
 import numpy as np
 import soundfile
@@ -50,8 +49,7 @@ def decode_clip(data: bytes, rate: int, max_seconds: float = MAX_SECONDS) -> np.
         return wave
     from scipy.signal import resample_poly
 
-    common = gcd(rate, own_rate)
-    return resample_poly(wave, rate // common, own_rate // common).astype(np.float32)
+    return resample_poly(wave, rate, own_rate).astype(np.float32)
 
 
 def seconds_of(data: bytes) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import asdict
-from math import prod
+from math import ceil, prod
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,11 +19,10 @@ from ....domain.params.speech import SpeechParams
 from ....domain.progress import progress
 from ...devices import compute_device
 from ...federation.federation import Federation
-from ..backbones.sources import locate
+from ..backbones.sources import locate, require_weights
 from ..feature_cache import FeatureCache
 from ..layout import Layout
-from ..retrieval.lora import A, save_adapter, seeded_a
-from ..retrieval.task import ADAPTER_FOLDER
+from ..retrieval.lora import ADAPTER_FOLDER, A, save_adapter, seeded_a
 from ..task import Assessment, LearningTask, Records
 from .audio import seconds_of
 from .columns import naming_the_bad_clip, read_clips, read_targets
@@ -167,14 +166,10 @@ class Transcribe(LearningTask):
 
     def _whisper(self) -> AdaptedWhisper:
         loaded = load_whisper(self.backbone, self.speech, compute_device())
-        if loaded.weights_digest != self.weights_digest:
-            raise InputError(
-                f"The Whisper {self.backbone!r} has changed since this model's adapters were made for it. "
-                "Restore its weights, or train again."
-            )
+        require_weights(self.backbone, loaded.weights_digest, self.weights_digest)
         return loaded
 
 
 def _alike(sizes: Tensor) -> tuple[Tensor, ...]:
     """The rows in batches of similar size, so that little is padding."""
-    return sizes.argsort(stable=True).tensor_split(-(-len(sizes) // _CLIPS_AT_ONCE)) if len(sizes) else ()
+    return sizes.argsort(stable=True).tensor_split(ceil(len(sizes) / _CLIPS_AT_ONCE)) if len(sizes) else ()

@@ -9,7 +9,8 @@ from torch import Tensor
 from ....domain.errors import InputError
 from ....domain.params import Params
 from ...models.task import LearningTask, Records
-from ..stepwise.method import Config, Stepwise, Walk
+from ..stepwise.method import Config, Stepwise
+from ..stepwise.walk import Walk
 
 _CHUNK = 256
 

@@ -9,9 +9,9 @@ from torch.nn.functional import cross_entropy, normalize
 from ....domain.params.setting import setting
 from ...models.task import LearningTask, Records
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
-from ..stepwise.method import Walk
 from ..stepwise.optimiser import Memory
 from ..stepwise.steps import GradientRule, Rule, Step
+from ..stepwise.walk import Walk
 from .class_statistics import ClassStatistics, MovesEmbeddings, class_statistics, nearest_other
 
 _FINISHING_RATES = (1 / 4, 1 / 8)

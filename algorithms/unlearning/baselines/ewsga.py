@@ -16,7 +16,7 @@ from ...federation.fedavg import Update, average
 from ...federation.scope import Part
 from ...federation.site import Site
 from ...models.task import LearningTask, Records
-from ...streams import keyed_draws
+from ...streams import first_drawn
 from ..method import Erasure, Method, Outcome
 from .forget_steps import unlearn_on_holders
 from .gradascent import AscentConfig
@@ -74,5 +74,5 @@ def fisher_diagonal(task: LearningTask, weights: Tensor, batch: Records, seed: i
 
 def _fisher(site: Site, task: LearningTask, weights: Tensor, part: Part, size: int, seed: int) -> Update:
     records = site.records(task, part)
-    sample = records.take(keyed_draws(records.streams, seed).argsort()[:size])
+    sample = records.take(first_drawn(records.streams, size, seed))
     return Update(fisher_diagonal(task, weights, sample, seed), len(records))

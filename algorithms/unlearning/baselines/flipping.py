@@ -18,8 +18,9 @@ from ...federation.site import Site
 from ...models.classify.task import Classify
 from ...models.task import LearningTask, Records
 from ...streams import keyed_draws
+from ..gradient_steps import task_losses
 from ..method import Erasure, Method, Outcome
-from .forget_steps import Steps, joined, scaled, unlearn_on_holders
+from .forget_steps import Steps, scaled, unlearn_on_holders
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Flipping(Method[FlippingConfig]):
 
     def run(self, erasure: Erasure) -> Outcome:
         config = self.config
-        steps = Steps(scaled(erasure.schedule, config.step_scale, config.epochs), _training_losses, mislabelled)
+        steps = Steps(scaled(erasure.schedule, config.step_scale, config.epochs), task_losses, mislabelled)
         done = (
             f"The model was trained on the records with wrong answers, and {config.rounds} rounds of repair followed."
         )
@@ -52,7 +53,7 @@ def mislabelled(site: Site, task: LearningTask, seed: int) -> Records:
         live = torch.tensor([place for place, name in enumerate(task.preprocessor.classes) if name is not None])
         return with_wrong_labels(records, live, seed)
     lone_image = len(records["image_key"].unique()) == 1
-    pool = joined(records, site.records(task)) if lone_image and site.count(Part.RETAINED) else records
+    pool = Records.joined([records, site.records(task)]) if lone_image and site.count(Part.RETAINED) else records
     return with_wrong_captions(pool, seed).take(torch.arange(len(records)))
 
 
@@ -74,7 +75,3 @@ def with_wrong_captions(records: Records, seed: int) -> Records:
     last_record = image_of.argsort(stable=True)[image_of.bincount().cumsum(0) - 1]
     donors = last_record[(image_of + 1) % len(draws)]
     return records.replacing(text=records["text"][donors], captions=records["captions"][donors])
-
-
-def _training_losses(task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:
-    return task.losses(weights, batch, seed)

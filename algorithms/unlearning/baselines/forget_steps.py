@@ -15,11 +15,9 @@ from ...federation.site import Site
 from ...models.forget_lock import ForgetLock
 from ...models.model import Model
 from ...models.task import LearningTask, Records
-from ...streams import keyed_draws
+from ...streams import first_drawn
+from ..gradient_steps import Losses, clipped, held_out_loss
 from ..method import Erasure, Outcome, empirical
-
-Losses = Callable[[LearningTask, Tensor, Records, int], Tensor]
-"""(task, weights, batch, the step's seed) to a loss for each record."""
 
 
 def forgotten(site: Site, task: LearningTask, seed: int) -> Records:
@@ -41,6 +39,7 @@ class Steps:
     restrain: Callable[[Tensor], Tensor] | None = None
     """Applied to the weights after each step."""
     early_stop: bool = False
+    was_brought: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,8 @@ def scaled(schedule: Schedule, step_scale: float, epochs: int) -> Schedule:
 def unlearn_on_holders(erasure: Erasure, start: Model, steps: Steps, what_was_done: str) -> Outcome:
     """Each holder's upload replaces the model, and the next holder starts from it: SGD over all the records."""
     # Held-out records' loss is where a retrained model would stop. To suppress, the steps must go further.
-    steps = replace(steps, early_stop=steps.early_stop and erasure.goal is Goal.MATCH_RETRAIN)
+    early_stop = steps.early_stop and erasure.goal is Goal.MATCH_RETRAIN
+    steps = replace(steps, early_stop=early_stop, was_brought=erasure.params.brings_own_model)
     weights, taken, unguided = start.weights, 0, 0
     shared = {"task": start.task, "lock": start.lock, "steps": steps, "round_index": start.rounds}
     for holder in erasure.federation.holders():
@@ -82,7 +82,7 @@ def take_steps(
     site: Site, task: LearningTask, weights: Tensor, lock: ForgetLock | None, steps: Steps, round_index: int
 ) -> Stepped:
     schedule = steps.schedule
-    has_arrived = _stopping_rule(site, task, weights, schedule.seed) if steps.early_stop else None
+    has_arrived = _stopping_rule(site, task, weights, steps) if steps.early_stop else None
     velocity, taken = torch.zeros_like(weights), 0
     for batch, count, seed in _batches(site, task, steps, round_index):
         if has_arrived and has_arrived(weights):
@@ -103,23 +103,6 @@ def take_steps(
     return Stepped(weights, taken, steps.early_stop and has_arrived is None)
 
 
-def clipped(slope: Tensor, longest: float | None) -> Tensor:
-    return slope if longest is None else slope * (longest / slope.norm()).clamp(max=1)
-
-
-def joined(first: Records, second: Records) -> Records:
-    """Where records hold lists, such as captions, the shorter lists repeat their last item, as `encode` does."""
-
-    def stacked(*parts: Tensor) -> Tensor:
-        if parts[0].dim() > 1 and parts[0].shape != parts[1].shape:
-            slots = torch.arange(max(part.shape[1] for part in parts))
-            parts = tuple(part[:, slots.clamp(max=part.shape[1] - 1)] for part in parts)
-        return torch.cat(parts)
-
-    tensors = {name: stacked(tensor, second[name]) for name, tensor in first.tensors.items()}
-    return Records(tensors, stacked(first.streams, second.streams), stacked(first.subjects, second.subjects))
-
-
 def _batches(site: Site, task: LearningTask, steps: Steps, round_index: int) -> Iterator[tuple[Records, int, int]]:
     """Each with how many of its first records are to be forgotten. The others are retained ones, there as rivals."""
     schedule = steps.schedule
@@ -128,42 +111,22 @@ def _batches(site: Site, task: LearningTask, steps: Steps, round_index: int) -> 
     for batch, seed in batches(steps.records(site, task, schedule.seed), schedule, round_index):
         count = len(batch)
         if rivals is not None:
-            drawn = keyed_draws(rivals.streams, seed).argsort()[: schedule.batch_size - count]
-            batch = joined(batch, rivals.take(drawn))
+            drawn = first_drawn(rivals.streams, schedule.batch_size - count, seed)
+            batch = Records.joined([batch, rivals.take(drawn)])
         yield batch, count, seed
 
 
-def _stopping_rule(site: Site, task: LearningTask, start: Tensor, seed: int) -> Callable[[Tensor], bool] | None:
+def _stopping_rule(site: Site, task: LearningTask, start: Tensor, steps: Steps) -> Callable[[Tensor], bool] | None:
     """Whether the forgotten records' loss has reached the held-out ones', on the half that no audit then uses."""
     if not site.count(Part.NON_MEMBERS):
         return None
+    seed = steps.schedule.seed
     parts = (site.records(task, part) for part in (Part.FORGET, Part.NON_MEMBERS))
     members, others = (records.take(calibration_half(records.subjects, seed)) for records in parts)
     if not len(members) or not len(others):
         return None
-    both = joined(members, others)
+    both = Records.joined([members, others])
     if task.needs_gallery and len(both["image_key"].unique()) < 2:
         return None
-    untrained = task.initial_weights(seed) if task.starts_pretrained else None
-    target = held_out_loss(task, start, untrained, members, others, both)
+    target = held_out_loss(task, start, members, others, both, seed, was_brought=steps.was_brought)
     return lambda weights: task.assess_losses(weights, members, both).losses.mean().item() >= target
-
-
-def held_out_loss(
-    task: LearningTask,
-    start: Tensor,
-    untrained: Tensor | None,
-    members: Records,
-    others: Records,
-    gallery: Records | None,
-) -> float:
-    """The loss that the members would have, had they been held out like the others.
-
-    It is fixed at the start: ascent raises the held-out loss too, and might never catch up with it.
-    """
-
-    def loss(weights: Tensor, records: Records) -> float:
-        return task.assess_losses(weights, records, gallery).losses.mean().item()
-
-    # A useful untrained model shows how much harder one set of records is than the other.
-    return loss(start, others) + (0 if untrained is None else loss(untrained, members) - loss(untrained, others))

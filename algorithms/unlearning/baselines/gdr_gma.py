@@ -11,9 +11,10 @@ from torch import Tensor
 
 from ....domain.params.setting import setting
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
-from ..stepwise.method import Stepwise, Walk
+from ..stepwise.method import Stepwise
 from ..stepwise.optimiser import Memory
 from ..stepwise.steps import GradientRule, Rule, Step
+from ..stepwise.walk import Walk
 
 _STEEPNESS = 100
 

@@ -12,7 +12,7 @@ from ....domain.goals import Goal
 from ....domain.params.setting import Section, setting
 from ...federation.local_training import Schedule
 from ...models.task import LearningTask, Records
-from ..method import Erasure, Method, Outcome
+from ..method import ALL_TASKS, Erasure, Method, Outcome
 from .forget_steps import Steps, scaled, unlearn_on_holders
 
 
@@ -34,7 +34,7 @@ class GradAscent(Method[AscentConfig]):
     name = "gradascent"
     summary = "SGA: gradient ascent on the forgotten records."
     config_type = AscentConfig
-    tasks = ("classify", "retrieve", "transcribe")
+    tasks = ALL_TASKS
     contacts = "the holders"
     goals = tuple(Goal)
 

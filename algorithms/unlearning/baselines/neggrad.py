@@ -10,10 +10,11 @@ from torch import Tensor
 from ....domain.params.setting import setting
 from ..method import Erasure
 from ..stepwise.config import RetainingConfig, StepwiseConfig
-from ..stepwise.method import Stepwise, Walk
+from ..stepwise.method import Stepwise
 from ..stepwise.optimiser import Memory
 from ..stepwise.retained_set import RetainedSet, retained_faults
 from ..stepwise.steps import GradientRule, Rule, Step
+from ..stepwise.walk import Walk
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from ....domain.params.setting import setting
 from ...models.task import LearningTask, Records
 from ..method import Erasure
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
-from ..stepwise.method import Walk
 from ..stepwise.optimiser import Memory
 from ..stepwise.steps import GradientRule, Rule, Step
+from ..stepwise.walk import Walk
 from .class_statistics import MovesEmbeddings, class_statistics, nearest_other
 from .distillation import divergence
 

@@ -13,9 +13,10 @@ from torch import Tensor
 from ....domain.params.setting import setting
 from ...models.task import LearningTask, Records
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
-from ..stepwise.method import Stepwise, Walk
+from ..stepwise.method import Stepwise
 from ..stepwise.optimiser import Memory, Optimiser
 from ..stepwise.steps import Rule, Step
+from ..stepwise.walk import Walk
 from .distillation import divergence
 
 

@@ -12,7 +12,7 @@ from ....domain.params import Params
 from ....domain.params.setting import Section, setting
 from ...training import train
 from ..history import History
-from ..method import Erasure, Method, Outcome
+from ..method import ALL_TASKS, Erasure, Method, Outcome
 from .requirements import rounds_faults
 
 
@@ -26,7 +26,7 @@ class ShortRetrain(Method[ShortRetrainConfig]):
     name = "shortretrain"
     summary = "Train again from scratch on the retained records, for a few rounds only."
     config_type = ShortRetrainConfig
-    tasks = ("classify", "retrieve", "transcribe")
+    tasks = ALL_TASKS
     goals = tuple(Goal)
 
     def faults(self, params: Params) -> list[str]:

@@ -18,12 +18,13 @@ from ...federation.scope import Part
 from ...federation.site import Site
 from ...models.task import LearningTask
 from ...streams import first_drawn
-from ..method import Erasure, Method, Outcome
+from ..method import ALL_TASKS, Erasure, Method, Outcome
 from ..stepwise.config import TargetConfig
-from ..stepwise.method import ALL_TASKS, batching_of, holder_faults, outcome_with
+from ..stepwise.method import holder_faults, outcome_with
 from ..stepwise.retained_set import Retained, RetainedSet, retained_faults
 from ..stepwise.steps import Batching, Step
 from ..stepwise.target import target_of
+from ..stepwise.walk import batching_of
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ from ...federation.federation import Federation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ...models.model import Model
-from ...models.task import LearningTask
-from .probing import joined
+from ...models.task import LearningTask, Records
 
 MAX_SCALE = 2.0
 SCALES = tuple(np.linspace(0, MAX_SCALE, 9).tolist())
@@ -101,7 +100,7 @@ def _holders_with_held_out_records(federation: Federation) -> list[str]:
 
 def _scores_by_scale(site: Site, task: LearningTask, weights: Tensor, cut: Tensor, seed: int) -> list[Scores]:
     parts = (Part.FORGET, Part.NON_MEMBERS)
-    records = joined([site.records(task, part) for part in parts])
+    records = Records.joined([site.records(task, part) for part in parts])
     members = torch.arange(len(records)) < site.count(Part.FORGET)
     half = calibration_half(records.subjects, seed)
     strata, records, members = (

@@ -28,7 +28,7 @@ def probe(
 ) -> Probe:
     """Each window is estimated from up to `repeats` of its rounds, all run from its one checkpoint."""
     parts = (Part.FORGET, Part.RETAINED)
-    records = joined([site.records(task, part) for part in parts if site.count(part)])
+    records = Records.joined([site.records(task, part) for part in parts if site.count(part)])
     leaving = torch.arange(len(records)) < site.count(Part.FORGET)
     forget, remainder = [], torch.zeros_like(starts[0])
     for start, window in zip(starts, windows, strict=True):
@@ -57,16 +57,3 @@ def split_update(
         parts -= schedule.learning_rate * torch.stack([whole - rest, rest])
         weights = weights - schedule.learning_rate * whole
     return parts
-
-
-def joined(parts: Sequence[Records]) -> Records:
-    """One after another. Where the second axes differ, as caption slots do, the narrower repeats its last entry."""
-
-    def concatenated(tensors: Sequence[Tensor]) -> Tensor:
-        if len({tensor.shape[1:] for tensor in tensors}) > 1:
-            slots = torch.arange(max(tensor.shape[1] for tensor in tensors))
-            tensors = [tensor[:, slots.clamp(max=tensor.shape[1] - 1)] for tensor in tensors]
-        return torch.cat(list(tensors))
-
-    tensors = {name: concatenated([part[name] for part in parts]) for name in parts[0].tensors}
-    return Records(tensors, torch.cat([part.streams for part in parts]), torch.cat([part.subjects for part in parts]))

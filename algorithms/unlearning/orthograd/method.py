@@ -15,9 +15,10 @@ from ....domain.errors import RunFailed
 from ....domain.params.setting import setting
 from ...models.record_gradients import record_gradients
 from ..stepwise.config import RetainingConfig
-from ..stepwise.method import Stepwise, Walk
+from ..stepwise.method import Stepwise
 from ..stepwise.optimiser import Memory, Optimiser
 from ..stepwise.steps import Rule, Step
+from ..stepwise.walk import Walk
 from .projection import Complement
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..baselines.forget_steps import clipped
+from ..gradient_steps import clipped
 from .config import OptimiserName
 
 Memory = dict[str, Tensor]

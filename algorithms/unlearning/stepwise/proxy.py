@@ -1,7 +1,5 @@
 """From a proxy's rows to retained records, labelled by the old model where they have no label that it knows."""
 
-from functools import reduce
-
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -13,7 +11,6 @@ from ...models.feature_cache import FeatureCache
 from ...models.model import Model
 from ...models.task import LearningTask, Records
 from ...streams import first_drawn
-from ..baselines.forget_steps import joined
 from ..method import Erasure
 
 # No purge would find a proxy's features, so none is stored.
@@ -41,7 +38,7 @@ def _drawn(rows: pa.Table, model: Model, removed: tuple[int, ...], limit: int | 
             "No row of retain.proxy can be used: each looks like a removed class, or the model could not label it. "
             "Name another proxy."
         )
-    return reduce(joined, filled)
+    return Records.joined(filled)
 
 
 @torch.no_grad()

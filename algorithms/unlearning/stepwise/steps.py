@@ -16,13 +16,9 @@ from ...federation.site import Site
 from ...models.forget_lock import ForgetLock
 from ...models.task import LearningTask, Records
 from ...streams import first_drawn
-from ..baselines.forget_steps import Losses, joined
+from ..gradient_steps import Losses, task_losses
 from .optimiser import Memory, Optimiser
 from .retained_set import Retained
-
-
-def task_losses(task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:
-    return task.losses(weights, batch, seed)
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,8 @@ class Step:
     def forget_gradient(self, weights: Tensor, losses: Losses = task_losses) -> Tensor:
         """Of the mean loss. Under a contrastive one, retained pairs join the batch as negatives."""
         count = len(self.forget)
-        batch = joined(self.forget, self.retain) if self.task.couples_records and len(self.retain) else self.forget
+        has_negatives = self.task.couples_records and len(self.retain)
+        batch = Records.joined([self.forget, self.retain]) if has_negatives else self.forget
         return gradient(lambda at, *given: losses(self.task, at, *given)[:count].mean(), weights, batch, self.seed)
 
     def retain_gradient(self, weights: Tensor, losses: Losses = task_losses) -> Tensor:

@@ -19,7 +19,7 @@ from ...federation.scope import Part
 from ...federation.site import Site
 from ...models.task import LearningTask, Records
 from ...streams import first_drawn
-from ..baselines.forget_steps import held_out_loss
+from ..gradient_steps import held_out_loss
 from ..method import Erasure
 from .config import TargetConfig, defaults_for
 
@@ -100,8 +100,7 @@ def target_of(erasure: Erasure, config: TargetConfig, match: str = "held-out") -
     if suppresses or erasure.removes_classes:
         return Target("utility", defaults.target if config.target is None else config.target, federation, sample, sizes)
     if match == "held-out":
-        # A model that the user brought may well have seen the records, so it cannot show how hard they are.
-        shared = {"sample": sample, "weights": model.weights, "was_trained": not erasure.params.brings_own_model}
+        shared = {"sample": sample, "weights": model.weights, "was_brought": erasure.params.brings_own_model}
         levels = federation.run(_held_out_level, sizes, each=_each(sizes), **shared)
         if (level := _pooled(levels.values())) is not None:
             return Target("held-out", level, federation, sample, {one: sizes[one] for one in sizes if levels[one][0]})
@@ -133,12 +132,11 @@ def _measured(site: Site, sample: Sample, size: int, weights: Tensor, on_loss: b
     return len(records), values.mean().item()
 
 
-def _held_out_level(site: Site, sample: Sample, size: int, weights: Tensor, was_trained: bool) -> Mean:
+def _held_out_level(site: Site, sample: Sample, size: int, weights: Tensor, was_brought: bool) -> Mean:
     if not site.count(Part.NON_MEMBERS):
         return 0, 0.0
     members, others = (sample.of(site, part, size) for part in (Part.FORGET, Part.NON_MEMBERS))
     if not len(members) or not len(others):
         return 0, 0.0
-    task = sample.task
-    untrained = task.initial_weights(sample.seed) if task.starts_pretrained and was_trained else None
-    return len(members), held_out_loss(task, weights, untrained, members, others, sample.gallery)
+    level = held_out_loss(sample.task, weights, members, others, sample.gallery, sample.seed, was_brought=was_brought)
+    return len(members), level
