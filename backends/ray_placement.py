@@ -8,7 +8,7 @@ from typing import Any
 from ..domain.errors import InputError
 from ..domain.params.operation import PoolParams
 
-_MOST_ACTORS = 8
+MOST_ACTORS = 8
 _ALL_OTHERS = "*"
 _LEAST_SHARE = 0.001
 
@@ -61,7 +61,7 @@ def _fit(settings: PoolParams, clients: int, cpus: list[float], cards: list[floa
     ]
     usable = [(room, gpus) for room, gpus in zip(rooms, cards, strict=True) if room and (gpus or not wants_cards)]
     room = sum(room for room, _ in usable)
-    count = max(1, min(settings.actors or min(room, _MOST_ACTORS), clients))
+    count = max(1, min(settings.actors or min(room, MOST_ACTORS), clients))
     if count > room:
         raise InputError(
             f"{count} actors with pool.cpus={settings.cpus:g} and pool.gpus={settings.gpus or 0:g} do not fit in the "

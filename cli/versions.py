@@ -6,7 +6,6 @@ from typing import Any
 from ..domain.gate import Verdict
 from ..domain.requests import id_ranges
 from ..domain.versions import TRAINED
-from ..reports.receipt import attempt_line
 from .output import cell, complain, counted, say, say_table
 
 NEW_CHECKPOINT = "set model.backbone to a model that has not seen those records, and run `rescind train`"
@@ -44,6 +43,8 @@ def say_audit(audit: Mapping[str, Any], old: str, new: str) -> None:
 
 
 def say_attempts(attempts: Sequence[Mapping[str, Any]]) -> None:
+    from ..reports.receipt import attempt_line
+
     say(*(f"  {attempt_line(attempt)}" for attempt in attempts))
 
 

@@ -74,11 +74,17 @@ def _redirected(log: IO[str]) -> Iterator[None]:
 
 @contextmanager
 def running_flow(workspace: "Workspace", settings: Mapping[str, Any] | None = None) -> Iterator[None]:
-    """Like `working`. Prefect's server starts while the caller is still importing the flow."""
+    """Like `working`. Prefect's server and Ray's workers start while the caller is still importing the flow."""
     from ..backends.params_file import read_params
     from ..backends.prefect_server import prefect_server
+    from ..backends.ray_runtime import ray_runtime
+    from ..backends.ray_warm_up import warm_up
 
-    read_params(workspace.params_file, settings)
-    with workspace.locked(), working(workspace.log_file), prefect_server(workspace):
+    pool = read_params(workspace.params_file, settings).pool
+    with workspace.locked(), working(workspace.log_file), prefect_server(workspace), ExitStack() as stack:
+        if pool.backend == "ray":
+            progress.info("Starting Ray" if pool.address is None else "Joining Ray")
+            stack.enter_context(ray_runtime(pool.address, workspace.spill))
+            warm_up(pool)
         progress.info("Loading")
         yield

@@ -15,7 +15,7 @@ from ..domain.manifest import Manifest
 from ..domain.requests import RequestKind, RequestState, Selector
 from ..domain.versions import Status, Version
 from ..tasks.comparing import compare_for_seed, log_comparison, suitable_methods, summarise
-from ..tasks.ingesting import changed_settings
+from ..tasks.ingesting import check_fits_stored_data
 from ..tasks.lineage import comparison_due
 from ..tasks.promoting import record_model, settle
 from ..tasks.requests import check_goal, selector_for
@@ -37,8 +37,7 @@ def compare(
     """`targets` are (kind, value) pairs to forget, by default the open requests. Returns means over the seeds."""
     workspace = Workspace.open(folder)
     params, manifest = read_params(workspace.params_file, overrides), Manifest.read(workspace.shards)
-    if changed := changed_settings(workspace, params).keys() - {"seed"}:
-        raise InputError(f"A comparison uses the stored data, which was ingested with another {min(changed)}.")
+    check_fits_stored_data(workspace, params, any_seed=True)
     if seeds < 1:
         raise InputError(f"A comparison needs at least 1 seed, not {seeds}.")
     for name in set(methods or ()) - {ORIGINAL}:

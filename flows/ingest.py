@@ -13,7 +13,7 @@ from ..domain.requests import RequestState
 from ..domain.versions import Status, Version
 from ..tasks.adding import Added, add_records
 from ..tasks.continuing import continue_training, why_start_afresh
-from ..tasks.ingesting import changed_settings
+from ..tasks.ingesting import check_fits_stored_data
 from ..tasks.promoting import record_model, settle
 from ..tasks.reviewing import publish_review
 from ..tasks.run import Run
@@ -33,8 +33,7 @@ def ingest(folder: Folder, data: Folder, rounds: int | None = None) -> Ingested:
     workspace = Workspace.open(folder)
     with workspace.locked():
         params, ledger = read_params(workspace.params_file), workspace.ledger
-        if changed := changed_settings(workspace, params):
-            raise InputError(f"The stored data was ingested with another {min(changed)}. Restore it in params.yaml.")
+        check_fits_stored_data(workspace, params)
         if challenger := ledger.holder_of(Status.CHALLENGER):
             raise InputError(f"Version {challenger.number} waits for a decision. Promote or reject it first.")
         if ledger.requests(RequestState.DATA_ERASED):

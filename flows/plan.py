@@ -10,7 +10,7 @@ from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
 from ..domain.plans import Plan
-from ..tasks.ingesting import changed_settings
+from ..tasks.ingesting import check_fits_stored_data
 from ..tasks.planning import plan_erasure
 from ..tasks.run import Run
 from .services import Folder, services
@@ -20,8 +20,7 @@ def plan(folder: Folder, share: float = 0.001, method: str = "r2d", overrides: M
     """`share` is of the training records, and counts all that are erased between two retrainings."""
     workspace = Workspace.open(folder)
     params = read_params(workspace.params_file, overrides)
-    if changed := changed_settings(workspace, params).keys() - {"seed"}:
-        raise InputError(f"A plan uses the stored data, which was ingested with another {min(changed)}.")
+    check_fits_stored_data(workspace, params, any_seed=True)
     if method not in ("r2d", "d2d"):
         raise InputError(f"A plan is for r2d or d2d, not {method!r}.")
     refuse_unplannable(params, share)

@@ -46,8 +46,8 @@ def scheduled_erase_flow(workspace: str) -> None:
             check_settings_unchanged(place, read_params(place.params_file))
             erased = erase_flow(workspace)
     except Exception as error:
-        for request in place.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED):
-            place.ledger.change_request(request, RUN_FAILED, {"reason": _reason(error)})
+        pending = place.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED)
+        place.ledger.change_requests(pending, RUN_FAILED, {"reason": _reason(error)})
         raise
     if erased.failed:
         raise CheckFailed("No result passed the gate. See `rescind status`.")

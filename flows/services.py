@@ -23,7 +23,7 @@ def services(folder: Folder, overrides: Mapping[str, Any] | None = None) -> Iter
         stack.enter_context(workspace.locked())
         server = stack.enter_context(prefect_server(workspace))
         if not server.is_ready:
-            progress.info("Starting Prefect%s", " and Ray" if pool.backend == "ray" else "")
+            progress.info("Starting Prefect")
         if pool.backend == "ray":
             stack.enter_context(ray_runtime(pool.address, workspace.spill))
         stack.enter_context(server.connected())

@@ -112,6 +112,11 @@ def changed_settings(workspace: Workspace, params: Params) -> dict[str, object]:
     return {key: value for key, value in used.items() if current.get(key) != value}
 
 
+def check_fits_stored_data(workspace: Workspace, params: Params, *, any_seed: bool = False) -> None:
+    if changed := changed_settings(workspace, params).keys() - ({"seed"} if any_seed else set()):
+        raise InputError(f"This uses the stored data, which was ingested with another {min(changed)}. Restore that.")
+
+
 def check_settings_unchanged(workspace: Workspace, params: Params) -> None:
     if changed := changed_settings(workspace, params):
         raise InputError(

@@ -52,9 +52,9 @@ def reject(run: Run, version: Version, reason: str | None, who: str) -> None:
         raise InputError(f"Version {version.number} is {version.status}. Only the challenger can be rejected.")
     with run.ledger.transaction():
         run.ledger.set_status(version, Status.REJECTED, _decision(reason, who))
-        for request in run.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED):
-            if request.model_version == version.number:
-                run.ledger.change_request(request, "rejected", {"version": version.number}, model_version=None)
+        pending = run.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED)
+        served = [request for request in pending if request.model_version == version.number]
+        run.ledger.change_requests(served, "rejected", {"version": version.number}, model_version=None)
 
 
 @step
@@ -79,8 +79,7 @@ def settle(run: Run) -> None:
     number = champion.number if champion else None
     with ledger.transaction():
         changes = {"state": RequestState.CLOSED, "closed_on": date.today(), "model_version": number}
-        closed = [ledger.change_request(request, "closed", {"version": number}, **changes) for request in served]
-        issue_receipts(run.workspace, closed)
+        issue_receipts(run.workspace, ledger.change_requests(served, "closed", {"version": number}, **changes))
     if champion:
         utility = champion.audit["utility"]
         measured = {part: utility["metrics"][part] for part in ("retain", "test")}

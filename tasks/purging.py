@@ -72,11 +72,7 @@ def purge_data(run: Run, requests: Sequence[Request]) -> None:
     purged |= {store: count for store, count in purge_nodes(run).items() if count}
 
     detail = {"files_deleted": purged, "data_after": run.shards.digest, "not_reached": _beyond_reach(run, swept)}
-    with ledger.transaction():
-        for request in requests:
-            ledger.change_request(
-                request, "data_erased", detail, state=RequestState.DATA_ERASED, data_erased_on=date.today()
-            )
+    ledger.change_requests(requests, "data_erased", detail, state=RequestState.DATA_ERASED, data_erased_on=date.today())
 
 
 def _beyond_reach(run: Run, swept: Swept) -> list[str]:

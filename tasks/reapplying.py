@@ -35,7 +35,5 @@ def erase_again(run: Run) -> list[str]:
     ids = [request.id for request in back]
     record_data(workspace, f"Erase the data of {id_ranges(ids) or 'old requests'} again")
     purge_nodes(run)
-    with run.ledger.transaction():
-        for request in back:
-            run.ledger.change_request(request, "erased_again", {"data_after": run.shards.digest})
+    run.ledger.change_requests(back, "erased_again", {"data_after": run.shards.digest})
     return ids

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from ..backends.ledger import Ledger
-from ..backends.ledger.ledger import now
+from ..backends.ledger.ledger import Event, now
 from ..backends.workspace import Workspace
 from ..domain.errors import CheckFailed, InputError
 from ..domain.gate import Verdict
@@ -32,11 +32,13 @@ def issue_receipts(workspace: Workspace, closed: Sequence[Request]) -> None:
         return
     ledger = workspace.ledger
     chain, models = Chain(workspace.signing_key(), ledger.last_receipt()), _models(workspace)
+    histories = ledger.histories(closed)
     for request in closed:
         selector = request.selector
         # A keyword is stored as it was typed, and may be someone's name.
         pseudonym = workspace.pseudonym(selector.kind, selector.key) if selector.keyword else selector.key
-        ledger.add_receipt(request, chain.extend(compose(request, pseudonym, _purge(ledger, request, models), models)))
+        purge = _purge(histories[request.id], models)
+        ledger.add_receipt(request, chain.extend(compose(request, pseudonym, purge, models)))
 
 
 def receipt_of(ledger: Ledger, request_id: str) -> Document:
@@ -99,8 +101,7 @@ def _kept_state(workspace: Workspace, version: Version) -> list[str]:
     return state
 
 
-def _purge(ledger: Ledger, request: Request, models: Models) -> Purge:
-    events = ledger.events(request)
+def _purge(events: Sequence[Event], models: Models) -> Purge:
     earlier = list(takewhile(lambda event: event.what != RequestState.DATA_ERASED, events))
     purged, *later = events[len(earlier) :]
     # The step that committed to the erasure knew the data as it was.

@@ -35,8 +35,8 @@ def import_requests(workspace: Workspace, path: Path, arrived: date | None = Non
         if latest and all(request.suppresses for request in latest):
             return [Filed(request, False) for request in latest]
         filed = file_requests(workspace, wishes)
-        for one in {one.request.id: one for one in filed}.values():
-            ledger.change_request(one.request, _IMPORTED, {"file": fingerprint})
+        distinct = {one.request.id: one.request for one in filed}
+        ledger.change_requests(list(distinct.values()), _IMPORTED, {"file": fingerprint})
     return filed
 
 

@@ -128,9 +128,7 @@ def mark_unmatched(run: Run, batch: Batch) -> None:
     if not batch.unmatched or still_waiting & {request.id for request in batch.waiting}:
         return
     delete_old_data(run.workspace)
-    with run.ledger.transaction():
-        for request in batch.unmatched:
-            run.ledger.change_request(request, "unmatched", state=RequestState.UNMATCHED, records=0)
+    run.ledger.change_requests(batch.unmatched, "unmatched", state=RequestState.UNMATCHED, records=0)
 
 
 @step

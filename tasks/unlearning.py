@@ -32,9 +32,7 @@ def record_failure(run: Run, batch: Batch, escalated: Escalated) -> None:
     for folder in (run.workspace.versions / escalated.best.token, run.workspace.staging):
         shutil.rmtree(folder, ignore_errors=True)
     detail = {"reason": " ".join(escalated.best.judgement.reasons), "attempts": list(map(asdict, escalated.attempts))}
-    with run.ledger.transaction():
-        for request in batch.erasing:
-            run.ledger.change_request(request, GATE_FAILED, detail)
+    run.ledger.change_requests(batch.erasing, GATE_FAILED, detail)
 
 
 @step

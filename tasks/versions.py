@@ -1,6 +1,7 @@
 """A new model on its way to becoming a registered version."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -53,10 +54,11 @@ def register(run: Run, draft: Version, records: Mapping[str, int]) -> Version:
         if superseded := ledger.holder_of(Status.CHALLENGER):
             ledger.set_status(superseded, Status.ARCHIVED)
         ledger.add_version(version)
+        by_count, made_for, detail = defaultdict(list), set(version.requests), {"version": version.number}
         for request in ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED):
-            if request.id in version.requests:
-                count = records.get(request.id, request.records)
-                detail = {"version": version.number}
-                ledger.change_request(request, "unlearned", detail, model_version=version.number, records=count)
+            if request.id in made_for:
+                by_count[records.get(request.id, request.records)].append(request)
+        for count, requests in by_count.items():
+            ledger.change_requests(requests, "unlearned", detail, model_version=version.number, records=count)
     run.registry.mirror(ledger.versions())
     return version

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
 
 from ...domain.comparisons import Comparison
 from ...domain.deadlines import Regime
@@ -22,6 +22,7 @@ from . import tables
 from .database import Database
 
 _PLAIN_FIELDS = [item.name for item in fields(Request) if item.name not in ("id", "selector")]
+_REQUEST_COLUMNS = tables.requests.columns.keys()
 
 
 class Fact(StrEnum):
@@ -83,7 +84,7 @@ class Ledger:
     def requests(self, *states: RequestState) -> list[Request]:
         """In the order filed; by default in any state."""
         query = select(tables.requests).order_by(tables.requests.c.number)
-        return [_request(row) for row in self._rows(query) if not states or row.state in states]
+        return list(map(_request, self._rows(query.where(tables.requests.c.state.in_(states)) if states else query)))
 
     def request(self, request_id: str) -> Request:
         rows = self._rows(select(tables.requests).where(tables.requests.c.number == _number(request_id)))
@@ -95,19 +96,28 @@ class Ledger:
         """Returns it with its id."""
         with self.transaction() as connection:
             values = {**vars(request.selector), **{name: getattr(request, name) for name in _PLAIN_FIELDS}}
-            number = connection.scalar(insert(tables.requests).values(values).returning(tables.requests.c.number))
+            number = connection.scalar(insert(tables.requests).returning(tables.requests.c.number), values)
             self._record("filed", {}, request=number)
         return replace(request, id=f"R{number}")
 
     def change_request(
         self, request: Request, what: str, detail: Mapping[str, Any] | None = None, **changes: Any
     ) -> Request:
-        number = _number(request.id)
+        return self.change_requests([request], what, detail, **changes)[0]
+
+    def change_requests(
+        self, requests: Sequence[Request], what: str, detail: Mapping[str, Any] | None = None, **changes: Any
+    ) -> list[Request]:
+        """The same change to each, all at once."""
+        which = [{"request": _number(request.id)} for request in requests]
+        change = update(tables.requests).where(tables.requests.c.number == bindparam("request"))
+        event = {"at": now(), "what": what, "detail": dict(detail or {})}
         with self.transaction() as connection:
-            if changes:
-                connection.execute(update(tables.requests).where(tables.requests.c.number == number).values(changes))
-            self._record(what, detail or {}, request=number)
-        return replace(request, **changes)
+            if which and changes:
+                connection.execute(change, [changes | one for one in which])
+            if which:
+                connection.execute(insert(tables.events), [event | one for one in which])
+        return [replace(request, **changes) for request in requests]
 
     def versions(self) -> list[Version]:
         rows = self._rows(select(tables.versions).order_by(tables.versions.c.number))
@@ -146,6 +156,15 @@ class Ledger:
         which = columns.request == _number(about.id) if isinstance(about, Request) else columns.version == about.number
         rows = self._rows(select(tables.events).where(which).order_by(columns.number))
         return [Event(row.at, row.what, row.detail) for row in rows]
+
+    def histories(self, requests: Sequence[Request]) -> dict[str, list[Event]]:
+        """Each request's events, by its id."""
+        columns, found = tables.events.c, {request.id: [] for request in requests}
+        # In the statement's text, since a database takes only so many parameters.
+        numbers = bindparam("numbers", list(map(_number, found)), literal_execute=True)
+        for row in self._rows(select(tables.events).where(columns.request.in_(numbers)).order_by(columns.number)):
+            found[f"R{row.request}"].append(Event(row.at, row.what, row.detail))
+        return found
 
     def request_events(self, *kinds: str) -> list[tuple[str, Event]]:
         """The events of these kinds, each with its request's id."""
@@ -207,7 +226,7 @@ class Ledger:
 
     def _record(self, what: str, detail: Mapping[str, Any], **about: int | None) -> None:
         with self.transaction() as connection:
-            connection.execute(insert(tables.events).values(at=now(), what=what, detail=dict(detail), **about))
+            connection.execute(insert(tables.events), {"at": now(), "what": what, "detail": dict(detail), **about})
 
 
 def _number(request_id: str) -> int:
@@ -224,6 +243,7 @@ def _receipt(row: Row) -> Document:
 
 
 def _request(row: Row) -> Request:
-    values = {name: getattr(row, name) for name in _PLAIN_FIELDS}
-    values |= {"state": RequestState(row.state), "regime": Regime(row.regime), "goal": Goal(row.goal)}
-    return Request(f"R{row.number}", Selector(RequestKind(row.kind), row.key, row.keyword), **values)
+    values = dict(zip(_REQUEST_COLUMNS, row, strict=True))
+    selector = Selector(RequestKind(values.pop("kind")), values.pop("key"), values.pop("keyword"))
+    values |= {"state": RequestState(values["state"]), "regime": Regime(values["regime"]), "goal": Goal(values["goal"])}
+    return Request(f"R{values.pop('number')}", selector, **values)

@@ -1,7 +1,7 @@
 """What a receipt says, from the ledger's facts. No key is ever removed or given another meaning."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import date
 from typing import Any
 
@@ -142,7 +142,7 @@ def _step(version: Version, request: Request, purge: Purge, models: Models) -> D
     return {
         "method": version.method,
         "goal": version.goal.value,
-        "attempts": version.to_json()["attempts"],
+        "attempts": list(map(asdict, version.attempts)),
         "model": {
             "version": version.number,
             "digest": version.model_digest,
