@@ -18,9 +18,7 @@ from .models.model import Model
 
 
 def is_closed_form(params: Params) -> bool:
-    """Clipped features are no linear map of a client's own basis, so its statistics would not give them."""
-    model = params.model
-    return params.task == "classify" and model.head == "ridge" and model.solver == "auto" and model.clip_norm is None
+    return params.task == "classify" and params.model.has_closed_form
 
 
 class Statistics(Keeper):
@@ -42,10 +40,9 @@ def solve_from_statistics(federation: Federation, params: Params, archive: Archi
     missing = [name for name in federation.clients() if name not in grams]
 
     on_public = params.model.fit_on == "public"
+    known = {name for gram in grams.values() for name in gram.text_columns}
     surveys = (
-        [public_survey(federation)]
-        if on_public
-        else [*(gram.text_columns for gram in grams.values()), *federation.run(survey, missing).values()]
+        [public_survey(federation)] if on_public else [known, *federation.run(survey, missing, known=known).values()]
     )
     spec = InputSpec.of(params, federation.server.columns, surveys)
     # If the erased rows held a column's only text, it is a column of numbers now, and every client must say so.
@@ -56,9 +53,7 @@ def solve_from_statistics(federation: Federation, params: Params, archive: Archi
 
     census = public_census(federation, spec) if on_public else Census.merged([gram.census for gram in current])
     task = Classify.of(params, spec, census)
-    gram, moments = normal_equations(task.preprocessor, current)
-    factor = torch.linalg.cholesky(torch.from_numpy(gram + task.ridge * np.eye(len(gram))))
-    return Model(task, torch.cholesky_solve(torch.from_numpy(moments), factor).T.reshape(-1))
+    return Model(task, _solved(*normal_equations(task.preprocessor, current), task.ridge))
 
 
 def stored_grams(archive: Archive, federation: Federation) -> dict[str, LocalGram]:
@@ -66,6 +61,11 @@ def stored_grams(archive: Archive, federation: Federation) -> dict[str, LocalGra
     entries = {name: archive.get(_entry(name)) for name in federation.clients() if archive.has(_entry(name))}
     grams = {name: LocalGram.from_stored(entry.tensors, entry.about) for name, entry in entries.items()}
     return {name: gram for name, gram in grams.items() if gram.census.records == federation.counts[name][Part.RETAINED]}
+
+
+def _solved(gram: np.ndarray, moments: np.ndarray, ridge: float) -> torch.Tensor:
+    factor = torch.linalg.cholesky(torch.from_numpy(gram + ridge * np.eye(len(gram))))
+    return torch.cholesky_solve(torch.from_numpy(moments), factor).T.reshape(-1)
 
 
 def _store(archive: Archive, grams: dict[str, LocalGram]) -> None:

@@ -171,7 +171,13 @@ def _client_signals(site: Site, task: LearningTask, weights: Tensor, gallery: Re
 def _assessor(
     assess: Callable[..., Assessment], site: Site, task: LearningTask, weights: Tensor, gallery: Records | None
 ) -> Assessor:
-    return cache(lambda part: assess(weights, site.records(task, part), gallery))
+    def of(part: Part) -> Assessment:
+        found = [assess(weights, records, gallery) for records in site.in_turn(task, part)]
+        metrics = {name: torch.cat([one.metrics[name] for one in found]) for name in found[0].metrics}
+        cosines = [one.cosines for one in found if one.cosines is not None]
+        return Assessment(torch.cat([one.losses for one in found]), metrics, torch.cat(cosines) if cosines else None)
+
+    return cache(of)
 
 
 def _signals(site: Site, assess: Assessor, task: LearningTask, weights: Tensor, gallery: Records | None) -> Signals:

@@ -1,6 +1,6 @@
 """A federation in which coins decide which of the audited records were trained on. The shards stay as they are."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -86,11 +86,17 @@ class _RedrawnSite(Site):
     def mask(self, part: Part) -> np.ndarray:
         return self.remembered((self.scope, part, self.draw), lambda: self.scope.mask(self.keys, part))
 
-    def pieces(self, part: Part) -> Iterator[pa.Table]:
-        return map(self.draw.relabelled, super().pieces(part)) if self.draw.labels else super().pieces(part)
+    def pieces(self, part: Part, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return map(self.draw.relabelled, super().pieces(part)) if self.draw.labels else super().pieces(part, columns)
 
-    def derived(self, part: Part, key: Hashable, compute: Callable[[Iterable[pa.Table]], T]) -> T:
-        return super().derived(part, (key, self.draw) if self.draw.labels else key, compute)
+    def derived(
+        self,
+        part: Part,
+        key: Hashable,
+        compute: Callable[[Iterable[pa.Table]], T],
+        columns: Sequence[str] | None = None,
+    ) -> T:
+        return super().derived(part, (key, self.draw) if self.draw.labels else key, compute, columns)
 
 
 def _on_redrawn_site(work: Callable[..., T], draw: Draw, site: Site, /, **arguments: Any) -> T:

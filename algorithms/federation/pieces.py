@@ -1,6 +1,6 @@
 """Shards are written and read a piece at a time, so that their images and clips are never all in memory."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ def media_columns(columns: Collection[str]) -> list[str]:
 
 
 def read_pieces(
-    source: "Path | pa.NativeFile", mask: np.ndarray | None = None, columns: list[str] | None = None
+    source: "Path | pa.NativeFile", mask: np.ndarray | None = None, columns: Sequence[str] | None = None
 ) -> Iterator[pa.Table]:
     """The rows that the mask picks, a row group at a time. If there are none, one empty piece."""
     with pq.ParquetFile(source) as file:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +22,7 @@ from .scope import Part, Scope, key_columns
 T = TypeVar("T")
 
 _REMEMBERED_RESULTS = 32
+_RECORDS_IN_TURN = 4096
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,10 @@ class Site:
     def count(self, part: Part) -> int:
         return int(self.mask(part).sum())
 
-    def pieces(self, part: Part) -> Iterator[pa.Table]:
+    def pieces(self, part: Part, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The part's rows, with few enough images or clips at a time. There is always a piece, if only an empty one."""
         with self.open() as file:
-            yield from read_pieces(file, self.mask(part))
+            yield from read_pieces(file, self.mask(part), columns)
 
     def rows(self, part: Part) -> pa.Table:
         """All at once, media included."""
@@ -73,6 +74,16 @@ class Site:
     def records(self, task: LearningTask, part: Part = Part.RETAINED) -> Records:
         """Encoded once and shared between calls, so never change the tensors in place."""
         return self.derived(part, ("records", task.digest), lambda pieces: self._encoded(task, pieces))
+
+    def in_turn(self, task: LearningTask, part: Part = Part.RETAINED) -> Iterator[Records]:
+        """The same records for one pass: a few at a time and not remembered, unless the task keeps them."""
+        if task.keeps_records or not self.count(part):
+            yield self.records(task, part)
+            return
+        columns = [*task.input_columns, *filter(None, [task.label_column]), schema.RECORD_STREAM, schema.SUBJECT_STREAM]
+        for rows in self.pieces(part, columns):
+            for start in range(0, len(rows), _RECORDS_IN_TURN):
+                yield encoded(task, rows[start : start + _RECORDS_IN_TURN], self.cache)
 
     def drawn(self, task: LearningTask, part: Part, limit: int | None, seed: int) -> Records:
         """At most `limit` of the part's records, by a keyed draw. Only those are encoded."""
@@ -86,10 +97,16 @@ class Site:
 
         return self.derived(part, ("drawn", task.digest, limit, seed), encode)
 
-    def derived(self, part: Part, key: Hashable, compute: Callable[[Iterable[pa.Table]], T]) -> T:
+    def derived(
+        self,
+        part: Part,
+        key: Hashable,
+        compute: Callable[[Iterable[pa.Table]], T],
+        columns: Sequence[str] | None = None,
+    ) -> T:
         """`compute` of the part's pieces, remembered under `key` for as long as their rows are the same."""
         which_rows = hashlib.blake2b(self.mask(part).tobytes(), digest_size=16).digest()
-        return self.remembered((key, which_rows), lambda: compute(self.pieces(part)))
+        return self.remembered((key, which_rows), lambda: compute(self.pieces(part, columns)))
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._results:

@@ -94,6 +94,8 @@ class LearningTask(ABC):
     default_learning_rate: float
     embedding_kind: Literal["signed", "non-negative"] | None = None
     """Of what `embedded` gives. None if no trained weight comes before the output layer."""
+    keeps_records: bool = True
+    """False if encoding is quick and no round needs the records, so that a site need never hold them all."""
 
     @classmethod
     @abstractmethod

@@ -3,15 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torch import Tensor
+
 from ...domain.errors import CheckFailed
 from ...domain.goals import Goal
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params import Params
 from ...domain.params.setting import Section
 from ..closed_form import Statistics, is_closed_form, solve_from_statistics
-from ..federation.fedavg import average, collect_gradients
+from ..federation.fedavg import Update, average
+from ..federation.local_training import full_gradient
+from ..federation.site import Site
 from ..keeper import Keeper
 from ..models.classify.task import Classify
+from ..models.task import LearningTask
 from .method import Erasure, Method, Outcome
 
 TOLERANCE = 1e-6
@@ -45,10 +50,16 @@ class Exact(Method[Section]):
         assert isinstance(solved.task, Classify)
         distance = float("inf")
         if fresh.preprocessor.close_to(solved.task.preprocessor):
-            distance = average(collect_gradients(federation, solved).values()).norm().item() / fresh.ridge
+            gradients = federation.run(_gradient, task=solved.task, weights=solved.weights)
+            distance = average(gradients.values()).norm().item() / fresh.ridge
         if not distance <= TOLERANCE:
             raise CheckFailed(
                 f"The exact solution failed its check against the clients' rows (distance up to {distance:.1e}, "
                 f"allowed {TOLERANCE:.0e}): the stored statistics do not fit them. Use `--method retrain`."
             )
         return {"distance_to_fresh_weights_at_most": distance, "tolerance": TOLERANCE}
+
+
+def _gradient(site: Site, task: LearningTask, weights: Tensor) -> Update:
+    parts = [Update(full_gradient(task, weights, records), len(records)) for records in site.in_turn(task)]
+    return Update(average(parts), sum(part.records for part in parts))

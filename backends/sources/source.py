@@ -40,7 +40,7 @@ class Numbered(Sequence[str]):
     """Places such as "line 12", spelled out only when a message needs one."""
 
     unit: str
-    numbers: Sequence[int]
+    numbers: "Sequence[int] | pa.ChunkedArray"
 
     @classmethod
     def counting(cls, unit: str, count: int) -> "Numbered":

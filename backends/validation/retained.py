@@ -8,6 +8,8 @@ import pyarrow as pa
 from ...algorithms.federation.deletion import Retained
 from ...domain.requests import RequestKind, Selector
 from ...domain.schema import IDENTIFYING_COLUMN, pseudonym_column
+from ..sources.columns import pc
+from ..sources.source import Numbered
 from .suites import Check, expect, holds, run_suite
 
 _RECORD = pseudonym_column(RequestKind.RECORD)
@@ -15,15 +17,13 @@ _RECORD = pseudonym_column(RequestKind.RECORD)
 
 def validate_retained(shards: Sequence[Retained], selectors: Collection[Selector]) -> list[str]:
     """Returns the removed records' pseudonyms. Selects on its own, so a fault in the deletion cannot hide."""
-    before, after = (
-        pa.concat_tables([getattr(shard, side) for shard in shards]).to_pandas().astype(object)
-        for side in ("before", "after")
-    )
-    kept, by_keyword = before[_RECORD].isin(after[_RECORD]), before["keyword"].astype(bool)
+    before, after = (pa.concat_tables([getattr(shard, side) for shard in shards]) for side in ("before", "after"))
+    kept, by_keyword = pc.is_in(before[_RECORD], after[_RECORD]).to_numpy(), before["keyword"].to_numpy()
     facts, requested = {"keyword": ~(kept & by_keyword)}, by_keyword
     checks = [holds("keyword", "Column 'captions': a requested keyword is still held by {rows}.")]
     for kind, column in IDENTIFYING_COLUMN.items():
-        picked = before[pseudonym_column(kind)].isin({one.key for one in selectors if one.kind is kind})
+        wanted = pa.array([one.key for one in selectors if one.kind is kind], pa.string())
+        picked = pc.is_in(before[pseudonym_column(kind)], wanted).to_numpy()
         facts[column], requested = ~(kept & picked), requested | picked
         checks.append(holds(column, f"Column {column!r}: a requested {kind} is still held in {{rows}}."))
     checks += [
@@ -34,5 +34,5 @@ def validate_retained(shards: Sequence[Retained], selectors: Collection[Selector
         ),
     ]
     frame = pd.DataFrame({**facts, "spared": kept | requested, "kept": kept.astype(int)})
-    run_suite("retained", frame, checks, [f"record {pseudonym[:12]}" for pseudonym in before[_RECORD]])
-    return sorted(before[_RECORD][~kept])
+    run_suite("retained", frame, checks, Numbered("record", pc.utf8_slice_codeunits(before[_RECORD], 0, 12)))
+    return sorted(before[_RECORD].filter(~kept).to_pylist())

@@ -51,6 +51,11 @@ class ModelParams(Section):
         return self.head == "ridge" or self.linearise
 
     @property
+    def has_closed_form(self) -> bool:
+        """Clipped features are no linear map of a client's own basis, so its statistics would not give them."""
+        return self.head == "ridge" and self.solver == "auto" and self.clip_norm is None
+
+    @property
     def tunes_backbone(self) -> bool:
         """Whether a classifier has trained weights inside its backbone."""
         return self.fine_tune is not None or self.head == "pretrained"

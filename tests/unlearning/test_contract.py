@@ -118,7 +118,7 @@ def watch_reads(monkeypatch):
             reads.append((part, {one for rows in pieces(site, part) for one in rows["id"].to_pylist()}))
 
     seen = set()
-    monkeypatch.setattr(Site, "pieces", lambda site, part: note(site, part) or pieces(site, part))
+    monkeypatch.setattr(Site, "pieces", lambda site, part, *rest: note(site, part) or pieces(site, part, *rest))
     monkeypatch.setattr(Site, "derived", lambda site, part, *rest: note(site, part) or derived(site, part, *rest))
     return reads
 

@@ -1,12 +1,13 @@
 """The counts and moments that preprocessing is fitted from. They add up across clients."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from ....domain import schema
 from ....domain.errors import InputError
 from ...federation.scope import Part
 from ...federation.site import Site
@@ -23,6 +24,11 @@ class Census:
     """Summed squared distances from the mean."""
     categories: Sequence[Mapping[str, int]]
     labels: Mapping[str, int]
+
+    @property
+    def with_gaps(self) -> list[int]:
+        """The columns of numbers in which some record has none."""
+        return np.flatnonzero(self.present < self.records).tolist()
 
     @classmethod
     def of(cls, inputs: Inputs, labels: pa.Array) -> "Census":
@@ -45,7 +51,10 @@ class Census:
 
 
 def take_census(site: Site, spec: InputSpec, part: Part = Part.RETAINED) -> Census:
-    return site.derived(part, ("census", spec), lambda pieces: Census.of(*spec.read_labelled(pieces, site.cache)))
+    def count(pieces: Iterable[pa.Table]) -> Census:
+        return Census.of(*spec.read_labelled(pieces, site.cache))
+
+    return site.derived(part, ("census", spec), count, [*spec.columns, schema.LABEL])
 
 
 def _tally(text: pa.Array) -> dict[str, int]:

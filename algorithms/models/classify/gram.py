@@ -4,7 +4,7 @@ The model's features are a linear function of that basis. So when an erasure cha
 list, the server maps the statistics it has to the new features, and the other clients are not needed.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from ....domain import schema
 from ...federation.scope import Part
 from ...federation.site import Site
 from .census import Census
-from .inputs import InputSpec, survey
+from .inputs import InputSpec, columns_with_words
 from .preprocessor import Preprocessor, positions
 
 
@@ -62,68 +63,90 @@ def local_gram(site: Site, spec: InputSpec) -> LocalGram:
         gaps = np.isnan(inputs.numbers)
         dense = np.column_stack([np.where(gaps, 0, inputs.numbers - census.means), np.ones(len(labels))])
         tallied = zip([*inputs.categories, labels], [*census.categories, census.labels], strict=True)
-        blocks = [sparse.csr_array(gaps[:, census.present < census.records].astype(np.float64))]
+        blocks = [sparse.csr_array(gaps[:, census.with_gaps].astype(np.float64))]
         blocks += [_one_hot(positions(text, list(tally)), len(tally)) for text, tally in tallied]
         indicators: Any = sparse.hstack(blocks, format="csr")
         pairs = sparse.triu(indicators.T @ indicators, format="coo")
         triples = np.stack([pairs.row, pairs.col, pairs.data]).astype(np.int32)
         # Through torch, whose thread count the pool fixes.
         squared = (torch.from_numpy(dense).T @ torch.from_numpy(dense)).numpy()
-        return LocalGram(spec, survey(site), census, squared, (indicators.T @ dense).T, triples)
+        # A column that was read as numbers has no word, or reading it would have failed.
+        text = columns_with_words(dict(zip(spec.categorical, inputs.categories, strict=True)))
+        return LocalGram(spec, text, census, squared, (indicators.T @ dense).T, triples)
 
-    return site.derived(Part.RETAINED, ("gram", spec), compute)
+    return site.derived(Part.RETAINED, ("gram", spec), compute, [*spec.columns, schema.LABEL])
 
 
 def normal_equations(preprocessor: Preprocessor, grams: Sequence[LocalGram]) -> tuple[np.ndarray, np.ndarray]:
-    """XᵀX/n and XᵀY/n over all the clients' records, for the preprocessor's features X and one-hot labels Y."""
-    width = preprocessor.width
-    total = np.zeros((width + len(preprocessor.classes),) * 2)
+    """XᵀX/n and XᵀY/n over all the clients' records, for the preprocessor's features X and one-hot labels Y.
+
+    The numbers, their flags and the constant are a small linear map of a client's own. Its categories and labels only
+    move to other places, and those that the model lacks to a spare last one.
+    """
+    width, numbers = preprocessor.width, len(preprocessor.means)
+    size, mapped = width + len(preprocessor.classes) + 1, [*range(numbers + len(preprocessor.flagged)), width - 1]
+    squares, cross, pairs = np.zeros((len(mapped),) * 2), np.zeros((size, len(mapped))), np.zeros(size * size)
     for gram in grams:
-        dense_width, indicator_width = gram.mixed.shape
-        rows, columns, values = zip(*_change_of_basis(preprocessor, gram.census), strict=True)
-        change = sparse.csr_array((values, (rows, columns)), shape=(len(total), dense_width + indicator_width))
-        from_dense, from_indicators = change[:, :dense_width], change[:, dense_width:]
+        change, places = _change_of_basis(preprocessor, gram.census), _places(preprocessor, gram.census)
+        dense, mixed = _with_gaps_in_d(gram)
+        squares += change @ (change @ dense).T
+        known = places < size - 1
+        cross[places[known]] += (change @ mixed[:, known]).T
         row, column, count = gram.indicators
-        upper = sparse.csr_array((count.astype(np.float64), (row, column)), shape=(indicator_width,) * 2)
-        cross = from_dense @ (from_indicators @ gram.mixed.T).T
-        total += from_dense @ (from_dense @ gram.dense).T + cross + cross.T
-        total += (from_indicators @ (upper + sparse.triu(upper, k=1).T) @ from_indicators.T).toarray()
+        np.add.at(pairs, places[row] * size + places[column], count.astype(np.float64))
+    total = pairs.reshape(size, size)
+    total += np.triu(total, k=1).T
+    total[:, mapped], total[mapped] = cross, cross.T
+    total[np.ix_(mapped, mapped)] = squares
+    total[numbers : width - 1] *= preprocessor.indicator
+    total[:, numbers : width - 1] *= preprocessor.indicator
     total /= sum(gram.census.records for gram in grams)
-    return total[:width, :width], total[:width, width:]
+    return total[:width, :width], total[:width, width:-1]
 
 
-def _change_of_basis(preprocessor: Preprocessor, census: Census) -> Iterator[tuple[int, int, float]]:
-    """(column of [X Y], column of [D S], coefficient)."""
+def _with_gaps_in_d(gram: LocalGram) -> tuple[np.ndarray, np.ndarray]:
+    """DᵀD and DᵀS, for a D that ends with the indicators of the gaps."""
+    gaps = len(gram.census.with_gaps)
+    row, column, count = gram.indicators[:, gram.indicators[0] < gaps]
+    of_gaps = np.zeros((gaps, gram.mixed.shape[1]))
+    of_gaps[row, column] = count
+    of_gaps[:, :gaps] += np.triu(of_gaps[:, :gaps], k=1).T
+    mixed = np.vstack([gram.mixed, of_gaps])
+    return np.hstack([np.vstack([gram.dense, gram.mixed[:, :gaps].T]), mixed[:, :gaps]]), mixed
+
+
+def _change_of_basis(preprocessor: Preprocessor, census: Census) -> sparse.csr_array:
+    """From that D to the scaled numbers, their flags as 0 or 1, and the constant."""
     numbers = constant = len(census.means)
-    with_gaps = np.flatnonzero(census.present < census.records).tolist()
-    gap_columns = {number: constant + 1 + offset for offset, number in enumerate(with_gaps)}
+    gap_columns = {number: constant + 1 + offset for offset, number in enumerate(census.with_gaps)}
+    entries = [(numbers + len(preprocessor.flagged), constant, 1.0)]
     for number, gain in enumerate(preprocessor.gains):
         shift = gain * (census.means[number] - preprocessor.means[number])
-        yield number, number, gain
-        yield number, constant, shift
+        entries += [(number, number, gain), (number, constant, shift)]
         if number in gap_columns:
-            yield number, gap_columns[number], -shift
+            entries.append((number, gap_columns[number], -shift))
     for offset, number in enumerate(preprocessor.flagged):
         if number in gap_columns:
-            yield numbers + offset, gap_columns[number], preprocessor.indicator
+            entries.append((numbers + offset, gap_columns[number], 1.0))
+    rows, columns, values = zip(*entries, strict=True)
+    return sparse.csr_array((values, (rows, columns)), shape=(rows[0] + 1, constant + 1 + len(gap_columns)))
 
-    feature, local = numbers + len(preprocessor.flagged), constant + 1 + len(gap_columns)
+
+def _places(preprocessor: Preprocessor, census: Census) -> np.ndarray:
+    """For each column of S, its column of [X Y]. Both go column by column, so an upper triangle stays one."""
+    spare = preprocessor.width + len(preprocessor.classes)
+    places = [spare] * len(census.with_gaps)
+
+    def match(names: Sequence[str | None], tally: Mapping[str, int], start: int) -> None:
+        ours = {name: place for place, name in enumerate(names, start)}
+        places.extend([ours.get(value, spare) for value in tally])
+
+    start = len(preprocessor.means) + len(preprocessor.flagged)
     for vocabulary, tally in zip(preprocessor.vocabularies, census.categories, strict=True):
-        yield from (
-            (feature + ours, local + theirs, preprocessor.indicator) for ours, theirs in _matches(vocabulary, tally)
-        )
-        feature, local = feature + len(vocabulary), local + len(tally)
-    yield feature, constant, 1.0
-    yield from (
-        (feature + 1 + ours, local + theirs, 1.0) for ours, theirs in _matches(preprocessor.classes, census.labels)
-    )
-
-
-def _matches(vocabulary: Sequence[str | None], tally: Mapping[str, int]) -> list[tuple[int, int]]:
-    local = {value: position for position, value in enumerate(tally)}
-    return [
-        (position, local[value]) for position, value in enumerate(vocabulary) if value is not None and value in local
-    ]
+        match(vocabulary, tally, start)
+        start += len(vocabulary)
+    match(preprocessor.classes, census.labels, preprocessor.width)
+    return np.array(places, dtype=np.int64)
 
 
 def _one_hot(codes: np.ndarray, size: int) -> sparse.csr_array:

@@ -131,19 +131,27 @@ def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
 
 
-def survey(site: Site, part: Part = Part.RETAINED) -> tuple[str, ...]:
-    """The feature columns in which the site holds text that is neither a number nor a gap."""
-    features = [name for name in site.columns if name.startswith(schema.FEATURE_PREFIX)]
+def survey(site: Site, part: Part = Part.RETAINED, known: Collection[str] = ()) -> tuple[str, ...]:
+    """The feature columns, other than the known ones, in which the site holds text that is no number and no gap."""
+    features = [name for name in site.columns if name.startswith(schema.FEATURE_PREFIX) and name not in known]
 
     def with_text(pieces: Iterable[pa.Table]) -> tuple[str, ...]:
-        rows = pa.concat_tables(piece.select(features) for piece in pieces)
-        stored_as_text = [name for name in features if _is_text(rows[name].type)]
-        return tuple(name for name in stored_as_text if is_word(rows[name].unique()).any())
+        rows = pa.concat_tables(pieces)
+        return columns_with_words({name: rows[name] for name in features if _is_text(rows[name].type)})
 
-    return site.derived(part, "survey", with_text) if features else ()
+    return site.derived(part, ("survey", *features), with_text, features) if features else ()
 
 
-def is_word(text: pa.Array) -> np.ndarray:
+def columns_with_words(columns: Mapping[str, "pa.Array | pa.ChunkedArray"]) -> tuple[str, ...]:
+    """All are matched in one call, since each call compiles the pattern."""
+    values = [as_categories(column.unique()) for column in columns.values()]
+    words = is_word(pa.chunked_array(values, pa.string()))
+    owners = np.repeat(np.arange(len(values)), [len(distinct) for distinct in values])
+    names = list(columns)
+    return tuple(names[owner] for owner in np.unique(owners[words]))
+
+
+def is_word(text: "pa.Array | pa.ChunkedArray") -> np.ndarray:
     text = as_categories(text)
     readable = pc.or_(pc.match_substring_regex(text, _NUMBER), pc.is_in(pc.utf8_lower(text), _GAP_WORDS))
     return ~readable.to_numpy(zero_copy_only=False)

@@ -27,8 +27,8 @@ def held_labels(federation: Federation, *server_parts: Part, clients: bool = Tru
 
 def _labels(site: Site, part: Part = Part.RETAINED) -> Labels:
     def read(pieces: Iterable[pa.Table]) -> Labels:
-        rows = pa.concat_tables(piece.select([schema.LABEL, schema.SUBJECT, schema.ID]) for piece in pieces)
+        rows = pa.concat_tables(pieces)
         names = frozenset(as_categories(rows[schema.LABEL]).unique().to_pylist())
         return Labels(names, names & {*rows[schema.SUBJECT].to_pylist(), *rows[schema.ID].to_pylist()})
 
-    return site.derived(part, "labels", read)
+    return site.derived(part, "labels", read, [schema.LABEL, schema.SUBJECT, schema.ID])

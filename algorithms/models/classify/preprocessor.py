@@ -42,7 +42,7 @@ class Preprocessor:
             spec,
             census.means.tolist(),
             gains.tolist(),
-            np.flatnonzero(census.present < census.records).tolist(),
+            census.with_gaps,
             [_vocabulary(tally, settings) for tally in census.categories],
             in_natural_order(census.labels),
         )

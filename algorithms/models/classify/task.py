@@ -61,6 +61,7 @@ class Classify(LearningTask):
         # A ridge would pull the backbone's own weights towards zero.
         self.ridge = 0.0 if tuning else settings.ridge
         self.default_learning_rate = self.head.learning_rate
+        self.keeps_records = not settings.has_closed_form or preprocessor.spec.vector == schema.IMAGE
         self.embedding_kind = ("signed" if self.head.is_signed else "non-negative") if self.head.has_embedding else None
 
     @classmethod
