@@ -12,12 +12,14 @@ from typing import Any
 RESULTS = Path(__file__).parent / "results"
 
 
-def write_result(name: str, result: Mapping[str, Any]) -> None:
+def write_result(name: str, result: Mapping[str, Any], out: Path | None = None, **machine: Any) -> None:
+    """To `out`, or else to results/NAME.json. `machine` adds to what is recorded of it."""
+
     def rounded(text: str) -> float:
         return float(f"{float(text):.5g}")
 
-    values = json.loads(json.dumps({"format": 1, "machine": _machine(), **result}), parse_float=rounded)
-    (RESULTS / f"{name}.json").write_text(json.dumps(values) + "\n")
+    values = json.loads(json.dumps({"format": 1, "machine": _machine() | machine, **result}), parse_float=rounded)
+    (out or RESULTS / f"{name}.json").write_text(json.dumps(values) + "\n")
 
 
 def _machine() -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from benchmarks.common import TUNING_SEED, federate, mean_of, params_of, read_data, selectors
+from benchmarks.common import TUNING_SEED, federate, mean_of, params_of, read_data, resnet_features, selectors
 from benchmarks.recording import RESULTS, write_result
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.certification.account import Account
@@ -20,8 +20,6 @@ from rescind.algorithms.certification.planning import make_plan, noisy_accuracy
 from rescind.algorithms.certification.training import train_unnoised
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.scope import Part, Scope
-from rescind.algorithms.models.backbones import load_image_backbone
-from rescind.algorithms.models.feature_cache import FeatureCache
 from rescind.algorithms.models.model import Model
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.applying import apply
@@ -59,7 +57,7 @@ def main() -> None:
     arguments = parser.parse_args()
     cases = {arguments.case: CASES[arguments.case]} if arguments.case else CASES
 
-    records = cifar_features(FeatureCache(arguments.features))
+    records = cifar_features(arguments.features)
     with tempfile.TemporaryDirectory() as scratch:
         tuning, _ = federate(records, params_of(PROTOCOL | {"seed": TUNING_SEED}), Path(scratch, "tuning"))
         sigmas = {name: choose_sigma(tuning, name) for name in cases}
@@ -79,10 +77,9 @@ def main() -> None:
         write_result("certified-linear-case" if arguments.case else "certified-linear", result)
 
 
-def cifar_features(cache: FeatureCache) -> pa.Table:
-    table, backbone = read_data("cifar10.parquet"), load_image_backbone("timm/resnet18.a1_in1k", image_size=128)
-    features = cache.features(backbone.fingerprint, table["image"].to_pylist(), backbone.embed)
-    embeddings = pa.array([vector.float().numpy() for vector in features], pa.list_(pa.float32()))
+def cifar_features(cache_folder: Path) -> pa.Table:
+    table = read_data("cifar10.parquet")
+    embeddings = resnet_features(table["image"], cache_folder)
     columns = {"id": table["image_id"], "subject": table["image_id"], "split": table["split"]}
     return pa.table(columns | {"label": table["label_name"], "image_embedding": embeddings})
 

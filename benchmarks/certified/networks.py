@@ -5,7 +5,6 @@ the first record of the same sequence that it still holds. d2d's K rounds get th
 """
 
 import argparse
-import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from benchmarks.common import TUNING_SEED, federate, mean_of, params_of, read_data, selectors
+from benchmarks.common import TUNING_SEED, changes_of, federate, mean_of, params_of, read_data, selectors
 from benchmarks.recording import RESULTS, write_result
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.audit.measuring import measure_utility, membership_scores
@@ -88,7 +87,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     load, case = CASES[arguments.case]
-    changes = {key: json.loads(value) for key, value in (pair.split("=", 1) for pair in arguments.tune or ())}
+    changes = changes_of(arguments.tune or ())
     records, settings, runs = load(), PROTOCOL | case | changes, []
     for seed in arguments.seeds if arguments.tune is None else [TUNING_SEED]:
         with tempfile.TemporaryDirectory() as scratch:

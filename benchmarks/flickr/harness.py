@@ -17,12 +17,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import FileLock
 from pydantic import TypeAdapter
 
+from benchmarks.common import PSEUDONYM, data_file, params_of, read_data, selectors
 from rescind.algorithms.archive import Archive
-from rescind.algorithms.comparison import Entrant, Scorer, attempt, train_original, train_reference
+from rescind.algorithms.audit.shadows import train_reference
+from rescind.algorithms.comparison import Entrant, Scorer, attempt, train_original
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
@@ -34,10 +35,7 @@ from rescind.algorithms.unlearning.method import Erasure, Method
 from rescind.algorithms.unlearning.registry import configured
 from rescind.domain.comparisons import ORIGINAL, RETRAIN, Row
 from rescind.domain.keyed import digest_of, keyed_int, keyed_unit
-from rescind.domain.params import Params
-from rescind.domain.params.parsing import overridden, parse
-from rescind.domain.pseudonyms import Pseudonymiser
-from rescind.domain.requests import RequestKind, Selector
+from rescind.domain.requests import RequestKind
 
 TUNING_SEEDS = (100, 101)
 REPORTED_SEEDS = (10, 11, 12, 13, 14)
@@ -50,10 +48,9 @@ FROZEN = "frozen"
 CLASSES = 10
 
 ROOT = Path(__file__).parents[2]
-RESULTS = ROOT / "benchmarks" / "results"
+DATA = "flickr8k-siglip.parquet"
 CACHE = Path(os.environ.get("RESCIND_BENCHMARK_CACHE", ROOT / "runs" / "flickr"))
 
-_PSEUDONYM = Pseudonymiser(b"public data needs no secret")
 _ROW = TypeAdapter(Row)
 
 
@@ -62,13 +59,8 @@ class Trial:
 
     def __init__(self, regime: str, kind: str, seed: int) -> None:
         self.regime, self.kind, self.seed = regime, kind, seed
-        self.params = parse(
-            Params,
-            overridden(
-                {"seed": seed, "model": {"lora": {"rank": 64}}, "federation": {"learning_rate": REGIMES[regime]}},
-                PROTOCOL,
-            ),
-        )
+        own = {"seed": seed, "model.lora.rank": 64, "federation.learning_rate": REGIMES[regime]}
+        self.params = params_of(own | PROTOCOL)
         self._training = [_data_digest(), seed, asdict(self.params.model.lora), asdict(self.params.federation)]
 
     def row(self, name: str, config: Mapping[str, Any] | None = None) -> Row:
@@ -100,13 +92,12 @@ class Trial:
     @cached_property
     def federation(self) -> Federation:
         def write(folder: Path) -> None:
-            Shards.write(folder, placed(_records(), self.params), _PSEUDONYM)
+            Shards.write(folder, placed(_records(), self.params), PSEUDONYM)
 
         shards = Shards.open(cached("shards", [_data_digest(), self.seed, PROTOCOL], write))
         everyone = Federation.open(LocalPool(shards.sites()), shards.server())
-        kind = RequestKind(self.kind)
-        values = _request(everyone, shards, kind, self.seed)
-        return everyone.within(Scope(forget=frozenset(Selector(kind, _PSEUDONYM(kind, value)) for value in values)))
+        values = _request(everyone, shards, RequestKind(self.kind), self.seed)
+        return everyone.within(Scope(forget=selectors(self.kind, values)))
 
     @cached_property
     def erasure(self) -> Erasure:
@@ -138,11 +129,6 @@ class Trial:
         return _cpu_timed(lambda: attempt(method, erasure, CACHE))
 
 
-def write_result(name: str, result: object) -> None:
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n")
-
-
 def _request(everyone: Federation, shards: Shards, kind: RequestKind, seed: int) -> list[str]:
     """The client nearest the mean size, one cluster, or a third of the training records of three clients."""
     sizes = {name: counts[Part.RETAINED] for name, counts in everyone.counts.items()}
@@ -155,16 +141,9 @@ def _request(everyone: Federation, shards: Shards, kind: RequestKind, seed: int)
     return [value for value in ids if keyed_unit(seed, "forget", value) < 1 / 3]
 
 
-def _data_file() -> Path:
-    path = Path(os.environ.get("RESCIND_DATA", "")) / "flickr8k-siglip.parquet"
-    if not path.is_file():
-        raise SystemExit(f"Set RESCIND_DATA to a folder that holds {path.name}.")
-    return path
-
-
 @cache
 def _data_digest() -> str:
-    return hash_file(_data_file(), "sha256")
+    return hash_file(data_file(DATA), "sha256")
 
 
 @cache
@@ -172,7 +151,7 @@ def _records() -> pa.Table:
     """Flickr8k has no classes, so the labels are model-labelled: k-means clusters of the unit image embeddings."""
     from sklearn.cluster import KMeans
 
-    table = pq.read_table(_data_file())
+    table = read_data(DATA)
     images = np.stack(table["image_embedding"].to_numpy()).astype(np.float64)
     labels = KMeans(CLASSES, n_init=3, random_state=0).fit_predict(images / np.linalg.norm(images, axis=1)[:, None])
     kept = {name: table[name] for name in ("split", "image_embedding", "text_embedding")}

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.recording import write_result
 from rescind.algorithms.comparison import Entrant
 from rescind.algorithms.federation.fedavg import fedavg
 from rescind.domain.comparisons import ORIGINAL, RETRAIN, Row
 
-from .harness import REPORTED_SEEDS, ROOT, Trial, cached, write_result
+from .harness import REPORTED_SEEDS, ROOT, Trial, cached
 
 ROUNDS = range(0, 31, 6)
 FIGURES = {"attack_auc": "Attack AUC", "forget": "Forget R@1", "retain": "Retain R@1"}

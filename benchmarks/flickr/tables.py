@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.recording import write_result
 from rescind.domain.comparisons import ORIGINAL, RETRAIN, Row, mean_rows
 from rescind.domain.params import Params
 
-from .harness import FROZEN, KINDS, REGIMES, REPORTED_SEEDS, Trial, write_result
+from .harness import FROZEN, KINDS, REGIMES, REPORTED_SEEDS, Trial
 from .tune import TOLERANCES, distance, tuned
 
 Entries = Mapping[str, tuple[str, Mapping[str, Any]]]

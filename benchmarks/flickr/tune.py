@@ -13,14 +13,16 @@ from typing import Any
 
 from filelock import FileLock
 
+from benchmarks.recording import RESULTS
 from rescind.domain.comparisons import RETRAIN, Row
 
 from . import baseline_grids
-from .harness import CACHE, KINDS, REGIMES, RESULTS, TUNING_SEEDS, Trial, write_result
+from .harness import CACHE, KINDS, REGIMES, TUNING_SEEDS, Trial
 
 CONFIGS_EACH = 8
 TOLERANCES = {"forget": 0.015, "retain": 0.01, "test": 0.015, "attack_auc": 0.05}
-RESULT = "flickr-tuning"
+TUNED = RESULTS / "flickr-tuning.json"
+"""The tables run the configs in it, so it is not rounded as results are."""
 
 Grids = Mapping[str, Sequence[Mapping[str, Any]]]
 
@@ -46,8 +48,7 @@ def tune(grids: Grids, regime: str, kind: str) -> dict[str, dict[str, Any]]:
 
 def tuned() -> dict[str, dict[str, dict[str, Any]]]:
     """By method, then by `<regime>/<kind>`."""
-    path = RESULTS / f"{RESULT}.json"
-    return json.loads(path.read_text()) if path.exists() else {}
+    return json.loads(TUNED.read_text()) if TUNED.exists() else {}
 
 
 def _grids(regime: str, names: Sequence[str]) -> Grids:
@@ -63,7 +64,7 @@ def main(names: Sequence[str]) -> None:
                 stored = tuned()
                 for name, result in results.items():
                     stored.setdefault(name, {})[f"{regime}/{kind}"] = result
-                write_result(RESULT, stored)
+                TUNED.write_text(json.dumps(stored, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -16,12 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from benchmarks.common import federate, params_of, read_data, selectors
+from benchmarks.common import federate, params_of, read_data, resnet_features, selectors
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.audit.auditing import Auditor
 from rescind.algorithms.federation.scope import Scope
-from rescind.algorithms.models.backbones import load_image_backbone
-from rescind.algorithms.models.feature_cache import FeatureCache
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.applying import apply
 from rescind.algorithms.unlearning.method import Erasure, Method
@@ -30,7 +28,6 @@ from rescind.domain.audits import Audit
 from rescind.domain.guarantees import GuaranteeKind
 from rescind.domain.keyed import digest_of
 
-BACKBONE, IMAGE_SIZE = "timm/resnet18.a1_in1k", 128
 MODELS = {
     "cifar": {
         "model": {"head": "softmax", "ridge": 0},
@@ -125,7 +122,5 @@ def _records(data: str, folder: Path) -> pa.Table:
 
 def _embedded(images: pa.ChunkedArray, folder: Path) -> pa.ChunkedArray:
     if not (path := folder / "cifar10-features.parquet").exists():
-        backbone = load_image_backbone(BACKBONE, image_size=IMAGE_SIZE, device="cpu")
-        features = FeatureCache(folder / "features").features(backbone.fingerprint, images.to_pylist(), backbone.embed)
-        pq.write_table(pa.table({"features": [one.numpy() for one in features]}), path)
+        pq.write_table(pa.table({"features": resnet_features(images, folder / "features")}), path)
     return pq.read_table(path)["features"]

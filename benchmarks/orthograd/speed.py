@@ -5,11 +5,9 @@ Rescind only `algorithms` and `domain`.
 """
 
 import argparse
-import json
-import platform
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -27,6 +25,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn.functional import cross_entropy
 
+from benchmarks.recording import write_result
 from rescind.algorithms.models.layout import Layout
 from rescind.algorithms.models.record_gradients import batched_gradients
 from rescind.algorithms.models.task import Records
@@ -221,11 +220,6 @@ def measure(name: str, repeats: int, device: str) -> dict[str, Any]:
     return {**asdict(case), "trained_weights": len(weights), **results}
 
 
-def described(device: str, libraries: Iterable[str]) -> dict[str, Any]:
-    hardware = platform.machine() if device == "cpu" else torch.cuda.get_device_name(device)
-    return {"device": hardware, "threads": torch.get_num_threads(), **{name: version(name) for name in libraries}}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
@@ -240,10 +234,10 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False
     warnings.filterwarnings("ignore", "Full backward hook|There is a performance drop")
     cases = {name: measure(name, options.repeats, options.device) for name in options.cases}
-    result = {"format": 1, "machine": described(options.device, ("torch", "opacus", "peft", "timm")), "cases": cases}
-    rounded = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.4g}"))
-    default = Path(__file__).parents[1] / "results" / f"orthograd-speed-{options.device.partition(':')[0]}.json"
-    (options.output or default).write_text(json.dumps(rounded) + "\n")
+    machine = {name: version(name) for name in ("opacus", "peft", "timm")} | {"threads": torch.get_num_threads()}
+    if options.device != "cpu":
+        machine["device"] = torch.cuda.get_device_name(options.device)
+    write_result(f"orthograd-speed-{options.device.partition(':')[0]}", {"cases": cases}, options.output, **machine)
 
 
 if __name__ == "__main__":

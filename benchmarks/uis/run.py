@@ -1,18 +1,23 @@
-"""Tune every method, measure it on the reported seeds, and write benchmarks/results/cifar10-uis.json."""
+"""Tune every method, measure it on the reported seeds, and write benchmarks/results/cifar10-uis.json.
+
+RESCIND_DATA holds cifar10.parquet (`image_id`, `split`, `image`, `label`, `label_name`) and flickr8k.parquet
+(`image_id`, `image`). Each run is cached under runs/uis as it ends, so the command can be stopped and started again.
+"""
 
 import json
 from typing import Any
 
-from .tables import CONTEXT, tables
-from .trial import REPORTED_SEEDS, REQUESTS, RETAINED_SETS, ROOT, TRAINING, TUNING_SEEDS, Trial
+from benchmarks.recording import write_result
+
+from .tables import CONTEXT, RESULT, tables
+from .trial import REPORTED_SEEDS, REQUESTS, RETAINED_SETS, TRAINING, TUNING_SEEDS, Trial
 from .tuning import ENTRIES, measure, tune
 
-RESULT = ROOT / "benchmarks" / "results" / "cifar10-uis.json"
 _CONTEXT_CONFIGS = {"finetune": {"rounds": 2}, "retrain": {}}
 
 
 def main() -> None:
-    result: dict[str, Any] = {"format": 1, "training": TRAINING, "tuning": {}, "runs": []}
+    result: dict[str, Any] = {"training": TRAINING, "tuning": {}, "runs": []}
 
     def note(trial: Trial, method: str, retained: str, row: dict[str, Any]) -> None:
         shown = {key: round(value, 4) if isinstance(value, float) else value for key, value in row.items()}
@@ -35,5 +40,9 @@ def main() -> None:
         for trial in (Trial(seed, request) for request in REQUESTS for seed in REPORTED_SEEDS):
             note(trial, name, CONTEXT, trial.row(name, config, None))
 
-    RESULT.write_text(json.dumps(result, separators=(",", ":")) + "\n")
+    write_result(RESULT, result)
     print(tables(result["runs"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from benchmarks.recording import RESULTS
+
+RESULT = "cifar10-uis"
 CONTEXT = "all"
 """The retained set of rows that are there for context."""
 
@@ -44,4 +46,4 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 if __name__ == "__main__":
-    print(tables(json.loads((Path(__file__).parents[1] / "results" / "cifar10-uis.json").read_text())["runs"]))
+    print(tables(json.loads((RESULTS / f"{RESULT}.json").read_text())["runs"]))

@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from benchmarks.common import PSEUDONYM, data_file, params_of, selectors
 from rescind.algorithms.archive import Archive
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.pool import LocalPool
@@ -29,10 +30,6 @@ from rescind.algorithms.unlearning.registry import configured
 from rescind.algorithms.unlearning.stepwise.retained_set import RetainedSet
 from rescind.domain.errors import RescindError
 from rescind.domain.keyed import digest_of
-from rescind.domain.params import Params
-from rescind.domain.params.parsing import overridden, parse
-from rescind.domain.pseudonyms import Pseudonymiser
-from rescind.domain.requests import RequestKind, Selector
 from rescind.domain.uis import uis
 
 TUNING_SEEDS = (100, 101)
@@ -55,7 +52,6 @@ TRAINING = {
 
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("RESCIND_BENCHMARK_CACHE", ROOT / "runs")) / "uis"
-_PSEUDONYM = Pseudonymiser(b"CIFAR-10 is public")
 
 Row = dict[str, Any]
 
@@ -65,7 +61,7 @@ class Trial:
 
     def __init__(self, seed: int, request: str) -> None:
         self.seed, self.request = seed, request
-        self.params = parse(Params, overridden({"seed": seed}, TRAINING))
+        self.params = params_of({"seed": seed, **TRAINING})
 
     def original(self) -> Row:
         return self._cached("original", lambda: self._measured(self._erasure.model))
@@ -118,13 +114,11 @@ class Trial:
         if self.request == "class":
             # Reported: airplane, cat and frog. Tuning: automobile and deer.
             names = sorted(images.label.unique())
-            kind, values = RequestKind.CLASS, [names[3 * (self.seed % 100) + for_tuning]]
+            forget = selectors("class", [names[3 * (self.seed % 100) + for_tuning]])
         else:
-            kind, values = (
-                RequestKind.RECORD,
-                images[images.split == "train"].id.sample(RANDOM_RECORDS, random_state=self.seed),
-            )
-        scope = Scope(forget=frozenset(Selector(kind, _PSEUDONYM(kind, value)) for value in values))
+            ids = images[images.split == "train"].id
+            forget = selectors("record", ids.sample(RANDOM_RECORDS, random_state=self.seed))
+        scope = Scope(forget=forget)
         return Erasure(everyone.within(scope), Model.load(folder), self.params, Archive(folder / "archive"))
 
     @cached_property
@@ -132,7 +126,7 @@ class Trial:
         """With no labels, so the method has the old model label them."""
         photos = _read("flickr8k.parquet").sample(PROXY_PHOTOS, random_state=self.seed)
         ids = photos.image_id.tolist()
-        return with_keys(pa.table({"id": ids, "subject": ids, "image": photos.image.tolist()}), _PSEUDONYM)
+        return with_keys(pa.table({"id": ids, "subject": ids, "image": photos.image.tolist()}), PSEUDONYM)
 
 
 def _accuracy(site: Any, model: Model, part: Part) -> float:
@@ -141,10 +135,7 @@ def _accuracy(site: Any, model: Model, part: Part) -> float:
 
 @cache
 def _read(name: str) -> pd.DataFrame:
-    path = Path(os.environ.get("RESCIND_DATA", "")) / name
-    if not path.is_file():
-        raise SystemExit(f"Set RESCIND_DATA to a folder that holds {name}.")
-    return pd.read_parquet(path)
+    return pd.read_parquet(data_file(name))
 
 
 def _images(for_tuning: bool) -> pd.DataFrame:
@@ -159,6 +150,6 @@ def _images(for_tuning: bool) -> pd.DataFrame:
 @cache
 def _federation(for_tuning: bool) -> Federation:
     table = pa.table(_images(for_tuning).to_dict("list"))
-    shards = Shards.write(CACHE / "shards" / ("tuning" if for_tuning else "reported"), table, _PSEUDONYM)
+    shards = Shards.write(CACHE / "shards" / ("tuning" if for_tuning else "reported"), table, PSEUDONYM)
     features = FeatureCache(CACHE / "features")
     return Federation.open(LocalPool(shards.sites(features)), shards.server(features))
