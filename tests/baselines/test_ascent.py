@@ -88,7 +88,8 @@ def test_the_ascent_stops_at_the_first_step_that_reaches_the_held_out_loss(softm
     outcome = outcome_of("gradascent", erasure, epochs=500, step_scale=50, clip=None, early_stop=True)
     assert 0 < steps < 500
     assert (outcome.details["steps"], outcome.calibrated) == (steps, True)
-    assert_close(outcome.model.weights, weights, atol=1e-3, rtol=1e-3)
+    # Steps this long magnify rounding, which differs between processors.
+    assert torch.dist(outcome.model.weights, weights) < 0.01 * torch.dist(erasure.model.weights, weights)
 
 
 def test_pairs_are_measured_from_the_untrained_model_and_the_audit_s_half_plays_no_part(tmp_path, monkeypatch):
