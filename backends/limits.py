@@ -1,4 +1,4 @@
-"""How much input is accepted. Tables are held in memory whole."""
+"""How much input is accepted. But for its images and clips, a table is held in memory whole."""
 
 from pathlib import Path
 

@@ -46,10 +46,14 @@ def holds_bytes(kind: pa.DataType) -> bool:
     return "binary" in str(kind) and not pa.types.is_nested(kind)
 
 
-def set_aside(batches: Iterable[pa.Array], column: str, store: MediaStore) -> pa.Array:
+def set_aside(batches: Iterable[pa.Array], store: MediaStore) -> pa.Array:
     """Moves a column's bytes into the store, for `index_media` to find."""
-    cells = (cell for batch in batches for cell in _cells(batch, column))
-    rows = [{"set_aside": store.add_bytes(cell)} if isinstance(cell, bytes) else {"path": cell} for cell in cells]
+    rows = []
+    for cell in (cell for batch in batches for cell in batch.to_pylist()):
+        content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+        digest = store.add_bytes(content) if content and isinstance(content, bytes) else None
+        # The path stays, since it tells two records of one image apart.
+        rows.append({"set_aside": digest, "path": path if isinstance(path, str) else None})
     return pa.array(rows, _SET_ASIDE)
 
 

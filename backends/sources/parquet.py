@@ -46,7 +46,7 @@ def _read(file: pq.ParquetFile, media: Collection[str], store: MediaStore) -> pa
     table = file.read([name for name in names if name not in bulky] if bulky else None)
     for name in bulky:
         batches = (batch[name] for batch in file.iter_batches(_FILES_AT_ONCE, columns=[name]))
-        table = table.add_column(names.index(name), name, set_aside(batches, name, store))
+        table = table.add_column(names.index(name), name, set_aside(batches, store))
     return table
 
 

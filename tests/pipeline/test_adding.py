@@ -1,6 +1,7 @@
 """`ingest`: new records join the stored ones, and training goes on."""
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -9,11 +10,12 @@ from rescind.backends.params_file import read_params
 from rescind.domain.errors import InputError
 from rescind.flows.erase import erase_flow, preview
 from rescind.flows.ingest import continue_flow
-from rescind.flows.init import ingest_stage
+from rescind.flows.init import ingest_stage, init, validate_stage
 from rescind.flows.review import promote
 from rescind.flows.train import train_flow
 from rescind.flows.verify import verify
 from rescind.tasks.adding import Added, add_records
+from support.pictures import digit_images
 from support.workspaces import files_holding, make_workspace, request, states, stored, visits_frame
 
 EVERYONE = visits_frame(900).drop(columns=["split", "client"])
@@ -54,6 +56,23 @@ def test_added_records_lie_where_one_ingestion_would_have_put_them(workspace, tm
     assert preview(workspace.root, "ease").methods == ["retrain"]
     ingest_stage(workspace.root)
     assert len(stored(workspace)) == 900
+
+
+def test_added_images_join_the_stored_ones(tmp_path):
+    images = digit_images(60).drop_columns(["client", "split"])
+    for name, rows in {
+        "first": images[:40],
+        "new": images[30:],
+        "other": images.set_column(0, "id", images["id"][::-1]),
+    }.items():
+        pq.write_table(rows, tmp_path / f"{name}.parquet")
+    workspace = init(tmp_path / "workspace", tmp_path / "first.parquet", overrides={"federation.clients": 2})
+    params = read_params(workspace.params_file)
+    with pytest.raises(InputError, match="has the id of a stored record"):
+        add_records(workspace, params, tmp_path / "other.parquet")
+    assert add_records(workspace, params, tmp_path / "new.parquet") == Added(20, 0, 10)
+    validate_stage(workspace.root)
+    assert stored(workspace).set_index("id").image.to_dict() == images.to_pandas().set_index("id").image.to_dict()
 
 
 def test_training_goes_on_under_the_lock_and_without_anyone_under_a_request(workspace):
