@@ -58,7 +58,7 @@ def full_gradient(task: LearningTask, weights: Tensor, records: Records) -> Tens
 
 
 def train_locally(
-    objective: Objective,
+    task: LearningTask,
     weights: Tensor,
     records: Records,
     schedule: Schedule,
@@ -66,8 +66,10 @@ def train_locally(
     lock: ForgetLock | None = None,
 ) -> Tensor:
     for batch, seed in batches(records, schedule, round_index):
-        step = gradient(objective, weights, batch, seed).mul_(schedule.learning_rate)
+        if (slope := task.direct_gradient(weights, batch, seed)) is None:
+            slope = gradient(task.objective, weights, batch, seed)
+        step = slope.mul_(schedule.learning_rate)
         if lock is not None:
             step += lock.penalty_step(weights)
-        weights = weights - step
+        weights = torch.sub(weights, step, out=step)
     return weights

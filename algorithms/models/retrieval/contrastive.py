@@ -38,6 +38,24 @@ def in_batch_logits(images: Tensor, texts: Tensor, image_keys: Tensor, scale: fl
     return (images @ texts.T * torch.outer(scale * image_scales, text_scales)).masked_fill(same_image, -torch.inf)
 
 
+def mean_loss_gradients(images: Tensor, texts: Tensor, image_keys: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """Of the mean of `in_batch_losses`, by the images and by the texts."""
+    same_image = (image_keys[:, None] == image_keys).fill_diagonal_(False)
+    image_squares, text_squares = ((vectors * vectors).sum(1) for vectors in (images, texts))
+    scales = torch.outer(scale * image_squares.rsqrt(), text_squares.rsqrt())
+    logits = (images @ texts.T).mul_(scales)
+    rivals = logits.masked_fill(same_image, -torch.inf)
+    by_logit = rivals.softmax(0).add_(rivals.softmax(1))
+    by_logit.diagonal().sub_(2)
+    by_logit /= 2 * len(images)
+    # A vector acts through its products with the other side, and through its own length.
+    by_product, by_length = by_logit * scales, by_logit * logits
+    return (
+        (images * (by_length.sum(1) / -image_squares)[:, None]).addmm_(by_product, texts),
+        (texts * (by_length.sum(0) / -text_squares)[:, None]).addmm_(by_product.T, images),
+    )
+
+
 def against_gallery(queries: Embedded, gallery: Embedded, scale: float) -> Assessment:
     """Rank each record's own partner among the gallery's other images, and among their captions."""
     owner = torch.repeat_interleave(queries.counts)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .columns import TOWERS
+from .contrastive import mean_loss_gradients
 from .lora import A, B
 
 
@@ -27,3 +28,14 @@ def adapt_output(tower: str, factors: Mapping[str, Tensor], embeddings: Tensor) 
     """x + B·A·x, as PEFT computes it on `output_layers`, without the product with the identity."""
     layer = f"{tower}.{tower}_output"
     return torch.addmm(embeddings, embeddings @ factors[layer + A].T, factors[layer + B].T)
+
+
+def b_gradients(
+    factors: Mapping[str, Tensor], images: Tensor, texts: Tensor, image_keys: Tensor, scale: float
+) -> dict[str, Tensor]:
+    """Of a batch's mean loss, by each tower's B."""
+    layers = {f"{tower}.{tower}_output": side for tower, side in zip(TOWERS, (images, texts), strict=True)}
+    low = {layer: side @ factors[layer + A].T for layer, side in layers.items()}
+    images, texts = (torch.addmm(side, low[layer], factors[layer + B].T) for layer, side in layers.items())
+    slopes = mean_loss_gradients(images, texts, image_keys, scale)
+    return {layer + B: slope.T @ low[layer] for layer, slope in zip(layers, slopes, strict=True)}

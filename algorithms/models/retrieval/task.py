@@ -21,6 +21,7 @@ from .contrastive import Embedded, against_gallery, in_batch_logits, in_batch_lo
 from .embedding_width import embedding_width
 from .encoder import DualEncoder
 from .lora import ADAPTER_FOLDER, A, save_adapter
+from .output_adapters import b_gradients
 
 _NEVER = -1e4
 """A finite logit whose probability is 0."""
@@ -100,6 +101,14 @@ class Retrieve(LearningTask):
 
     def losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
         return in_batch_losses(*self._pairs(weights, batch, seed), batch["image_key"], self.lora.logit_scale)
+
+    @torch.no_grad()
+    def direct_gradient(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor | None:
+        """For output adapters with A frozen, whose step is so small that autograd would take much of its time."""
+        if self.encoder.in_blocks or self.lora.train_a:
+            return None
+        pairs = batch["image"], self.drawn_captions(batch, seed), batch["image_key"]
+        return self.layout.flatten(b_gradients(self.factors(weights), *pairs, self.lora.logit_scale))
 
     def separate_losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
         """A pair's gradient is that of the batch's whole loss, through the pair's own two embeddings.
