@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..algorithms.federation.pool import Assignments, ClientPool, Failure, Host, Job
+from ..algorithms.federation.pool import Assignments, ClientPool, Failure, Job
 from ..algorithms.federation.site import Site
 from ..algorithms.models.feature_cache import FeatureCache
 from ..domain.errors import RunFailed
 from ..domain.params.operation import PoolParams
 from ..domain.progress import progress
-from .ray_nodes import claim_cache
+from .ray_actor import Actor
 from .ray_placement import seats_for
+from .ray_tensors import send_tensors_raw
 
 _START_SECONDS = 600
 _SECONDS_OF_SILENCE = 30
-
-Marked = tuple[bytes, Any]
+_CLIENTS_PER_CALL = 32
+"""An actor holds no more replies than these at once."""
 
 
 @dataclass(frozen=True)
@@ -25,22 +26,6 @@ class NodeCache:
     folder: str
     record: Callable[[str, str], None]
     """Gets each folder's token and host, before anything is cached there."""
-
-
-class _Actor:
-    """Whatever it gets or returns carries the workspace's mark."""
-
-    def __init__(self, mark: bytes, threads: int) -> None:
-        self._mark, self._host = mark, Host([], threads)
-
-    def take(self, sites: Marked) -> None:
-        self._host.sites |= {site.name: site for site in sites[1]}
-
-    def claim_cache(self, folder: str) -> tuple[str, str]:
-        return claim_cache(folder)
-
-    def attempt(self, job: Marked, assignments: Marked) -> Marked:
-        return self._mark, self._host.attempt(job[1], assignments[1])
 
 
 class RayPool(ClientPool):
@@ -55,6 +40,7 @@ class RayPool(ClientPool):
         import ray
 
         super().__init__(sites, retries=settings.retries)
+        send_tensors_raw()
         self._sites, self._settings, self._mark, self._cache = {one.name: one for one in sites}, settings, mark, cache
         self._seats = seats_for(self.names, settings, [node["Resources"] for node in ray.nodes() if node["Alive"]])
         self._actors = [self._start(index) for index in range(len(self._seats))]
@@ -65,23 +51,17 @@ class RayPool(ClientPool):
         from ray.exceptions import RayError
 
         self._await_actors()
-        shares = [{name: assignments[name] for name in seat.clients if name in assignments} for seat in self._seats]
         stored, calls, replies = ray.put((self._mark, job)), {}, {}
-        for index, share in enumerate(shares):
+        for index, seat in enumerate(self._seats):
+            names = [name for name in seat.clients if name in assignments]
             try:
-                if share:
+                for first in range(0, len(names), _CLIENTS_PER_CALL):
                     self._fill(index)
-                    calls[index] = self._actors[index].attempt.remote(stored, (self._mark, share))
+                    share = {name: assignments[name] for name in names[first : first + _CLIENTS_PER_CALL]}
+                    calls[self._actors[index].attempt.remote(stored, (self._mark, share))] = index, share
             except RayError as error:
-                replies |= dict.fromkeys(share, self._replace(index, error))
-        while busy := ray.wait(list(calls.values()), num_returns=len(calls), timeout=_SECONDS_OF_SILENCE)[1]:
-            progress.debug("%d of %d actors are still at work", len(busy), len(calls))
-        for index, call in calls.items():
-            try:
-                replies |= ray.get(call)[1]
-            except RayError as error:
-                replies |= dict.fromkeys(shares[index], self._replace(index, error))
-        return replies
+                replies |= dict.fromkeys(names, self._replace(index, error))
+        return replies | self._gather(calls)
 
     def close(self) -> None:
         import ray
@@ -89,10 +69,32 @@ class RayPool(ClientPool):
         for actor in self._actors:
             ray.kill(actor)
 
+    def _gather(self, calls: dict[Any, tuple[int, Assignments]]) -> dict[str, Any]:
+        """Takes each call's replies as they come, which frees their place in the object store."""
+        import ray
+        from ray.exceptions import RayError
+
+        replies: dict[str, Any] = {}
+        failures: dict[int, Failure] = {}
+        while calls:
+            ready, _ = ray.wait(list(calls), timeout=_SECONDS_OF_SILENCE)
+            if not ready:
+                busy = {index for index, _ in calls.values()}
+                progress.debug("%d of %d actors are still at work", len(busy), len(self._actors))
+                continue
+            index, share = calls.pop(ready[0])
+            try:
+                replies |= ray.get(ready[0])[1]
+            except RayError as error:
+                if index not in failures:
+                    failures[index] = self._replace(index, error)
+                replies |= dict.fromkeys(share, failures[index])
+        return replies
+
     def _start(self, index: int) -> Any:
         import ray
 
-        return ray.remote(_Actor).options(**self._seats[index].options).remote(self._mark, self._settings.threads)
+        return ray.remote(Actor).options(**self._seats[index].options).remote(self._mark, self._settings.threads)
 
     def _replace(self, index: int, error: Exception) -> Failure:
         import ray

@@ -40,3 +40,22 @@ def test_actors_fit_node_by_node_and_not_in_the_sum():
 def test_what_could_never_start_is_refused_at_once(settings, message):
     with pytest.raises(InputError, match=message):
         outline([NORTH, SOUTH], **settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "node", "actors", "gpus"),
+    [
+        (PoolParams(), {"CPU": 2}, 2, 0),
+        (PoolParams(), {"CPU": 64, "GPU": 3}, 8, 0.333),
+        (PoolParams(cpus=0.5, gpus=0.25), {"CPU": 64, "GPU": 1}, 4, 0.25),
+        (PoolParams(actors=50), {"CPU": 16}, 10, 0),
+    ],
+)
+def test_actors_and_gpu_shares_fit_one_machine(settings, node, actors, gpus):
+    assert [seat.options["num_gpus"] for seat in seats_for(list("abcdefghij"), settings, [node])] == [gpus] * actors
+
+
+@pytest.mark.parametrize("settings", [PoolParams(gpus=0.5), PoolParams(cpus=4), PoolParams(actors=3)])
+def test_shares_that_cannot_fit_are_refused_rather_than_awaited(settings):
+    with pytest.raises(InputError, match="do not fit"):
+        seats_for(CLIENTS, settings, [{"CPU": 2}])

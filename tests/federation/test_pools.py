@@ -1,21 +1,25 @@
 import os
 import time
+from contextlib import closing
 
 import psutil
 import pytest
 import torch
+from retrieval import pairs
 
 from rescind.algorithms.archive import Archive
-from rescind.algorithms.federation.fedavg import Update, average, sample_clients
+from rescind.algorithms.federation.fedavg import Update, average, fedavg, finite_updates, sample_clients
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.local_training import Schedule, full_gradient
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Scope
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.models.model import Model
 from rescind.algorithms.training import train
-from rescind.backends.ray_pool import RayPool, _fit
+from rescind.backends import ray_pool
+from rescind.backends.ray_pool import RayPool
 from rescind.backends.ray_runtime import ray_runtime
-from rescind.domain.errors import InputError, RunFailed
+from rescind.domain.errors import RunFailed
 from rescind.domain.params.operation import PoolParams
 from support.federations import Trained, federation_of, params_with, selector, visits
 from support.workspaces import run
@@ -54,6 +58,31 @@ def test_weights_are_the_same_in_process_on_ray_and_in_any_order(local, on_ray, 
     params = params_with({"federation.rounds": 4, **settings})
     backwards = Federation.open(Reversed(list(local.pool.host.sites.values())), local.server)
     assert len({train(one, params, Archive(tmp_path)).digest for one in (local, on_ray, backwards)}) == 1
+
+
+def test_adapters_are_the_same_in_process_and_on_ray_however_the_calls_are_cut(on_ray, tmp_path, monkeypatch):
+    here = pairs.federation_of(pairs.embedding_pairs(150, width=50), tmp_path)
+    task = pairs.fitted(here)
+    start, schedule = Model(task, task.initial_weights(0)), Schedule(0, 0.01, local_epochs=2, batch_size=16)
+    expected = fedavg(here, start, schedule, 3).digest
+    with closing(RayPool(list(here.pool.host.sites.values()), PoolParams(actors=1, cpus=0.25))) as pool:
+        for clients_per_call in (1, 2):
+            monkeypatch.setattr(ray_pool, "_CLIENTS_PER_CALL", clients_per_call)
+            assert fedavg(Federation.open(pool, here.server), start, schedule, 3).digest == expected
+
+
+def test_tensors_cross_ray_unchanged_and_can_be_written_to(on_ray):
+    matrix = torch.randn(300, 200)
+    sent = [matrix, matrix.T, matrix[3:, 5], matrix[0, 0], torch.empty(0, 4), matrix.double(), matrix.bfloat16()]
+    sent += [matrix > 0, torch.arange(5), matrix.clone().requires_grad_(), matrix.cfloat().conj().imag]
+
+    def traits(tensor):
+        return tensor.dtype, tensor.stride(), tensor.storage_offset(), tensor.requires_grad, tensor.is_neg()
+
+    back = on_ray.run(lambda site, tensors: tensors, ["c0"], tensors=sent)["c0"]
+    assert list(map(traits, back)) == list(map(traits, sent))
+    assert all(map(torch.equal, back, sent))
+    assert torch.equal(back[0].mul_(2), 2 * matrix)
 
 
 def test_many_clients_share_long_lived_actors_and_replies_keep_their_order(on_ray):
@@ -109,7 +138,10 @@ def test_another_process_joins_the_cluster_by_its_address(local, on_ray, tmp_pat
 
 
 @pytest.mark.parametrize(("where", "dies"), [("local", False), ("on_ray", False), ("on_ray", True)])
-def test_a_failed_client_is_tried_again(request, tmp_path, where, dies):
+def test_a_failed_client_is_tried_again(request, tmp_path, monkeypatch, where, dies):
+    # An actor that dies takes its waiting calls with it.
+    monkeypatch.setattr(ray_pool, "_CLIENTS_PER_CALL", 1)
+
     def fails_once(site):
         if site.name == "c1" and not (tmp_path / "failed").exists():
             (tmp_path / "failed").touch()
@@ -129,6 +161,16 @@ def test_divergence_gives_no_model(local, tmp_path):
     params = params_with({"model.solver": "fedavg", "federation.learning_rate": 1e30})
     with pytest.raises(RunFailed, match="diverged"):
         train(local, params, Archive(tmp_path))
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("place", [0, 500, 1002])
+def test_one_value_that_is_not_finite_stops_a_round(bad, place):
+    updates = {"c0": Update(torch.full((1003,), 3e38), 1)}
+    assert finite_updates(updates, 0, 0.1) is updates
+    updates["c0"].vector[place] = bad
+    with pytest.raises(RunFailed, match="diverged on client 'c0'"):
+        finite_updates(updates, 0, 0.1)
 
 
 def test_the_average_is_weighted_by_records():
@@ -154,22 +196,3 @@ def test_an_emptied_client_drops_out_and_retraining_equals_a_fresh_run(local, tm
 
     kept = visits().filter([name not in subjects for name in visits()["subject"].to_pylist()])
     assert train(without, params, Archive(tmp_path / "archive")).digest == Trained(kept, params, tmp_path).model.digest
-
-
-@pytest.mark.parametrize(
-    ("settings", "resources", "expected"),
-    [
-        (PoolParams(), {"CPU": 2}, (2, 0)),
-        (PoolParams(), {"CPU": 64, "GPU": 3}, (8, 0.333)),
-        (PoolParams(cpus=0.5, gpus=0.25), {"CPU": 64, "GPU": 1}, (4, 0.25)),
-        (PoolParams(actors=50), {"CPU": 16}, (10, 0)),
-    ],
-)
-def test_actors_and_gpu_shares_fit_the_cluster(settings, resources, expected):
-    assert _fit(settings, 10, resources) == expected
-
-
-@pytest.mark.parametrize("settings", [PoolParams(gpus=0.5), PoolParams(cpus=4), PoolParams(actors=3)])
-def test_shares_that_cannot_fit_are_refused_rather_than_awaited(settings):
-    with pytest.raises(InputError, match="do not fit"):
-        _fit(settings, 10, {"CPU": 2})
