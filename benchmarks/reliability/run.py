@@ -36,7 +36,7 @@ def some_faults(folder: Path, seed: int) -> Iterator[dict[str, Any]]:
     trials = Trials(Bench.of(folder / "retrain", 400, "retrain"), seed)
     yield trials.kill(*trials.boundaries()[8:10], *trials.boundaries()[3:4])
     yield trials.kill(*trials.drawn("change", 1))
-    yield trials.fill_disk(*trials.drawn("change", 1))
+    yield trials.fill_disk(trials.boundaries()[12])
 
 
 def main() -> None:
