@@ -109,7 +109,10 @@ def _find_roles(table: pa.Table, params: Params) -> dict[str, str]:
 def _required(table: pa.Table, name: str, setting: str) -> str:
     if found := find_column(table, name):
         return found
-    raise InputError(f"The data has no column {name!r}, which {setting} names. {suggest(name, table.column_names)}")
+    fix = f" Name it with --set {setting}=NAME." if setting.startswith("data.columns") else ""
+    raise InputError(
+        f"The data has no column {name!r}, which {setting} names. {suggest(name, table.column_names)}{fix}"
+    )
 
 
 def _need_one_of(roles: Collection[str], choices: tuple[str, ...], table: pa.Table, task: str) -> None:
