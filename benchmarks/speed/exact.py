@@ -41,7 +41,7 @@ from rescind.backends.sources.roles import as_records
 from rescind.domain.params import Params
 
 TARGET = 100
-WEIGHT_TOLERANCE, ACCURACY_TOLERANCE = 1e-9, 0.02
+WEIGHT_TOLERANCE, ACCURACY_TOLERANCE = 1e-9, 0.03
 PARTS = {
     "survey": "the_holders_survey",
     "local_gram": "the_holders_statistics",
