@@ -51,14 +51,18 @@ def _start(home: Path, spill: Path | None) -> None:
     cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     models = os.environ.get("HF_HOME", f"{cache}/huggingface")
     with environment(HOME=str(home), XDG_CACHE_HOME=cache, HF_HOME=models, PYTHONUSERBASE=site.getuserbase()):
-        ray.init(
-            "local",
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.WARNING,
-            _temp_dir=str(home),
-            object_spilling_directory=str(spill or home),
-        )
+        try:
+            ray.init(
+                "local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.WARNING,
+                _temp_dir=str(home),
+                object_spilling_directory=str(spill or home),
+            )
+        # Ray raises a bare Exception when a busy machine makes it miss its fixed 30 s.
+        except Exception as error:
+            raise RunFailed(f"Ray did not start ({error}). Try again, or set pool.backend=local.") from error
 
 
 def _join(address: str) -> None:
