@@ -37,8 +37,8 @@ def snippet(tmp_path_factory, _shared_prefect):
 def installed(tmp_path):
     """From a copy, since a build leaves files beside its source."""
     source, target = shutil.copytree(PACKAGE, tmp_path / "source"), tmp_path / "installed"
-    pip = [sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check", "--no-cache-dir"]
-    subprocess.run([*pip, "install", "--no-index", "--no-build-isolation", "--target", target, source], check=True)
+    offline = ["--offline", "--no-cache", "--no-config", "--no-build-isolation", "--python", sys.executable]
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", *offline, "--target", target, source], check=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(target)
         method_types.cache_clear()
