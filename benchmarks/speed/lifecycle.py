@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -76,7 +77,8 @@ def warm(folder: Path, case: Case) -> Iterator[float]:
 
 
 def live(folder: Path, case: Case) -> dict[str, Any]:
-    timer, root = _Stages(), folder / "workspace"
+    # Under a new name, since MLflow keeps a database open for as long as the process lives.
+    timer, root = _Stages(), Path(mkdtemp(dir=folder))
     with peak_memory() as memory:
         with timer.flow("init"):
             shards = Shards.open(init(root, case.source, case.task, {**POOL, **case.settings}).shards)
