@@ -36,7 +36,7 @@ class History(Keeper):
         return archive.get(self._initial).tensors["weights"]
 
     def rounds(self, archive: Archive, client: str) -> list[int]:
-        """Those with an update stored, from 0. None for a client that was never sampled or has had an erasure."""
+        """Those with an update stored, from 0. Empty for a client that was never sampled or has had an erasure."""
         return sorted(map(_round_of, archive.names(self._folder(client))))
 
     def update(self, archive: Archive, client: str, round_index: int) -> Update:

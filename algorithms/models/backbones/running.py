@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from ....domain.errors import InputError
 from ....domain.progress import progress
 
 Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,14 @@ class Hardware:
         if device not in usable:
             raise InputError(f"The device {device!r} is not available here. Choose from: {', '.join(usable)}.")
         return Hardware(torch.device(device), torch.cuda.is_bf16_supported(including_emulation=False))
+
+    @property
+    def is_card(self) -> bool:
+        return self.device.type == "cuda"
+
+    def upload(self, batch: torch.Tensor) -> torch.Tensor:
+        """From pinned memory, so that the CPU goes on while a card copies."""
+        return self._pinned(batch).to(self.device, non_blocking=True)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
@@ -48,11 +58,28 @@ class Hardware:
         Every batch is padded to one size. Kernels are chosen by shape and round differently, so an item's output
         would otherwise change when an erasure shortens its batch.
         """
-        size = size or (8 if self.device.type == "cpu" else 64)
-        for start in range(0, len(items), size):
-            progress.debug("Running the backbone: %d of %d", start, len(items))
+        size = size or (64 if self.is_card else 8)
+        starts = range(0, len(items), size)
+
+        def load(start: int) -> torch.Tensor:
             inputs = [prepare(item) for item in items[start : start + size]]
-            batch = torch.stack(inputs + inputs[-1:] * (size - len(inputs))).to(self.device)
+            return self._pinned(torch.stack(inputs + inputs[-1:] * (size - len(inputs))))
+
+        # On a CPU, loading ahead would only take a core from another client.
+        for start, batch in zip(starts, (prefetched if self.is_card else map)(load, starts), strict=True):
+            progress.debug("Running the backbone: %d of %d", start, len(items))
             with torch.no_grad(), self.autocast():
-                outputs = forward(batch)
-            yield outputs[: len(inputs)].float().cpu()
+                outputs = forward(self.upload(batch))
+            yield outputs[: len(items) - start].float().cpu()
+
+    def _pinned(self, batch: torch.Tensor) -> torch.Tensor:
+        return batch.pin_memory() if self.is_card else batch
+
+
+def prefetched(load: Callable[[Item], Loaded], items: Sequence[Item]) -> Iterator[Loaded]:
+    """As `map`, but a thread loads the next item while the caller works on this one."""
+    with ThreadPoolExecutor(1) as loader:
+        waiting = [loader.submit(load, item) for item in items[:1]]
+        for place in range(1, len(items) + 1):
+            waiting += [loader.submit(load, item) for item in items[place : place + 1]]
+            yield waiting.pop(0).result()

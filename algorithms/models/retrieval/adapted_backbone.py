@@ -40,7 +40,8 @@ class AdaptedBackbone:
         self.variances: dict[str, float] = {}
         self.state_widths: dict[str, int] = {}
         *_, tower = self._towers
-        with loading(name), torch.no_grad():
+        # A card's convolutions round to TF32 by default, which is about as coarse as `_check_split` allows.
+        with loading(name), torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             self.width: int = self._towers[tower].encode(self._sample(tower)).shape[1]
             if lora.depth != "output":
                 self._add_adapters(lora)
@@ -76,7 +77,7 @@ class AdaptedBackbone:
         if not torch.is_grad_enabled():
             return torch.stack(list(self._each(rest, torch.as_tensor, states.unbind(), self._batch_size(tower))))
         with self._in_use, self._hardware.autocast():
-            return rest(states.to(device)).float().cpu()
+            return rest(self._hardware.upload(states)).float().cpu()
 
     def _load(self, source: Source, image_size: int | None) -> tuple[Pretrained, dict[str, Tower]]:
         pretrained = load_pretrained(source, image_size)
