@@ -29,8 +29,8 @@ from rescind.algorithms.unlearning.registry import keepers_for
 TARGET = 4
 CASES = {
     "softmax_client": ("softmax", "client", 64),
-    "softmax_subjects": ("softmax", "subject", 16),
-    "mlp_client": ("mlp", "client", 16),
+    "softmax_subjects": ("softmax", "subject", 8),
+    "mlp_client": ("mlp", "client", 8),
 }
 """The head, what is requested, and how many of the shadows are also trained alone. Their time is scaled to all."""
 TOLERANCES = {"softmax": 1e-4, "mlp": 1e-2}
