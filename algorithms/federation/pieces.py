@@ -54,7 +54,7 @@ def write_pieces(path: Path, pieces: Iterable[pa.Table]) -> None:
     # Media are compressed already and seldom repeat, and a statistic would be a second copy of a small file.
     media = media_columns(first.column_names)
     others = [name for name in first.column_names if name not in media]
-    options = {"use_dictionary": others, "write_statistics": others} if media else {}
+    options: dict[str, Any] = {"use_dictionary": others, "write_statistics": others} if media else {}
     fields = pa.schema([(field.name, _as_read_back(field.type)) for field in first.schema])
     with pq.ParquetWriter(path, fields, **options) as writer:
         for group in chain([first], groups):
