@@ -41,7 +41,7 @@ from rescind.backends.sources.roles import as_records
 from rescind.domain.params import Params
 
 TARGET = 100
-WEIGHT_TOLERANCE, ACCURACY_TOLERANCE = 1e-9, 0.03
+WEIGHT_TOLERANCE, ACCURACY_TOLERANCE = 1e-9, 0.02
 PARTS = {
     "survey": "the_holders_survey",
     "local_gram": "the_holders_statistics",
@@ -133,7 +133,7 @@ def main() -> None:
     torch.set_num_threads(1)
     params, stays = params_of(SETTINGS), read_data("diabetes130.parquet")[: 10_000 if short else None]
     records = placed(as_records(Source(stays, (), Path()), params)[0].table, params)
-    rounds, repeats = (10, 1) if short else (30, 5)
+    rounds, repeats = 30, 1 if short else 5
     with TemporaryDirectory() as name:
         everyone, subjects = federate(records, params, Path(name, "shards"))
         trained = Trained(Path(name), params, train(everyone, params, Archive(Path(name, "archive")), [Statistics()]))
