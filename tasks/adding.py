@@ -19,7 +19,7 @@ from ..domain.errors import CheckFailed, InputError
 from ..domain.params import Params
 from ..domain.progress import progress
 from ..domain.requests import ERASED_STATES, RequestKind
-from .ingesting import adopt_staged, read_data, record_data
+from .ingesting import Ingested, read_data, record_data, store
 
 _PLACEMENT = [schema.SUBJECT, schema.CLIENT, schema.SPLIT]
 _KEYS = [*map(schema.pseudonym_column, RequestKind), schema.RECORD_STREAM, schema.SUBJECT_STREAM]
@@ -60,11 +60,8 @@ def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
     except CheckFailed as failure:
         raise InputError(f"{path}: {failure}") from None
     if new:
-        shutil.rmtree(workspace.staging, ignore_errors=True)
-        staged = Shards.write(workspace.staging, together, workspace.pseudonym, ingestion, source.media.filled)
-        grown = replace(ingestion, id=staged.digest, grown_from=[*ingestion.grown_from, ingestion.id])
-        replace(staged.manifest, ingestion=grown).write(staged.folder)
-        adopt_staged(workspace)
+        grown = replace(ingestion, grown_from=[*ingestion.grown_from, ingestion.id])
+        store(workspace, Ingested(together, grown, source.media))
         shutil.rmtree(workspace.audits, ignore_errors=True)
     record_data(workspace, f"Add {len(new):,} records")
     return Added(len(new), int(suppressed.sum()), len(rows) - len(new) - int(suppressed.sum()))

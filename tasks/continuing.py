@@ -109,4 +109,5 @@ def _unsuppressed(run: Run) -> Scope:
 
 
 def _has_other_labels(site: Site, classes: tuple[str | None, ...]) -> bool:
-    return any(set(rows[schema.LABEL].to_pylist()) - set(classes) for rows in site.pieces(Part.RETAINED))
+    pieces = site.pieces(Part.RETAINED, [schema.LABEL])
+    return any(set(rows[schema.LABEL].to_pylist()) - set(classes) for rows in pieces)

@@ -55,9 +55,13 @@ def read_and_validate(params: Params, base: Path) -> Ingested:
 
 def store(workspace: Workspace, ingested: Ingested) -> None:
     shutil.rmtree(workspace.staging, ignore_errors=True)
-    staged = Shards.write(
-        workspace.staging, ingested.records, workspace.pseudonym, ingested.ingestion, ingested.media.filled
-    )
+    try:
+        staged = Shards.write(
+            workspace.staging, ingested.records, workspace.pseudonym, ingested.ingestion, ingested.media.filled
+        )
+    except BaseException:
+        shutil.rmtree(workspace.staging, ignore_errors=True)
+        raise
     replace(staged.manifest, ingestion=replace(ingested.ingestion, id=staged.digest)).write(staged.folder)
     adopt_staged(workspace)
 

@@ -1,5 +1,6 @@
 """Resolve the open requests to records, and to the model that must forget them."""
 
+import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -128,6 +129,8 @@ def mark_unmatched(run: Run, batch: Batch) -> None:
     if not batch.unmatched or still_waiting & {request.id for request in batch.waiting}:
         return
     delete_old_data(run.workspace)
+    # An ingestion that was killed may have left their records here.
+    shutil.rmtree(run.workspace.staging, ignore_errors=True)
     run.ledger.change_requests(batch.unmatched, "unmatched", state=RequestState.UNMATCHED, records=0)
 
 

@@ -87,7 +87,8 @@ def _data(run: Run) -> Iterator[str]:
     yield from _records(run)
     yield from _listed(run, stray_shards(run), "is no part of the stored data")
     left = [path for folder in (run.workspace.staging, run.workspace.scratch) for path in folder.glob("*")]
-    yield from _listed(run, left if erased_requests(run) else (), "was left by a run that stopped, or restored")
+    said_gone = run.ledger.requests(*ERASED_STATES, RequestState.UNMATCHED)
+    yield from _listed(run, left if said_gone else (), "was left by a run that stopped, or restored")
 
 
 def _data_versions(run: Run) -> Iterator[str]:

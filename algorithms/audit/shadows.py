@@ -1,5 +1,6 @@
 """The models that an audit trains for itself. None is ever registered or served."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ...domain.errors import RunFailed
 from ...domain.keyed import keyed_int
 from ...domain.params import Params
 from ...domain.progress import progress
@@ -90,12 +92,14 @@ class Shadows:
         self.included = torch.stack([draw.includes(subjects) for draw in draws])
 
     def train(self) -> None:
-        """Heads are trained together. Any other model is trained alone, when it is first needed."""
+        """Heads are trained together. What is not, is trained alone when it is first needed."""
         missing = [shadow for shadow in self.each if not self._cache.has(shadow.name)]
         if missing and trains_together(self._erasure.params):
             progress.info("Training %d shadows together", len(missing))
             names, draws = [shadow.name for shadow in missing], [shadow.draw for shadow in missing]
-            self._cache.store(names, partial(train_together, self._erasure, draws))
+            # One record with a huge value can spoil them all, even those that leave it out.
+            with suppress(RunFailed):
+                self._cache.store(names, partial(train_together, self._erasure, draws))
 
     def losses(self, on: str = "audited") -> Tensor:
         """(shadows, records) before any unlearning, on the `audited` or the `test` records."""

@@ -27,7 +27,7 @@ class MediaStore:
 
     def add_file(self, path: Path) -> bytes:
         digest = _digest(path.read_bytes())
-        self._readers.setdefault(digest, partial(_read_unchanged, path, digest))
+        self._readers[digest] = partial(_read_unchanged, path, digest)
         return digest
 
     def add_bytes(self, content: bytes) -> bytes:
@@ -51,8 +51,9 @@ class MediaStore:
             for name in pieces.media_columns(rows.column_names):
                 digests = [cell.as_py() and _digest(cell.as_py()) for cell in rows[name]]
                 for row, digest in enumerate(digests):
+                    # The source's own copy is cheaper to read in the source's order.
                     if digest:
-                        self._readers[digest] = partial(shard.read, path, group, name, row)
+                        self._readers.setdefault(digest, partial(shard.read, path, group, name, row))
                 rows = _with_column(rows, name, pa.array([digest or None for digest in digests], DIGEST))
             groups.append(rows)
         return pa.concat_tables(groups)

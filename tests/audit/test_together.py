@@ -96,8 +96,8 @@ def test_a_run_that_diverges_leaves_no_shadow(tmp_path):
     erasure = erasure_of(visits(240), {}, CLIENT, tmp_path)
     erasure = replace(erasure, params=params_with(BASE | {"federation.learning_rate": 1e30}))
     with pytest.raises(RunFailed, match="diverged"):
-        shadows_of(erasure, tmp_path / "cache").train()
-    assert not list((tmp_path / "cache").iterdir())
+        shadows_of(erasure, tmp_path / "cache").losses()
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))
 
 
 @pytest.mark.parametrize(

@@ -122,3 +122,16 @@ def test_a_file_that_does_not_fit_changes_nothing(workspace):
         with pytest.raises(InputError, match=fault):
             added(workspace, frame)
     assert {path: path.read_bytes() for path in workspace.shards.iterdir()} == before
+
+
+def test_what_a_killed_ingestion_left_is_gone_before_a_request_is_called_unmatched(workspace):
+    def leave_a_shard():
+        workspace.staging.mkdir()
+        visits_frame(620)[600:].to_parquet(workspace.staging / "left.parquet")
+
+    leave_a_shard()
+    request(workspace, "subject", "s304")
+    erase_flow(str(workspace.root))
+    assert (states(workspace), files_holding(workspace.private, "'s304'")) == (["unmatched"], set())
+    leave_a_shard()
+    assert "left by a run that stopped" in verify(workspace.root)["stored data"][0]
