@@ -24,9 +24,9 @@ from rescind.algorithms.federation.local_training import Schedule
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.models.adapters.adapted_backbone import AdaptedBackbone, load_adapted
 from rescind.algorithms.models.backbones.running import Hardware
 from rescind.algorithms.models.feature_cache import FeatureCache
-from rescind.algorithms.models.retrieval.adapted_backbone import AdaptedBackbone, load_adapted
 from rescind.algorithms.models.retrieval.task import Retrieve
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.registry import keepers_for

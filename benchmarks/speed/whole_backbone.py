@@ -17,8 +17,8 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 from rescind.algorithms.federation.local_training import Schedule, batches
 from rescind.algorithms.federation.site import stream_of
+from rescind.algorithms.models.adapters.lora import ADAPTER_FOLDER, path_of
 from rescind.algorithms.models.backbones.running import Hardware
-from rescind.algorithms.models.retrieval.lora import ADAPTER_FOLDER, path_of
 from rescind.algorithms.models.retrieval.output_adapters import output_layers
 from rescind.algorithms.models.retrieval.task import Retrieve
 from rescind.algorithms.models.task import Records

@@ -8,11 +8,11 @@ from backbones import tiny_models as tiny
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from rescind.algorithms.models.adapters.adapted_backbone import AdaptedBackbone
 from rescind.algorithms.models.backbones.image_encoder import ImageEncoder
 from rescind.algorithms.models.backbones.running import Hardware, prefetched
 from rescind.algorithms.models.classify.tuned_backbone import TunedBackbone
 from rescind.algorithms.models.feature_cache import FeatureCache
-from rescind.algorithms.models.retrieval.adapted_backbone import AdaptedBackbone
 from rescind.algorithms.unlearning.ease import decomposition
 from rescind.algorithms.unlearning.ease.columns import Columns
 from rescind.domain.params.retrieval import LoraParams

@@ -10,6 +10,8 @@ from torch.nn.functional import linear, normalize
 
 from rescind.algorithms.federation.local_training import gradient
 from rescind.algorithms.federation.scope import Part
+from rescind.algorithms.models.adapters.small_maps import quick_convolutions
+from rescind.algorithms.models.adapters.split_tower import SplitTower
 from rescind.algorithms.models.backbones.images import decode_image
 from rescind.algorithms.models.backbones.pretrained import load_pretrained
 from rescind.algorithms.models.backbones.running import Hardware
@@ -19,8 +21,6 @@ from rescind.algorithms.models.classify.task import Classify
 from rescind.algorithms.models.classify.tuned_backbone import load_tuned
 from rescind.algorithms.models.feature_cache import FeatureCache
 from rescind.algorithms.models.model import Model
-from rescind.algorithms.models.retrieval.small_maps import quick_convolutions
-from rescind.algorithms.models.retrieval.split_tower import SplitTower
 from rescind.algorithms.unlearning.applying import model_faults
 from rescind.algorithms.unlearning.registry import configured
 from rescind.domain.errors import InputError, Refusal

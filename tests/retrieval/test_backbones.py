@@ -12,12 +12,12 @@ from torch.nn.functional import conv2d, linear, normalize
 
 from rescind.algorithms.federation.fedavg import fedavg
 from rescind.algorithms.federation.local_training import Schedule, gradient
+from rescind.algorithms.models.adapters import split_tower
+from rescind.algorithms.models.adapters.adapted_backbone import AdaptedBackbone, load_adapted
 from rescind.algorithms.models.backbones.images import decode_image
 from rescind.algorithms.models.backbones.running import Hardware
 from rescind.algorithms.models.feature_cache import FeatureCache
 from rescind.algorithms.models.model import Model
-from rescind.algorithms.models.retrieval import split_tower
-from rescind.algorithms.models.retrieval.adapted_backbone import AdaptedBackbone, load_adapted
 from rescind.algorithms.models.retrieval.contrastive import in_batch_losses
 from rescind.algorithms.models.retrieval.output_adapters import output_layers
 from rescind.domain.errors import InputError

@@ -1,13 +1,15 @@
 """Image files, as people save them, turned into plain RGB."""
 
 import io
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from ....domain import schema
 from ....domain.errors import InputError
+from ..bad_rows import naming_the_bad_row
 
 MAX_PIXELS = 80_000_000
 # Pillow goes by a file's content, and for PostScript under a picture's name it would start Ghostscript.
@@ -33,18 +35,8 @@ def decode_image(data: bytes) -> Image.Image:
         ) from error
 
 
-@contextmanager
-def naming_the_bad_row(images: Sequence[bytes]) -> Iterator[None]:
-    """Images are decoded out of order, deep in a batch, so the row of one that fails is looked for afterwards."""
-    try:
-        yield
-    except InputError:
-        for row, data in enumerate(images, 1):
-            try:
-                decode_image(data)
-            except InputError as error:
-                raise InputError(f"Row {row} of column 'image': {error}") from None
-        raise
+def naming_the_bad_image(images: Sequence[bytes]) -> AbstractContextManager[None]:
+    return naming_the_bad_row(schema.IMAGE, images, decode_image)
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

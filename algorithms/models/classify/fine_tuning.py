@@ -19,11 +19,11 @@ from ....domain.errors import InputError
 from ....domain.params import Params
 from ....domain.params.retrieval import LoraParams
 from ...devices import compute_device
-from ..backbones.images import naming_the_bad_row
+from ..adapters.lora import ADAPTER_FOLDER, A, path_of, save_adapter, seeded_a
+from ..backbones.images import naming_the_bad_image
 from ..backbones.sources import locate, require_weights
 from ..feature_cache import FeatureCache
 from ..retrieval.columns import read_items
-from ..retrieval.lora import ADAPTER_FOLDER, A, path_of, save_adapter, seeded_a
 from .checkpoint_classes import CheckpointClasses
 from .heads import Head
 from .tuned_backbone import TOWER, TunedBackbone, load_tuned
@@ -115,7 +115,7 @@ class FineTuned(Head):
         if not images:
             return torch.empty(0, self.tuning.state_width)
         loaded = self.tuning.loaded()
-        with naming_the_bad_row(images):
+        with naming_the_bad_image(images):
             return loaded.states(TOWER, images, self.tuning.seeded(self.tuning.seed), cache)
 
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor:

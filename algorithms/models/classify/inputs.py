@@ -6,23 +6,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute
 import torch
 
 from ....domain import schema
 from ....domain.errors import InputError
 from ....domain.params import Params
 from ...devices import compute_device
+from ...federation.pieces import pc
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..backbones import ImageBackbone, load_image_backbone
-from ..backbones.images import naming_the_bad_row
+from ..backbones.images import naming_the_bad_image
 from ..backbones.sources import locate
 from ..feature_cache import FeatureCache
 from ..retrieval.columns import read_items
 from .pixels import channels_of, read_pixels
-
-pc: Any = pyarrow.compute  # its functions are generated on import, out of a type checker's sight
 
 MAX_FEATURES = 20_000
 GAP = ""
@@ -121,7 +119,7 @@ class InputSpec:
         if self.backbone is None:
             return values
         backbone = self.load_backbone()
-        with naming_the_bad_row(values):
+        with naming_the_bad_image(values):
             features = cache.features(backbone.fingerprint, values, backbone.embed)
         return torch.stack(features) if features else torch.empty(0, backbone.width)
 

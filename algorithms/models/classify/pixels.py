@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from ....domain.params.model import ModelParams
-from ..backbones.images import decode_image, naming_the_bad_row
+from ..backbones.images import decode_image, naming_the_bad_image
 
 
 def channels_of(settings: ModelParams) -> int:
@@ -16,7 +16,7 @@ def channels_of(settings: ModelParams) -> int:
 def read_pixels(images: Sequence[bytes], side: int, channels: int) -> np.ndarray:
     """Each image squeezed into a square, channel after channel, with values from 0 to 1."""
     pixels = np.empty((len(images), channels * side**2))
-    with naming_the_bad_row(images):
+    with naming_the_bad_image(images):
         for row, data in enumerate(images):
             image = decode_image(data).convert("L" if channels == 1 else "RGB")
             square = np.atleast_3d(np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)))

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from ....domain.errors import InputError
 from ....domain.keyed import digest_of
 from ....domain.params.retrieval import LoraParams
+from ..adapters.adapted_backbone import AdaptedBackbone
+from ..adapters.placement import trace_layers
+from ..adapters.split_tower import SplitTower, input_of
 from ..backbones.pretrained import Pretrained, load_pretrained
 from ..backbones.sources import Source, loading
 from ..backbones.towers import Tower, image_tower_of
-from ..retrieval.adapted_backbone import AdaptedBackbone
-from ..retrieval.placement import trace_layers
-from ..retrieval.split_tower import SplitTower, input_of
 from .checkpoint_classes import CheckpointClasses
 
 TOWER = "image"

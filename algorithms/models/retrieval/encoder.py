@@ -11,12 +11,12 @@ from torch.nn.functional import normalize
 
 from ....domain.params.retrieval import LoraParams
 from ...devices import compute_device
-from ..backbones.images import naming_the_bad_row
+from ..adapters.adapted_backbone import AdaptedBackbone, load_adapted
+from ..adapters.lora import A, seeded_a
+from ..backbones.images import naming_the_bad_image
 from ..backbones.sources import locate, require_weights
 from ..feature_cache import FeatureCache
-from .adapted_backbone import AdaptedBackbone, load_adapted
 from .columns import EMBEDDING_COLUMNS, RAW_COLUMNS, Items, read_items, required_column
-from .lora import A, seeded_a
 from .output_adapters import adapt_output, output_shapes
 
 
@@ -90,7 +90,7 @@ class DualEncoder:
         if not items.values:
             return torch.empty(0, self.width)
         loaded = self._loaded()
-        with naming_the_bad_row(items.values if tower == "image" else ()):
+        with naming_the_bad_image(items.values if tower == "image" else ()):
             states = loaded.states(tower, items.values, self.seeded(self.seed), cache)
         return states if self.in_blocks else normalize(states)
 

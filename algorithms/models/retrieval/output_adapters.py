@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from ..adapters.lora import A, B
 from .columns import TOWERS
 from .contrastive import mean_loss_gradients
-from .lora import A, B
 
 
 def output_layers(width: int) -> nn.ModuleDict:

@@ -13,6 +13,7 @@ from ....domain.errors import InputError
 from ....domain.params import Params
 from ...federation.federation import Federation
 from ...streams import keyed_draws
+from ..adapters.lora import ADAPTER_FOLDER, A, save_adapter
 from ..feature_cache import FeatureCache
 from ..layout import Layout
 from ..task import Assessment, LearningTask, Records
@@ -20,7 +21,6 @@ from .columns import EMBEDDING_COLUMNS, TOWERS, first_present
 from .contrastive import Embedded, against_gallery, in_batch_logits, in_batch_losses
 from .embedding_width import embedding_width
 from .encoder import DualEncoder
-from .lora import ADAPTER_FOLDER, A, save_adapter
 from .output_adapters import b_gradients
 
 _NEVER = -1e4

@@ -1,7 +1,7 @@
 """A table's clips and transcripts, checked."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ....domain import schema
 from ....domain.errors import InputError
+from ..bad_rows import naming_the_bad_row
 from .audio import read_clip
 from .vocabulary import Vocabulary
 
@@ -32,18 +33,8 @@ def read_targets(rows: pa.Table, vocabulary: Vocabulary) -> dict[str, Tensor]:
     return {"tokens": torch.tensor(padded).long().view(-1, longest), "length": torch.tensor(lengths).long()}
 
 
-@contextmanager
-def naming_the_bad_clip(clips: Sequence[bytes], max_seconds: float) -> Iterator[None]:
-    """Only the clips that the cache lacks are decoded, so the row of one that fails is looked for afterwards."""
-    try:
-        yield
-    except InputError as failure:
-        for row, clip in enumerate(clips, 1):
-            try:
-                read_clip(clip, max_seconds)
-            except InputError as fault:
-                raise InputError(f"Row {row} of column {schema.AUDIO!r}: {fault}") from None
-        raise failure
+def naming_the_bad_clip(clips: Sequence[bytes], max_seconds: float) -> AbstractContextManager[None]:
+    return naming_the_bad_row(schema.AUDIO, clips, lambda clip: read_clip(clip, max_seconds))
 
 
 def _cells(rows: pa.Table, name: str, kind: type, fault: str) -> list[Any]:

@@ -19,10 +19,10 @@ from ....domain.params.speech import SpeechParams
 from ....domain.progress import progress
 from ...devices import compute_device
 from ...federation.federation import Federation
+from ..adapters.lora import ADAPTER_FOLDER, A, save_adapter, seeded_a
 from ..backbones.sources import locate, require_weights
 from ..feature_cache import FeatureCache
 from ..layout import Layout
-from ..retrieval.lora import ADAPTER_FOLDER, A, save_adapter, seeded_a
 from ..task import Assessment, LearningTask, Records
 from .audio import seconds_of
 from .columns import naming_the_bad_clip, read_clips, read_targets

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..adapters.lora import A, B
 from ..layout import Layout
-from ..retrieval.lora import A, B
 from ..task import Records
 from .task import Transcribe
 

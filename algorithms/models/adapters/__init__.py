@@ -1,0 +1,1 @@
+"""LoRA adapters on a frozen backbone, for every task."""
