@@ -12,6 +12,8 @@ from ..domain.errors import InputError, RunFailed
 from .environment import environment
 
 _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+# The most that glibc raises these to by itself. Lower, an actor gives each call's memory back and faults it in again.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 
 
 @contextmanager
@@ -50,7 +52,8 @@ def _start(home: Path, spill: Path | None) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     models = os.environ.get("HF_HOME", f"{cache}/huggingface")
-    with environment(HOME=str(home), XDG_CACHE_HOME=cache, HF_HOME=models, PYTHONUSERBASE=site.getuserbase()):
+    folders = {"HOME": str(home), "XDG_CACHE_HOME": cache, "HF_HOME": models, "PYTHONUSERBASE": site.getuserbase()}
+    with environment(**folders, **_KEEP_FREED_MEMORY):
         try:
             ray.init(
                 "local",
