@@ -1,4 +1,4 @@
-"""Runs in Flower's environment: `python -m benchmarks.speed.flower FOLDER`. `flower_peer` fills the folder."""
+"""Runs in Flower's environment: `python -m benchmarks.speed.flower FOLDER`. `beside_flower` fills the folder."""
 
 import os
 import sys
