@@ -7,13 +7,10 @@ import argparse
 import json
 import os
 import re
-import secrets
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -25,10 +22,7 @@ import pandas as pd
 from benchmarks.common import read_data
 from benchmarks.recording import write_result
 from benchmarks.speed.diabetes import SETTINGS
-from rescind.backends.environment import environment
-from rescind.backends.loopback_server import LoopbackServer
-from rescind.backends.prefect_server import PREFECT_APP, prefect_variables
-from rescind.backends.ray_runtime import ray_runtime
+from benchmarks.speed.servers import warm_servers
 from rescind.backends.workspace import Workspace
 
 _PROGRESS = re.compile(r" *\d+ s  (.*)")
@@ -54,25 +48,6 @@ def rescind(*arguments: object) -> Timed:
         output.seek(0)
         stages = {_PROGRESS.sub(r"\1", line).strip(): end - at for (line, at), end in zip(marks, ends, strict=True)}
         return Timed(ends[-1] - marks[0][1], output.read(), stages)
-
-
-@contextmanager
-def warm_servers(workspace: Workspace) -> Iterator[dict[str, str]]:
-    """Yields the params that lead to them."""
-    password = f"rescind:{secrets.token_hex(16)}"
-    variables = prefect_variables(workspace) | {"PREFECT_SERVER_API_AUTH_STRING": password}
-    secret = {"PREFECT_API_AUTH_STRING": password, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
-    prefect = LoopbackServer(
-        "Prefect", PREFECT_APP, variables=variables, folder=workspace.private, log_file=workspace.log_file
-    )
-    try:
-        with environment(**secret), ray_runtime():
-            import ray
-
-            prefect.wait_until_ready("/api/health")
-            yield {"prefect": f"{prefect.url}/api", "address": ray.get_runtime_context().gcs_address}
-    finally:
-        prefect.stop()
 
 
 def erase_in_copy(trained: Path, patients: list[str], servers: dict[str, str]) -> tuple[Timed, str]:
@@ -134,7 +109,7 @@ def main() -> None:
     patients = stays.patient_nbr.drop_duplicates().sample(1005, random_state=0).astype(str).tolist()
     with TemporaryDirectory() as name:
         stays.to_parquet(source := Path(name, "stays.parquet"))
-        settings = [f"--set={key}={json.dumps(value)}" for key, value in SETTINGS.items()]
+        settings = [f"--set={key}={value}" for key, value in SETTINGS.items()]
         rescind("init", trained := Path(name, "trained"), "--data", source, *settings)
         rescind("-C", trained, "train")
         result = {

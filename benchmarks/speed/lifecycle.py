@@ -4,10 +4,11 @@ import logging
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -15,13 +16,13 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from benchmarks.speed.memory import peak_memory
+from benchmarks.speed.servers import warm_servers
 from rescind.algorithms.federation.shards import Shards
 from rescind.backends.workspace import Workspace
 from rescind.domain.progress import progress
 from rescind.domain.requests import RequestKind, RequestState
 from rescind.flows.erase import erase
 from rescind.flows.init import init
-from rescind.flows.services import services
 from rescind.flows.train import train
 from rescind.flows.verify import verify
 from rescind.tasks.requests import Wish, file_requests
@@ -36,6 +37,9 @@ class Case:
     task: str = "classify"
     trains: bool = True
     verifies: bool = False
+
+
+Live = Callable[[Case], dict[str, Any]]
 
 
 class _Stages(logging.Handler):
@@ -68,20 +72,20 @@ class _Stages(logging.Handler):
 
 
 @contextmanager
-def warm(folder: Path, case: Case) -> Iterator[float]:
-    """Starts Prefect and Ray, and goes through the flows once so that they import what they need. Yields the time."""
-    started = time.perf_counter()
-    with services(init(folder / "servers", case.source, case.task, case.settings).root):
-        live(folder, case)
-        yield time.perf_counter() - started
+def warm(folder: Path, case: Case) -> Iterator[Live]:
+    """Yields what measures a case, once Prefect and Ray are up and the flows have imported what they need."""
+    with warm_servers(init(folder / "servers", case.source, case.task, case.settings)) as servers:
+        live = partial(_live, folder, {**POOL, "servers.prefect": servers["prefect"]})
+        live(case)
+        yield live
 
 
-def live(folder: Path, case: Case) -> dict[str, Any]:
+def _live(folder: Path, settings: Mapping[str, Any], case: Case) -> dict[str, Any]:
     # Under a new name, since MLflow keeps a database open for as long as the process lives.
     timer, root = _Stages(), Path(mkdtemp(dir=folder))
     with peak_memory() as memory:
         with timer.flow("init"):
-            shards = Shards.open(init(root, case.source, case.task, {**POOL, **case.settings}).shards)
+            shards = Shards.open(init(root, case.source, case.task, {**settings, **case.settings}).shards)
         if case.trains:
             with timer.flow("train"):
                 train(root)

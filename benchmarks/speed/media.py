@@ -20,7 +20,7 @@ import soundfile
 from PIL import Image
 
 from benchmarks.recording import write_result
-from benchmarks.speed.lifecycle import Case, live, warm
+from benchmarks.speed.lifecycle import Case, Live, warm
 
 FILES, FEW_FILES, ROWS_IN_A_GROUP = 1_500, 40, 50
 _CLIENTS = {"federation.clients": 2}
@@ -67,11 +67,11 @@ SOURCES = {"class_folders": class_folders, "parquet_bytes": parquet_bytes, "path
 _BASELINES = {False: paths_of_clips, True: class_folders}
 
 
-def run(folder: Path, make: Callable[[Path, int, float], Case], count: int, scale: float) -> dict[str, Any]:
+def run(live: Live, folder: Path, make: Callable[[Path, int, float], Case], count: int, scale: float) -> dict[str, Any]:
     (source := folder / "source").mkdir()
     case = make(source, count, scale)
     size = sum(path.stat().st_size for path in source.rglob("*.*"))
-    result = {"source_bytes": size, **live(folder, case)}
+    result = {"source_bytes": size, **live(case)}
     shutil.rmtree(source)
     return result
 
@@ -83,11 +83,11 @@ def main() -> None:
     found = {}
     with TemporaryDirectory() as name:
         (first := (folder := Path(name)) / "first").mkdir()
-        with warm(folder, class_folders(first, FEW_FILES, 0.01)):
+        with warm(folder, class_folders(first, FEW_FILES, 0.01)) as live:
             # All before the large runs, whose leavings in memory would make the growth look smaller.
-            tiny = {trains: run(folder, make, FEW_FILES, 0.01) for trains, make in _BASELINES.items()}
+            tiny = {trains: run(live, folder, make, FEW_FILES, 0.01) for trains, make in _BASELINES.items()}
             for kind, make in SOURCES.items():
-                large = run(folder, make, FEW_FILES if short else FILES, 1)
+                large = run(live, folder, make, FEW_FILES if short else FILES, 1)
                 base = tiny["train" in large["flows"]]["peak_bytes"]
                 growth = {"tiny_source_peak_bytes": base, "growth_bytes": large["peak_bytes"] - base}
                 found[kind] = {**large, **growth, "growth_over_source": growth["growth_bytes"] / large["source_bytes"]}

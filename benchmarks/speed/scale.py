@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from benchmarks.common import read_data
 from benchmarks.recording import write_result
 from benchmarks.speed.diabetes import SETTINGS
-from benchmarks.speed.lifecycle import Case, live, warm
+from benchmarks.speed.lifecycle import Case, warm
 
 TARGET = {"ratio": 12, "peak_bytes": 4 * 10**9}
 # Records and clients. The largest run is last, so that what it leaves in memory counts against no other.
@@ -63,14 +63,13 @@ def main() -> None:
     parser.add_argument("--short", action="store_true", help="Tiny sizes. Prints, and writes no file.")
     short = parser.parse_args().short
     sizes, runs = SHORT_SIZES if short else SIZES, {}
-    with TemporaryDirectory() as name, warm(folder := Path(name), case_of(folder, *sizes["fixed"])) as start_up:
+    with TemporaryDirectory() as name, warm(folder := Path(name), case_of(folder, *sizes["fixed"])) as live:
         for run, size in sizes.items():
-            runs[run] = live(folder, case_of(folder, *size))
+            runs[run] = live(case_of(folder, *size))
             print(run, json.dumps(runs[run]), flush=True)
     summary = {
-        "start_up_seconds": start_up,
         "ratios": {name: ratios(runs[large], runs[small], runs["fixed"]) for name, (large, small) in COMPARED.items()},
-        "peak_bytes": max(run["peak_bytes"] for run in runs.values()),
+        **{key: max(run[key] for run in runs.values()) for key in ("peak_bytes", "proportional_bytes")},
     }
     print(json.dumps(summary, indent=1))
     if not short:
