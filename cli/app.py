@@ -23,6 +23,7 @@ from . import (
     setup,
     verify,
 )
+from .output import named_workspace
 
 app = typer.Typer(
     help="Erase data from a federated model, and show that it worked.",
@@ -47,6 +48,7 @@ def choose_workspace(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     context.obj = folder
+    named_workspace.set(folder)
 
 
 app.command()(demo.demo)

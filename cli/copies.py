@@ -7,7 +7,7 @@ import typer
 from ..domain import schema
 from ..domain.requests import COPIES_FOUND, RequestKind
 from .options import AsJson, workspace_of
-from .output import say, say_json, say_table
+from .output import say, say_hint, say_json, say_table
 
 
 def copies(
@@ -30,4 +30,4 @@ def copies(
     if not rows:
         return say("None is stored that its purge found.")
     say_table(columns, [list(row.values()) for row in rows])
-    return say("", "To erase one too: `rescind request add --record ID`.")
+    return say_hint("\nTo erase one too: `rescind request add --record ID`.")

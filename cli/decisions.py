@@ -6,7 +6,7 @@ import typer
 
 from ..domain.requests import RequestState, id_ranges
 from .options import AsJson, Reason, workspace_of
-from .output import say, say_json
+from .output import say, say_hint, say_json
 from .versions import NEW_CHECKPOINT, say_offer
 from .working import running_flow, working
 
@@ -57,5 +57,6 @@ def reject(
     say(f"Version {version} is rejected and its weights are deleted.")
     if waiting := id_ranges(request.id for request in workspace.ledger.requests(RequestState.DATA_ERASED)):
         say(f"The data of {waiting} is purged, and the champion has still seen it.")
-        say(f"Next: {NEW_CHECKPOINT if rejected.was_brought else '`rescind erase`, which will rebuild the model'}.")
+        step = NEW_CHECKPOINT if rejected.was_brought else "`rescind erase`, which will rebuild the model"
+        say_hint(f"Next: {step}.")
     return None

@@ -9,7 +9,7 @@ from ..domain.gate import Verdict
 from ..domain.requests import COPIES_FOUND, RequestState, id_ranges
 from ..domain.versions import Status
 from .options import AsJson, Settings, workspace_of
-from .output import complain, counted, say, say_json, say_table
+from .output import complain, counted, say, say_hint, say_json, say_table
 from .versions import NEW_CHECKPOINT, say_attempts, say_audit, say_evidence, say_offer
 from .working import running_flow, working
 
@@ -92,13 +92,14 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
     _report_requests(erased)
     for request_id, count in _copies(workspace, erased).items():
         others = counted(count, "other record")
-        say(f"A file identical to one of {request_id} is held under {others}: `rescind request copies {request_id}`.")
+        listing = f"`rescind request copies {request_id}`"
+        say_hint(f"A file identical to one of {request_id} is held under {others}: {listing}.")
     if erased.version and erased.version.kept_state:
         say(f"Kept for later erasures, and still shaped by the data: {'; '.join(erased.version.kept_state)}.")
     if erased.offered:
         say_offer(erased.offered.to_json())
     elif erased.requests and not erased.failed_audit and (step := _next_step(workspace)):
-        say(f"Next: {step}.")
+        say_hint(f"Next: {step}.")
 
 
 def _copies(workspace: "Workspace", erased: "Erased") -> dict[str, int]:
@@ -111,12 +112,12 @@ def _report_requests(erased: "Erased") -> None:
         if ids := [request.id for request in erased.requests if request.state is state]:
             say(outcome.format(id_ranges(ids)))
     if closed := [request.id for request in erased.requests if request.state is RequestState.CLOSED]:
-        say(f"Each closed request has a signed receipt: `rescind receipt show {closed[0]}`.")
+        say_hint(f"Each closed request has a signed receipt: `rescind receipt show {closed[0]}`.")
     if erased.deferred:
         say(f"Still open: {id_ranges(erased.deferred)}. A held request keeps some of the same records.")
     still_open = [one for one in erased.requests if one.state is RequestState.OPEN and one.id not in erased.deferred]
     if ids := id_ranges(one.id for one in still_open if one.id in erased.unserved):
-        say(f"Still open, with the data kept for another `rescind erase`: {ids}.")
+        say_hint(f"Still open, with the data kept for another `rescind erase`: {ids}.")
     if erased.failed_attempts:
         say("Try another method or other params. To give up a suppression, refuse it and file it again without --goal.")
     if ids := id_ranges(one.id for one in still_open if one.id not in erased.unserved):

@@ -11,7 +11,7 @@ from ..domain.errors import InputError, suggest
 from ..domain.requests import id_ranges
 from ..domain.versions import TRAINED
 from .options import AsJson, workspace_of
-from .output import complain, say, say_json, say_table
+from .output import complain, say, say_hint, say_json, say_table
 from .requests import say_requests, show
 from .versions import say_evidence, say_versions, utility_line
 
@@ -27,13 +27,13 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
         complain(warning)
     if as_json:
         return say_json(found)
-    say_versions(found["versions"]) if found["versions"] else say("No model yet. Run `rescind train`.")
+    say_versions(found["versions"]) if found["versions"] else say_hint("No model yet. Run `rescind train`.")
     counts = ", ".join(f"{count:,} {state}" for state, count in found["requests"].items() if count)
     say("", f"Requests: {counts or 'none'}.")
     if pending := found["pending"]:
         say_requests(pending[:_PENDING_SHOWN])
     if len(pending) > _PENDING_SHOWN:
-        say(f"{len(pending) - _PENDING_SHOWN:,} more are pending; see `rescind request list`.")
+        say_hint(f"{len(pending) - _PENDING_SHOWN:,} more are pending; see `rescind request list`.")
     return None
 
 

@@ -3,14 +3,20 @@
 import csv
 import json
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 # A spreadsheet that splits on semicolons or tabs also starts a cell after each of those, and after a line end.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*(?:[=@＝＠＋－]|[+-](?!\d*\.?\d*\Z)))")
+
+named_workspace = ContextVar("named_workspace", default=Path())
+"""What -C was given."""
 
 
 def printable(text: str) -> str:
@@ -19,6 +25,12 @@ def printable(text: str) -> str:
 
 def say(*lines: str) -> None:
     print(printable("\n".join(lines)))
+
+
+def say_hint(line: str) -> None:
+    """The commands that the line quotes get this one's -C, so that a pasted one works on the same workspace."""
+    folder = named_workspace.get()
+    say(line if folder == Path() else line.replace("`rescind ", f"`rescind -C {shlex.quote(str(folder))} "))
 
 
 def complain(message: str, label: str = "Warning") -> None:

@@ -10,7 +10,7 @@ import typer
 from ..domain.errors import CheckFailed, InputError
 from ..domain.requests import id_ranges
 from .options import AsJson, workspace_of
-from .output import cell, complain, counted, say, say_json, say_table
+from .output import cell, complain, counted, say, say_hint, say_json, say_table
 
 if TYPE_CHECKING:
     from ..domain.receipts.checking import Checked, Findings
@@ -122,7 +122,7 @@ def refile(
     if as_json:
         say_json({"filed": ids, "by_hand": found.by_hand})
     else:
-        say(f"Filed {id_ranges(ids)}. Next: `rescind erase`." if ids else "No request was filed.")
+        say_hint(f"Filed {id_ranges(ids)}. Next: `rescind erase`." if ids else "No request was filed.")
     if found.by_hand:
         raise CheckFailed(f"The receipts of {id_ranges(found.by_hand)} do not hold their keyword. File those by hand.")
 

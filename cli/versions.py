@@ -6,7 +6,7 @@ from typing import Any
 from ..domain.gate import Verdict
 from ..domain.requests import id_ranges
 from ..domain.versions import TRAINED
-from .output import cell, complain, counted, say, say_table
+from .output import cell, complain, counted, say, say_hint, say_table
 
 NEW_CHECKPOINT = "set model.backbone to a model that has not seen those records, and run `rescind train`"
 
@@ -52,7 +52,9 @@ def say_offer(version: Mapping[str, Any]) -> None:
     number = version["version"]
     say("", f"A comparison with retraining fell due. {version['attempts'][-1]['why']}")
     say_audit(version["audit"], f"version {version['parent']}", f"version {number} (retrained)")
-    say(f"Version {number} is the challenger. Next: `rescind review`, then `rescind promote {number}` or `reject`.")
+    say_hint(
+        f"Version {number} is the challenger. Next: `rescind review`, then `rescind promote {number}` or `reject`."
+    )
 
 
 def say_evidence(version: Mapping[str, Any]) -> None:
