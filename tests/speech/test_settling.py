@@ -6,7 +6,7 @@ import pytest
 from torch.testing import assert_close
 
 from rescind.algorithms.federation.scope import Part
-from rescind.algorithms.unlearning.stepwise import method
+from rescind.algorithms.unlearning.stepwise import walk
 from rescind.algorithms.unlearning.stepwise.steps import Step
 from rescind.domain.goals import Goal
 from support.erasures import outcome_of, records_at
@@ -37,12 +37,12 @@ def test_records_past_the_cap_add_nothing_to_the_ascent(erasure):
     ],
 )
 def test_only_a_suppression_is_capped_and_settles_within_max_steps(erasure, monkeypatch, goal, expected):
-    turns, take_turn = [], method.take_turn
+    turns, take_turn = [], walk.take_turn
 
     def noted(site, **given):
         turns.append((len(given["seeds"]), pytest.approx(given["optimiser"].learning_rate), given["loss_cap"]))
         return take_turn(site, **given)
 
-    monkeypatch.setattr(method, "take_turn", noted)
+    monkeypatch.setattr(walk, "take_turn", noted)
     outcome = outcome_of("orthograd", replace(erasure, goal=goal), max_steps=8, check_every=2, early_stop=False)
     assert (turns, outcome.details["steps"]) == (expected, 8)

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from rescind.algorithms.audit.measuring import measure_utility
 from rescind.algorithms.federation.scope import Part
+from rescind.algorithms.models.backbones.running import Hardware
 from rescind.algorithms.models.feature_cache import FeatureCache
 from rescind.algorithms.models.model import Model
 from rescind.algorithms.models.task import Records
@@ -46,7 +47,7 @@ def model(request):
 
 @pytest.fixture(scope="module")
 def oracle(model, rows, tmp_path_factory):
-    """The exported adapter as PEFT loads it, the processor, and what that makes of the clips."""
+    """The exported adapter as PEFT loads it, the tokenizer, and its encoder's output in this machine's precision."""
     from peft import PeftModel
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
@@ -55,11 +56,13 @@ def oracle(model, rows, tmp_path_factory):
     processor = WhisperProcessor.from_pretrained(tiny_whisper(), language="de", task="transcribe")
     waves = [decode_clip(clip, 16_000) for clip in rows["audio"].to_pylist()]
     features = processor.feature_extractor(waves, sampling_rate=16_000, return_tensors="pt").input_features
-    return PeftModel.from_pretrained(base, folder / "adapter").eval(), processor.tokenizer, features
+    with torch.no_grad(), Hardware.named("cpu").autocast():
+        states = torch.cat([base.model.encoder(clip[None]).last_hidden_state for clip in features]).float()
+    return PeftModel.from_pretrained(base, folder / "adapter").eval(), processor.tokenizer, states
 
 
 def test_logits_and_losses_are_those_of_transformers(model, rows, oracle):
-    theirs, tokenizer, features = oracle
+    theirs, tokenizer, states = oracle
     batch = encoded(model.task, rows.slice(0, 6))
     logits, real = model.task.logits(model.weights, batch)
     losses = model.task.losses(model.weights, batch)
@@ -68,7 +71,7 @@ def test_logits_and_losses_are_those_of_transformers(model, rows, oracle):
         said = tokenizer.encode(" " + text, add_special_tokens=False)
         labels = torch.tensor([[-100] * 3 + said + [tokenizer.eos_token_id]])
         output = theirs(
-            input_features=features[row][None], decoder_input_ids=torch.tensor([prompt + said]), labels=labels
+            encoder_outputs=(states[row][None],), decoder_input_ids=torch.tensor([prompt + said]), labels=labels
         )
         assert_close(logits[row][real[row]], output.logits[0, 3:], atol=1e-4, rtol=1e-4)
         assert_close(losses[row], output.loss)
@@ -76,8 +79,12 @@ def test_logits_and_losses_are_those_of_transformers(model, rows, oracle):
 
 
 def test_transcripts_are_those_of_transformers_greedy_search(model, rows, oracle):
-    theirs, tokenizer, features = oracle
-    written = theirs.generate(input_features=features, language="de", task="transcribe", max_new_tokens=16)
+    from transformers.modeling_outputs import BaseModelOutput
+
+    theirs, tokenizer, states = oracle
+    written = theirs.generate(
+        encoder_outputs=BaseModelOutput(states), language="de", task="transcribe", max_new_tokens=16
+    )
     expected = [text.strip() for text in tokenizer.batch_decode(written, skip_special_tokens=True)]
     assert model.task.predict(model.weights, rows)["prediction"] == expected
     assert len({len(text) for text in expected}) > 1, "Some clips should end by themselves."

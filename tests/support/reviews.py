@@ -147,9 +147,8 @@ class Shelf:
 def registered_shelf(folder):
     """Its versions are in MLflow too, with an empty folder for a model."""
     (folder / "model").mkdir(parents=True)
-    shelf = Shelf(folder, lambda draft: registry.register(draft, folder / "model"))
-    registry = Registry(shelf.workspace, "rescind")
-    return shelf, registry
+    shelf = Shelf(folder, lambda draft: Registry(Workspace(folder), "rescind").register(draft, folder / "model"))
+    return shelf, Registry(shelf.workspace, "rescind")
 
 
 def crowded(shelf):
