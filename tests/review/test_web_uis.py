@@ -1,4 +1,4 @@
-"""`rescind ui` in Chromium. Too slow for the suite, so name it: pytest tests/review/check_web_uis.py
+"""`rescind ui` in Chromium.
 
 Screenshots go to pytest's temporary folder, which --basetemp sets.
 """
@@ -13,7 +13,9 @@ import psutil
 from playwright.sync_api import expect
 from prefect import flow
 
+from rescind.backends.params_file import render_params
 from rescind.backends.prefect_server import prefect_server
+from rescind.domain.params import Params
 from rescind.tasks.reviewing import publish_review
 from support.browser import chromium
 from support.reviews import audit, registered_shelf
@@ -24,6 +26,7 @@ PATIENCE = 60_000
 
 def test_mlflow_shows_the_versions_and_the_review_and_ctrl_c_leaves_nothing(tmp_path):
     shelf, registry = registered_shelf(tmp_path / "workspace")
+    shelf.workspace.params_file.write_text(render_params(Params()))
     shelf.file("<script>")
     publish_review(shelf.workspace, registry, shelf.erase(audit()))
     registry.mirror(shelf.ledger.versions())
