@@ -13,7 +13,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ..domain.errors import InputError
+from ..domain.formats import refuse_newer
 
 FORMAT_VERSION = 1
 _SUFFIX = ".safetensors"
@@ -43,8 +43,7 @@ class Archive:
     def get(self, name: str) -> Entry:
         with safe_open(self._file(name), "pt") as stored:
             metadata = stored.metadata()
-            if int(metadata["format"]) > FORMAT_VERSION:
-                raise InputError(f"{self._file(name)} has format {metadata['format']}. Upgrade Rescind to read it.")
+            refuse_newer(str(self._file(name)), int(metadata["format"]), FORMAT_VERSION)
             return Entry({key: stored.get_tensor(key) for key in stored.keys()}, json.loads(metadata["about"]))  # noqa: SIM118
 
     def names(self, prefix: str) -> list[str]:

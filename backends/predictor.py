@@ -10,6 +10,7 @@ import pyarrow as pa
 from ..algorithms.models.model import Model
 from ..domain import schema
 from ..domain.errors import InputError
+from ..domain.formats import refuse_newer
 from .sources import Source, find_column
 from .sources.media import check_media
 from .sources.roles import read_column
@@ -31,7 +32,9 @@ class Predictor:
 
     @classmethod
     def load(cls, folder: Path) -> "Predictor":
-        return cls(Model.load(folder), json.loads((folder / _COLUMNS_FILE).read_text())["columns"])
+        stored = json.loads((folder / _COLUMNS_FILE).read_text())
+        refuse_newer(str(folder / _COLUMNS_FILE), stored["format"], _FORMAT_VERSION)
+        return cls(Model.load(folder), stored["columns"])
 
     @property
     def source_names(self) -> dict[str, str]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..domain.errors import InputError, RunFailed
+from ..domain.formats import refuse_newer
 from ..domain.params.servers import STORES, ServersParams
 from ..domain.pseudonyms import Pseudonymiser
 from .ledger import Ledger
@@ -33,8 +34,7 @@ class Workspace:
         workspace = cls(Path(folder).resolve())
         if not workspace.exists:
             raise InputError(f"{workspace.root} is not a workspace. Give one with -C DIR, or make one: `rescind init`.")
-        if (found := workspace._description["format"]) > FORMAT_VERSION:
-            raise InputError(f"The workspace {workspace.root} has format {found}. Upgrade Rescind to open it.")
+        refuse_newer(f"The workspace {workspace.root}", workspace._description["format"], FORMAT_VERSION)
         return workspace
 
     def create(self, *, commits: bool, servers: ServersParams | None = None) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from .errors import InputError
+from .formats import refuse_newer
 
 FORMAT_VERSION = 1
 
@@ -208,8 +208,7 @@ class Audit:
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> "Audit":
         """Of a version that an erasure made. A trained one holds only `utility`."""
-        if values.get("format", FORMAT_VERSION) > FORMAT_VERSION:
-            raise InputError(f"An audit has format {values['format']}. Upgrade Rescind to read it.")
+        refuse_newer("An audit", values.get("format", FORMAT_VERSION), FORMAT_VERSION)
         utilities = {name: _without_null_metrics(values[name]) for name in ("utility_before", "utility")}
         return TypeAdapter(cls).validate_python({**values, **utilities})
 

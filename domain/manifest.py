@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
+from .formats import refuse_newer
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
@@ -45,8 +46,7 @@ class Manifest:
         if not (folder / FILE_NAME).is_file():
             raise InputError(f"There is no data in {folder}. Run `dvc checkout` or `dvc pull`, or else `dvc repro`.")
         values = json.loads((folder / FILE_NAME).read_text())
-        if values["format"] > FORMAT_VERSION:
-            raise InputError(f"The data in {folder} has format {values['format']}. Upgrade Rescind to read it.")
+        refuse_newer(f"The data in {folder}", values["format"], FORMAT_VERSION)
         return cls([ClientShard(**client) for client in values["clients"]], Ingestion(**values["ingestion"]))
 
     def write(self, folder: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ...domain.errors import InputError
+from ...domain.formats import refuse_newer
 from .forget_lock import ForgetLock
 from .registry import task_type
 from .task import LearningTask
@@ -48,8 +48,7 @@ class Model:
     @classmethod
     def load(cls, folder: Path) -> "Model":
         description = json.loads((folder / "model.json").read_text())
-        if description["format"] > FORMAT_VERSION:
-            raise InputError(f"The model in {folder} has format {description['format']}. Upgrade Rescind to load it.")
+        refuse_newer(f"The model in {folder}", description["format"], FORMAT_VERSION)
         task = task_type(description["task"]).from_json(description["fitted"])
         lock_file = folder / "lock.safetensors"
         return cls(

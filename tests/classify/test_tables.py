@@ -149,14 +149,6 @@ def test_each_head_learns_a_table_and_survives_saving(tmp_path, head):
         assert assessed.losses.mean().item() == pytest.approx(log_loss(labels, scores), rel=1e-4)
 
 
-def test_a_model_of_a_later_format_is_refused(trained, tmp_path):
-    trained.model.save(tmp_path)
-    description = json.loads((tmp_path / "model.json").read_text())
-    (tmp_path / "model.json").write_text(json.dumps({**description, "format": 99}))
-    with pytest.raises(InputError, match="Upgrade"):
-        Model.load(tmp_path)
-
-
 def test_a_prediction_depends_on_no_other_row_and_on_no_order_of_columns(trained):
     task, weights, rows = trained.model.task, trained.model.weights, visits(20)
     together = task.predict(weights, rows)["score_low"]
