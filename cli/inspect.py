@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..domain.dates import parse_date
 from ..domain.errors import InputError, suggest
 from ..domain.requests import id_ranges
 from ..domain.versions import TRAINED
@@ -84,7 +85,6 @@ def lineage(
 
 def _served_on(context: typer.Context, text: str, as_json: bool) -> None:
     from ..tasks.lineage import served_on
-    from ..tasks.requests import parse_date
 
     if (day := parse_date(text)) > date.today():
         raise InputError(f"{day} is in the future. `rescind status` shows today's champion.")

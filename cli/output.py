@@ -14,6 +14,7 @@ from typing import Any
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 # A spreadsheet that splits on semicolons or tabs also starts a cell after each of those, and after a line end.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*(?:[=@＝＠＋－]|[+-](?!\d*\.?\d*\Z)))")
+_QUOTED_COMMAND = re.compile("`rescind (?!init)")
 
 named_workspace = ContextVar("named_workspace", default=Path())
 """What -C was given."""
@@ -28,13 +29,17 @@ def say(*lines: str) -> None:
 
 
 def say_hint(line: str) -> None:
-    """The commands that the line quotes get this one's -C, so that a pasted one works on the same workspace."""
-    folder = named_workspace.get()
-    say(line if folder == Path() else line.replace("`rescind ", f"`rescind -C {shlex.quote(str(folder))} "))
+    say(_for_this_workspace(line))
 
 
 def complain(message: str, label: str = "Warning") -> None:
-    print(printable(f"{label}: {message}"), file=sys.stderr)
+    print(printable(f"{label}: {_for_this_workspace(message)}"), file=sys.stderr)
+
+
+def _for_this_workspace(text: str) -> str:
+    """The commands that the text quotes get this one's -C, so that a pasted one works on the same workspace."""
+    folder = named_workspace.get()
+    return text if folder == Path() else _QUOTED_COMMAND.sub(lambda _: f"`rescind -C {shlex.quote(str(folder))} ", text)
 
 
 def say_json(value: Any) -> None:

@@ -9,7 +9,6 @@ from itertools import product
 from ..backends.limits import check_request_count
 from ..backends.workspace import Workspace
 from ..domain import schema
-from ..domain.dates import parse_date as parse_date
 from ..domain.deadlines import Regime, due_date
 from ..domain.errors import InputError
 from ..domain.goals import Goal

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shlex
 import shutil
 
 import pytest
@@ -62,6 +63,12 @@ def test_the_readmes_five_commands_lead_from_a_table_to_a_receipt(readme):
     assert "`rescind -C clinic receipt show R1`" in erase
     assert "Erasure receipt for request R1" in receipt and "The guarantee is exact" in " ".join(receipt.split())
     assert not any("Warning" in done.stderr or PATIENT in done.stdout + done.stderr for done in readme[1])
+
+
+def test_a_command_that_an_error_quotes_can_be_pasted(readme):
+    refusal = run("rescind", "-C", "clinic", "request", "show", "R99", cwd=readme[0], status=2).stderr
+    assert "R1" in run(*shlex.split(refusal.split("`")[1]), cwd=readme[0]).stdout
+    assert "`rescind init`" in run("rescind", "-C", "absent", "status", cwd=readme[0], status=2).stderr
 
 
 @pytest.mark.parametrize("method", ["exact", "finetune"])
