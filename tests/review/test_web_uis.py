@@ -57,7 +57,8 @@ def browse(links, folder):
         page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
 
         # MLflow greets a new browser with a dialog.
-        page.add_locator_handler(page.get_by_role("dialog").first, lambda _: page.keyboard.press("Escape"), times=1)
+        greeting = page.get_by_role("dialog").first
+        page.add_locator_handler(greeting, lambda _: greeting.get_by_label("Close").first.click())
         page.goto(links["mlflow"])
         page.get_by_role("link", name="rescind", exact=True).click()
         for number, alias in ((1, "champion"), (2, "challenger")):
