@@ -115,7 +115,7 @@ def test_other_training_is_left_alone(overrides):
     assert not together.trains_together(params_with(BASE | overrides))
 
 
-@settings(max_examples=60, deadline=None)
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=4), st.integers(1, 40), st.integers(1, 9))
 def test_every_head_meets_its_own_batches_in_order(shares, count, size):
     included = (

@@ -201,6 +201,7 @@ def test_an_sgd_round_is_one_step_on_the_pooled_batch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["fedavg", "sgd"])
+@pytest.mark.real_secrets
 def test_the_batches_follow_no_seed_and_leave_no_mark_on_the_traffic(mode, tmp_path):
     params = params_with(LOOSE | SMALL | {"certification.mode": mode, "federation.batch_size": 2})
     federation = federation_of(visits_with_a_server(), params, tmp_path)

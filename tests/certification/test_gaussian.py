@@ -65,6 +65,7 @@ def test_limits():
         noise_multiplier(epsilon=0, delta=1e-5)
 
 
+@pytest.mark.real_secrets
 def test_the_noise_is_normal_and_ignores_every_seed():
     draws = []
     for _ in range(2):

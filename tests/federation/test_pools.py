@@ -72,7 +72,7 @@ def test_adapters_are_the_same_in_process_and_on_ray_however_the_calls_are_cut(o
 
 
 def test_tensors_cross_ray_unchanged_and_can_be_written_to(on_ray):
-    matrix = torch.randn(300, 200)
+    matrix = torch.randn(300, 200, generator=torch.Generator().manual_seed(0))
     sent = [matrix, matrix.T, matrix[3:, 5], matrix[0, 0], torch.empty(0, 4), matrix.double(), matrix.bfloat16()]
     sent += [matrix > 0, torch.arange(5), matrix.clone().requires_grad_(), matrix.cfloat().conj().imag]
 
