@@ -17,7 +17,7 @@ from rescind.flows.erase import erase
 from rescind.flows.init import init
 from rescind.flows.predict import predict
 from rescind.flows.services import services
-from rescind.flows.train import train
+from rescind.flows.train import train, train_flow
 from rescind.tasks.requests import Wish, file_requests
 
 SETTINGS = {
@@ -27,6 +27,7 @@ SETTINGS = {
     "data.categorical": ["admission_type_id", "discharge_disposition_id", "admission_source_id"],
     "federation.clients": 10,
 }
+IN_PROCESS = {"pool.backend": "local"}
 
 
 def erasures(data: Path, output: Path) -> Iterator[dict[str, object]]:
@@ -53,8 +54,8 @@ def erasures(data: Path, output: Path) -> Iterator[dict[str, object]]:
 
             stays = stays[~stays.patient_nbr.astype(str).isin(gone)]
             stays.to_parquet(output / "retained.parquet", index=False)
-            fresh = init(output / f"fresh-{step}", output / "retained.parquet", overrides=SETTINGS)
-            train(fresh.root)
+            fresh = init(output / f"fresh-{step}", output / "retained.parquet", overrides=SETTINGS | IN_PROCESS)
+            train_flow(str(fresh.root))  # reports to the Prefect server that is already running
             expected = scores(fresh.root, probes)
             yield {
                 "erased": name,

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import pytest
 
-from rescind.flows.erase import erase
-from rescind.flows.services import services
-from rescind.flows.train import train
+from rescind.flows.erase import erase_flow
+from rescind.flows.train import train_flow
 from support.certified import CERTIFIED
 from support.receipts import EXACT
 from support.workspaces import files_holding, make_workspace, request, visits_frame
@@ -21,13 +20,13 @@ def alter(books, statement):
         assert connection.execute(statement).rowcount == 1
 
 
+@pytest.mark.usefixtures("prefect")
 def test_a_certified_erasure_leaves_a_receipt_that_checks_anywhere(rescind, tmp_path):
     frame = visits_frame().replace({"s3": "ada@example.org"})
     workspace = make_workspace(tmp_path, frame, CERTIFIED)
-    with services(workspace.root):
-        trained = train(workspace.root)
-        erased, unmatched = request(workspace, "subject", "ada@example.org"), request(workspace, "subject", "nobody")
-        version = erase(workspace.root, "r2d").version
+    trained = train_flow(str(workspace.root))
+    erased, unmatched = request(workspace, "subject", "ada@example.org"), request(workspace, "subject", "nobody")
+    version = erase_flow(str(workspace.root), "r2d").version
     inside, handed = ("-C", workspace.root, "receipt"), tmp_path / "handed"
     handed.mkdir()
     (handed / "receipt.json").write_text(rescind(*inside, "show", erased, "--json"))

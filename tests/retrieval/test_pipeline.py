@@ -7,12 +7,11 @@ from backbones import tiny_models as tiny
 
 from rescind.backends.tracking.store import tracking_uri
 from rescind.domain.requests import RequestState
-from rescind.flows.erase import erase
+from rescind.flows.erase import erase_flow
 from rescind.flows.init import init
 from rescind.flows.predict import predict
 from rescind.flows.review import promote
-from rescind.flows.services import services
-from rescind.flows.train import train
+from rescind.flows.train import train_flow
 from support.workspaces import request, states, stored
 
 IMAGES = tiny.pictures(60)
@@ -47,6 +46,7 @@ def cached(workspace):
     return {path.stem for path in workspace.features.glob("*/*")}
 
 
+@pytest.mark.usefixtures("prefect")
 def test_a_keyword_is_erased_from_raw_captioned_images(tmp_path, tmp_path_factory):
     import mlflow.pyfunc
     from mlflow import MlflowClient
@@ -54,11 +54,10 @@ def test_a_keyword_is_erased_from_raw_captioned_images(tmp_path, tmp_path_factor
     backbone = tiny.saved(tiny.open_clip_clip, tmp_path_factory)
     workspace = init(tmp_path / "workspace", coco(tmp_path), "retrieve", {"model.backbone": str(backbone), **SETTINGS})
     dogs = {number for number, texts in enumerate(CAPTIONS) if "dog" in " ".join(texts).split()}
-    with services(workspace.root):
-        train(workspace.root)
-        before, old = cached(workspace), predict(workspace.root, tmp_path / "images")
-        request(workspace, "class", "Dog")
-        version = erase(workspace.root, "ease").version
+    train_flow(str(workspace.root))
+    before, old = cached(workspace), predict(workspace.root, tmp_path / "images")
+    request(workspace, "class", "Dog")
+    version = erase_flow(str(workspace.root), "ease").version
 
     assert (version.method, version.removed_records) == ("ease", len(dogs))
     assert set(stored(workspace)["id"].astype(int)) == set(range(60)) - dogs

@@ -6,11 +6,10 @@ import pytest
 from rescind.backends.tracking.store import tracking_uri
 from rescind.domain.errors import InputError
 from rescind.domain.requests import RequestState
-from rescind.flows.erase import erase
+from rescind.flows.erase import erase_flow
 from rescind.flows.init import init
 from rescind.flows.predict import predict
-from rescind.flows.services import services
-from rescind.flows.train import train
+from rescind.flows.train import train_flow
 from rescind.tasks.ingesting import read_and_validate
 from support.federations import params_with
 from support.speech import TRANSCRIBE, clip_file, spoken, tone
@@ -36,6 +35,7 @@ def digests(rows):
     return {hashlib.sha256(clip).hexdigest() for clip in rows["audio"]}
 
 
+@pytest.mark.usefixtures("prefect")
 def test_a_speaker_is_erased_and_the_champion_transcribes_raw_audio(tmp_path):
     import mlflow.pyfunc
     from mlflow import MlflowClient
@@ -44,11 +44,10 @@ def test_a_speaker_is_erased_and_the_champion_transcribes_raw_audio(tmp_path):
     settings = {**TRANSCRIBE, **NAMES, "pool.backend": "local", "federation.rounds": 2}
     shares = {"data.splits.public": 0, "data.splits.holdout": 0}
     workspace = init(tmp_path / "workspace", table_of_files(tmp_path, rows), "transcribe", settings | shares)
-    with services(workspace.root):
-        train(workspace.root)
-        assert cached(workspace) == digests(rows)
-        request(workspace, "subject", "s1")
-        erase(workspace.root, "retrain")
+    train_flow(str(workspace.root))
+    assert cached(workspace) == digests(rows)
+    request(workspace, "subject", "s1")
+    erase_flow(str(workspace.root), "retrain")
 
     kept = rows[rows["subject"] != "s1"]
     assert states(workspace) == [RequestState.CLOSED]
