@@ -17,20 +17,20 @@ from ..domain.guarantees import Guarantee
 from ..domain.params import Params
 from ..domain.progress import progress
 from ..domain.uis import uis
-from .archive import Archive
-from .audit.auditing import Auditor
-from .audit.measuring import signals_of
-from .audit.membership import attack
+from .audit.auditor import Auditor
 from .audit.shadows import train_reference
-from .closed_form import is_closed_form
+from .core.model import Model
+from .core.state_store import StateStore
+from .evaluation.membership import attack
+from .evaluation.metrics import signals_of
 from .federation.federation import Federation
+from .federation.hooks import TrainingHook
 from .federation.scope import Scope
-from .keeper import Keeper
-from .models.model import Model
+from .models.closed_form import is_closed_form
 from .training import train
-from .unlearning.applying import apply, model_faults
+from .unlearning.apply import apply, model_errors
 from .unlearning.method import Erasure, Method, Outcome
-from .unlearning.registry import configured, keepers_of
+from .unlearning.registry import configured, hooks_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -62,40 +62,44 @@ def compare(
     """
     names = [name for name in dict.fromkeys([RETRAIN, *method_names]) if name != ORIGINAL]
     methods = [configured(name, params) for name in names]
-    if not federation.holders():
+    if not federation.forget_clients():
         raise InputError("The request matches no training record, so there is nothing to forget. Name another value.")
     scratch.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=scratch) as folder:
         # A closed form has no randomness, so its reference would be the retrained model itself.
-        has_reference = not (is_closed_form(params) or params.brings_own_model)
-        reference = train_reference(federation, params, Archive(Path(folder, "reference"))) if has_reference else None
-        archive = Archive(Path(folder, ORIGINAL))
-        original = train_original(federation, params, archive, _keepers(methods, params))
+        has_reference = not (is_closed_form(params) or params.imports_model)
+        reference = (
+            train_reference(federation, params, StateStore(Path(folder, "reference"))) if has_reference else None
+        )
+        state_store = StateStore(Path(folder, ORIGINAL))
+        original = train_original(federation, params, state_store, _hooks(methods, params))
         assert original.model is not None
-        erasure = Erasure(federation, original.model, params, archive, goal=goal, proxy=proxy)
+        erasure = Erasure(federation, original.model, params, state_store, goal=goal, proxy=proxy)
         entrants = [original, *(attempt(method, erasure, scratch) for method in methods)]
     progress.info("Measuring %d models", sum(entrant.model is not None for entrant in entrants))
     scorer = Scorer(erasure, reference, audit_half=any(entrant.calibrated for entrant in entrants))
     return [scorer.row(entrant) for entrant in entrants]
 
 
-def train_original(federation: Federation, params: Params, archive: Archive, keepers: Sequence[Keeper]) -> Entrant:
+def train_original(
+    federation: Federation, params: Params, state_store: StateStore, hooks: Sequence[TrainingHook]
+) -> Entrant:
     """On the records to forget as well."""
     progress.info("Training the original model")
     everyone = federation.within(Scope(absent=federation.scope.absent))
     started = time.perf_counter()
-    model = train(everyone, params, archive, keepers)
+    model = train(everyone, params, state_store, hooks)
     return Entrant(Row(ORIGINAL, seconds=time.perf_counter() - started, bytes=everyone.traffic.bytes), model)
 
 
 def attempt(method: Method, erasure: Erasure, scratch: Path) -> Entrant:
     """Apply the method to a copy of the archive. Its failure becomes the row's note."""
-    if method.name == RETRAIN and erasure.params.brings_own_model:
+    if method.name == RETRAIN and erasure.params.imports_model:
         return Entrant(Row(RETRAIN, note="Rescind did not train this model, so it cannot retrain it."))
     progress.info("Applying %s", method.name)
     try:
         with TemporaryDirectory(dir=scratch) as folder:
-            applied = apply(method, replace(erasure, archive=erasure.archive.copy_to(Path(folder, "archive"))))
+            applied = apply(method, replace(erasure, state_store=erasure.state_store.copy_to(Path(folder, "archive"))))
     except RescindError as error:
         return Entrant(Row(method.name, note=error.one_line))
     except Exception as error:
@@ -108,7 +112,7 @@ def attempt(method: Method, erasure: Erasure, scratch: Path) -> Entrant:
         outcome.guarantee.kind,
         seconds=applied.seconds,
         bytes=applied.bytes,
-        storage=sum(erasure.archive.size(keeper.name) for keeper in method.keepers(erasure.params)),
+        storage=sum(erasure.state_store.size(hook.name) for hook in method.hooks(erasure.params)),
         note=" ".join(outcome.warnings) or None,
         details=outcome.details,
     )
@@ -146,5 +150,5 @@ class Scorer:
         return uis(original_test=original, test=utility.test, forget=forget, removes_class=removes_class)
 
 
-def _keepers(methods: Sequence[Method], params: Params) -> list[Keeper]:
-    return keepers_of([method for method in methods if not model_faults(method, params)], params)
+def _hooks(methods: Sequence[Method], params: Params) -> list[TrainingHook]:
+    return hooks_of([method for method in methods if not model_errors(method, params)], params)

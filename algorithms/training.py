@@ -4,24 +4,24 @@ from collections.abc import Sequence
 
 from ..domain.errors import InputError
 from ..domain.params import Params
-from .archive import Archive
 from .certification.preconditions import refuse_uncertifiable_training
-from .certification.training import train_certified
-from .closed_form import Statistics, is_closed_form, solve_from_statistics
+from .certification.trainer import train_certified
+from .core.model import Model
+from .core.state_store import StateStore
+from .core.task_registry import task_type
 from .federation.fedavg import Observer, fedavg_loop
 from .federation.federation import Federation
-from .federation.local_training import Schedule
-from .federation.resuming import Resumption
-from .keeper import Keeper
-from .models.model import Model
-from .models.registry import task_type
+from .federation.hooks import TrainingHook
+from .federation.local_sgd import LocalTrainingConfig
+from .federation.resume import Resumption
+from .models.closed_form import Statistics, is_closed_form, solve_from_statistics
 
 
 def train(
     federation: Federation,
     params: Params,
-    archive: Archive,
-    keepers: Sequence[Keeper] = (),
+    state_store: StateStore,
+    hooks: Sequence[TrainingHook] = (),
     observers: Sequence[Observer] = (),
     resumption: Resumption | None = None,
 ) -> Model:
@@ -32,20 +32,20 @@ def train(
     if not federation.clients():
         raise InputError("No client has a record left to train on, so no model can be made.")
     refuse_uncertifiable_training(params)
-    archive.remove()
+    state_store.remove()
     resumption = resumption or Resumption()
     if params.certification.enabled:
-        model = train_certified(federation, params, archive, keepers, observers, resumption)
+        model = train_certified(federation, params, state_store, hooks, observers, resumption)
     elif is_closed_form(params):
-        model = solve_from_statistics(federation, params, archive)
-        if not any(isinstance(keeper, Statistics) for keeper in keepers):
-            archive.remove(Statistics.name)
+        model = solve_from_statistics(federation, params, state_store)
+        if not any(isinstance(hook, Statistics) for hook in hooks):
+            state_store.remove(Statistics.name)
     else:
         task = task_type(params.task).fit(params, federation)
         start = Model(task, task.initial_weights(params.seed))
-        loop = fedavg_loop(federation, Schedule.of(params, task))
-        model = resumption.run(loop, start, params.federation.rounds, archive, keepers, observers)
-    for keeper in keepers:
+        loop = fedavg_loop(federation, LocalTrainingConfig.of(params, task))
+        model = resumption.run(loop, start, params.federation.rounds, state_store, hooks, observers)
+    for hook in hooks:
         # Preparing for later erasures is no part of what training costs.
-        keeper.after_training(archive, federation.metered(), model)
+        hook.after_training(state_store, federation.metered(), model)
     return model

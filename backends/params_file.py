@@ -11,7 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from ..domain.errors import InputError
 from ..domain.params import Params
-from ..domain.params.parsing import overridden, parse
+from ..domain.params.parser import overridden, parse
 from ..domain.params.setting import Section
 from .limits import MAX_PARAMS_BYTES
 from .text_files import read_text

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..algorithms.models.model import Model
+from ..algorithms.core.model import Model
 from ..domain import schema
 from ..domain.errors import InputError
 from ..domain.formats import refuse_newer

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..domain.errors import InputError
 from ..domain.receipts.documents import parse
-from .signing import PUBLIC_KEY, PublicKey
+from .keys.signing import PUBLIC_KEY, PublicKey
 
 _LARGEST_FILE = 2**30
 

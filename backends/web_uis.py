@@ -13,7 +13,7 @@ from mlflow.server import constants
 from . import ui_guard
 from .loopback_server import LoopbackServer
 from .params_file import read_params
-from .prefect_server import PREFECT_APP, prefect_variables
+from .prefect.server import PREFECT_APP, prefect_variables
 from .tracking.store import Store, is_web_address, tracking_uri
 from .workspace import Workspace
 

@@ -13,18 +13,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..domain.aliases import released_as
 from ..domain.errors import InputError, RunFailed
 from ..domain.formats import refuse_newer
 from ..domain.params.servers import STORES, ServersParams
 from ..domain.pseudonyms import Pseudonymiser
+from .keys.signing import SigningKey
 from .ledger import Ledger
 from .ledger.database import Database, PostgresSchema, SqliteFile
-from .signing import SigningKey
 
 FORMAT_VERSION = 1
 IGNORED_BY_GIT = ("/.rescind/", "/data/shards/", "/mlflow.db*", "/mlruns/", "/inbox/")
 
 
+@released_as(archive_folder="state_folder")
 @dataclass(frozen=True)
 class Workspace:
     root: Path
@@ -139,7 +141,7 @@ class Workspace:
     def model_folder(self, token: str) -> Path:
         return self.versions / token / "model"
 
-    def archive_folder(self, token: str) -> Path:
+    def state_folder(self, token: str) -> Path:
         return self.versions / token / "archive"
 
     def write_metrics(self, name: str, values: dict[str, Any]) -> None:

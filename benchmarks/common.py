@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rescind.algorithms.core.feature_cache import FeatureCache
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.shards import Shards
 from rescind.algorithms.models.backbones import load_image_backbone
-from rescind.algorithms.models.feature_cache import FeatureCache
 from rescind.domain.params import Params
-from rescind.domain.params.parsing import overridden, parse
+from rescind.domain.params.parser import overridden, parse
 from rescind.domain.pseudonyms import Pseudonymiser
 from rescind.domain.requests import RequestKind, Selector
 

@@ -8,7 +8,7 @@ import typer
 from ..domain.goals import SUPPRESSION_CAVEAT, Goal
 from .options import AsJson, Classes, Clients, GoalOption, Records, Settings, Subjects, targets, workspace_of
 from .output import counted, say, say_json, say_table
-from .working import running_flow
+from .progress import running_flow
 
 _COLUMNS = ("method", "guarantee", "verdict", "forget", "unseen", "retain", "test", "attack_auc", "uis", "seconds")
 _OPTIONAL = ("unseen", "uis")

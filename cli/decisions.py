@@ -7,8 +7,8 @@ import typer
 from ..domain.requests import RequestState, id_ranges
 from .options import AsJson, Reason, workspace_of
 from .output import say, say_hint, say_json
+from .progress import running_flow, working
 from .versions import NEW_CHECKPOINT, say_offer
-from .working import running_flow, working
 
 VersionNumber = Annotated[int, typer.Argument(metavar="VERSION")]
 Reviewer = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who decides. By default the login name.")]
@@ -19,7 +19,7 @@ def promote(
 ) -> None:
     """Make a version the champion. Deletes those that saw the erased data. An inconclusive one needs --reason."""
     from ..backends.params_file import read_params
-    from ..tasks.lineage import comparison_due
+    from ..service.lineage import comparison_due
 
     workspace, offered = workspace_of(context), None
     waiting = workspace.ledger.requests(RequestState.DATA_ERASED)
@@ -57,6 +57,6 @@ def reject(
     say(f"Version {version} is rejected and its weights are deleted.")
     if waiting := id_ranges(request.id for request in workspace.ledger.requests(RequestState.DATA_ERASED)):
         say(f"The data of {waiting} is purged, and the champion has still seen it.")
-        step = NEW_CHECKPOINT if rejected.was_brought else "`rescind erase`, which will rebuild the model"
+        step = NEW_CHECKPOINT if rejected.is_imported else "`rescind erase`, which will rebuild the model"
         say_hint(f"Next: {step}.")
     return None

@@ -10,7 +10,7 @@ import typer
 
 from .options import AsJson
 from .output import say, say_json, say_table
-from .working import working
+from .progress import working
 
 
 def demo(

@@ -10,8 +10,8 @@ from ..domain.requests import COPIES_FOUND, RequestState, id_ranges
 from ..domain.versions import Status
 from .options import AsJson, Settings, workspace_of
 from .output import complain, counted, say, say_hint, say_json, say_table
+from .progress import running_flow, working
 from .versions import NEW_CHECKPOINT, say_attempts, say_audit, say_evidence, say_offer
-from .working import running_flow, working
 
 if TYPE_CHECKING:
     from ..backends.workspace import Workspace
@@ -33,8 +33,8 @@ def erase(
 ) -> None:
     """Erase all open requests. Unlearns, audits, registers the model, purges the data and, if it may, promotes."""
     from ..backends.params_file import parse_settings
-    from ..tasks.lineage import has_work
-    from ..tasks.near_misses import hint_lines, hints
+    from ..service.lineage import has_work
+    from ..service.near_misses import hint_lines, hints
 
     workspace, overrides = workspace_of(context), parse_settings(settings or ())
     if dry_run:
@@ -55,7 +55,7 @@ def erase(
 
 
 def _as_json(workspace: "Workspace", erased: "Erased") -> dict[str, Any]:
-    from ..tasks.lineage import request_rows
+    from ..service.lineage import request_rows
 
     version = erased.version
     return {
@@ -123,7 +123,7 @@ def _report_requests(erased: "Erased") -> None:
     if ids := id_ranges(one.id for one in still_open if one.id not in erased.unserved):
         say(f"Still open: {ids}. No stored record matches, but the champion has seen some that are purged.")
     if any(request.records for request in erased.requests):
-        brought = erased.version and erased.version.was_brought
+        brought = erased.version and erased.version.is_imported
         checkpoint = "the pretrained checkpoint, which has seen the data, " if brought else ""
         say(f"Not reached: {checkpoint}your source file, backups and exported models.")
 
@@ -131,7 +131,7 @@ def _report_requests(erased: "Erased") -> None:
 def _next_step(workspace: "Workspace") -> str | None:
     challenger, champion = map(workspace.ledger.holder_of, (Status.CHALLENGER, Status.CHAMPION))
     if challenger is None:
-        stuck = champion and champion.was_brought and workspace.ledger.requests(RequestState.DATA_ERASED)
+        stuck = champion and champion.is_imported and workspace.ledger.requests(RequestState.DATA_ERASED)
         return NEW_CHECKPOINT if stuck else None
     if challenger.verdict is Verdict.FAIL:
         return "`rescind erase`, which will rebuild the model"
@@ -157,11 +157,11 @@ def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, An
     if as_json:
         found = {"method": plan.method, "methods": plan.methods, "goal": batch.goal, "parent": parent, "requests": rows}
         audit = {"audit_level": plan.audit_level, "audit_costs": list(map(asdict, plan.audit_costs))}
-        return say_json({**found, "notes": plan.notes, "passed_over": list(map(asdict, plan.passed_over)), **audit})
+        return say_json({**found, "notes": plan.notes, "passed_over": list(map(asdict, plan.skipped)), **audit})
     if not rows:
         return say("No request is open.")
     say_table(list(rows[0]), [list(row.values()) for row in rows])
-    say("", *plan.notes, *(f"{one.method}: {one.why}" for one in plan.passed_over))
+    say("", *plan.notes, *(f"{one.method}: {one.why}" for one in plan.skipped))
     if not plan.method:
         return say("Would make no new model. Nothing was changed.")
     later = f". If that does not pass, or could not: {', then '.join(plan.methods[1:])}" if plan.methods[1:] else ""

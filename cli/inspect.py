@@ -21,7 +21,7 @@ _PENDING_SHOWN = 20
 
 def status(context: typer.Context, as_json: AsJson = False) -> None:
     """Show the model versions, and the pending requests by due date."""
-    from ..tasks.lineage import status
+    from ..service.lineage import status
 
     found = status(workspace_of(context))
     for warning in found["warnings"]:
@@ -45,7 +45,7 @@ def lineage(
     as_json: AsJson = False,
 ) -> None:
     """Show where a version came from, or what became of a request."""
-    from ..tasks.lineage import version_lineage
+    from ..service.lineage import version_lineage
 
     if on is not None and which is None:
         return _served_on(context, on, as_json)
@@ -84,7 +84,7 @@ def lineage(
 
 
 def _served_on(context: typer.Context, text: str, as_json: bool) -> None:
-    from ..tasks.lineage import served_on
+    from ..service.lineage import served_on
 
     if (day := parse_date(text)) > date.today():
         raise InputError(f"{day} is in the future. `rescind status` shows today's champion.")
@@ -136,7 +136,7 @@ def methods(
 
 
 def _described(kind: Any) -> dict[str, Any]:
-    from ..domain.params.parsing import as_values
+    from ..domain.params.parser import as_values
 
     defaults = as_values(kind.config_type())
     return {

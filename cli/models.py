@@ -7,8 +7,8 @@ import typer
 
 from .options import AsJson, workspace_of
 from .output import say_csv, say_json
+from .progress import running_flow, working
 from .versions import say_trained
-from .working import running_flow, working
 
 
 def train(context: typer.Context, as_json: AsJson = False) -> None:

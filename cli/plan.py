@@ -10,7 +10,7 @@ from ..domain.errors import InputError
 from ..domain.plans import Option, Plan
 from .options import AsJson, Settings, workspace_of
 from .output import complain, counted, say, say_json, say_table
-from .working import running_flow
+from .progress import running_flow
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 

@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,7 +13,7 @@ from .options import AsJson, workspace_of
 from .output import cell, complain, counted, say, say_hint, say_json, say_table
 
 if TYPE_CHECKING:
-    from ..domain.receipts.checking import Checked, Findings
+    from ..domain.receipts.checks import Checked, Findings
     from ..domain.receipts.documents import Document
 
 app = typer.Typer(help="Show, export and check signed receipts.", no_args_is_help=True, rich_markup_mode=None)
@@ -31,9 +31,9 @@ def show(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as a self-contained page.")] = None,
 ) -> None:
     """Show the receipt of a closed request."""
-    from ..domain.receipts.checking import check
+    from ..domain.receipts.checks import check
     from ..reports.receipt import render_html
-    from ..tasks.receipts import receipt_of
+    from ..service.receipts import receipt_of
 
     workspace = workspace_of(context)
     receipt = receipt_of(workspace.ledger, request_id)
@@ -42,8 +42,8 @@ def show(
     except InputError as error:
         complain(f"This receipt was not checked. {error}")
     else:
-        if faults := check([(f"The ledger's receipt of {request_id}", receipt)], public).faults:
-            raise CheckFailed(" ".join(faults))
+        if errors := check([(f"The ledger's receipt of {request_id}", receipt)], public).errors:
+            raise CheckFailed(" ".join(errors))
     if html:
         try:
             html.write_text(render_html(receipt), encoding="utf-8")
@@ -64,7 +64,7 @@ def key(context: typer.Context, as_json: AsJson = False) -> None:
 @app.command()
 def export(context: typer.Context, _: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
     """Print the whole chain of receipts as one signed JSON value."""
-    from ..tasks.receipts import export_chain
+    from ..service.receipts import export_chain
 
     say_json(export_chain(workspace_of(context)))
 
@@ -82,14 +82,14 @@ def check(
 ) -> None:
     """Check signatures, the chain and each certificate. Needs no workspace."""
     from ..backends.receipt_files import read_document, read_public_key
-    from ..domain.receipts.checking import check
+    from ..domain.receipts.checks import check
 
     public = None if key is None else read_public_key(key)
     documents = [(str(path), read_document(path)) for path in files or ()]
     if public and documents:
         findings = check(documents, public)
     else:
-        from ..tasks.receipts import check_ledger
+        from ..service.receipts import check_ledger
 
         try:
             workspace = workspace_of(context)
@@ -98,12 +98,12 @@ def check(
         public = public or workspace.signing_key().public
         findings = check(documents, public) if documents else check_ledger(workspace, public)
     if as_json:
-        receipts = [asdict(one) for one in findings.receipts]
-        outcome = {"ok": not findings.faults, "key": public.text, "faults": findings.faults}
+        receipts = [_finding_json(finding) for finding in findings.receipts]
+        outcome = {"ok": not findings.errors, "key": public.text, "faults": findings.errors}
         say_json({**outcome, "receipts": receipts, "not_checked": findings.not_checked})
     else:
         _say_findings(findings, public.text)
-    if findings.faults:
+    if findings.errors:
         raise typer.Exit(1)
 
 
@@ -115,7 +115,7 @@ def refile(
 ) -> None:
     """File again the requests that a restored ledger has lost. Only closed ones have receipts to go by."""
     from ..backends.receipt_files import read_document
-    from ..tasks.refiling import refile
+    from ..service.refile import refile
 
     found = refile(workspace_of(context), [(str(path), read_document(path)) for path in files])
     ids = [request.id for request in found.filed]
@@ -147,9 +147,9 @@ def _say_findings(findings: "Findings", key: str) -> None:
         rows = [(one.source, one.request, one.sequence, one.guarantee, _result(one)) for one in receipts[:_LISTED]]
         say_table(["source", "request", "number", "guarantee", "result"], rows)
         say(*[f"{len(receipts) - _LISTED:,} more; --json lists all."] * (len(receipts) > _LISTED), "")
-    if faults := findings.faults:
-        more = [f"  and {len(faults) - _LISTED:,} more"] * (len(faults) > _LISTED)
-        say("FAILED:", *(f"  - {cell(fault)}" for fault in faults[:_LISTED]), *more)
+    if errors := findings.errors:
+        more = [f"  and {len(errors) - _LISTED:,} more"] * (len(errors) > _LISTED)
+        say("FAILED:", *(f"  - {cell(fault)}" for fault in errors[:_LISTED]), *more)
     elif receipts:
         count = len({one.sequence for one in receipts})
         say(f"OK: {counted(count, 'receipt')}{' in an unbroken chain' * (count > 1)}, signed with the key {key}.")
@@ -159,9 +159,13 @@ def _say_findings(findings: "Findings", key: str) -> None:
 
 
 def _result(one: "Checked") -> str:
-    if one.faults or not one.recomputed:
-        return "FAILED" if one.faults else "signature holds"
+    if one.errors or not one.recomputed:
+        return "FAILED" if one.errors else "signature holds"
     return (
         "signature and certificate hold: ε = {epsilon:g}, δ = {delta:g} and a sensitivity of {sensitivity:.4g} "
         "need σ ≥ {least_sigma:.4g}, and σ is {sigma:.4g}"
     ).format_map(one.recomputed)
+
+
+def _finding_json(finding: Any) -> dict[str, Any]:
+    return {"faults" if key == "errors" else key: value for key, value in asdict(finding).items()}

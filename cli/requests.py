@@ -19,7 +19,7 @@ from .versions import say_versions
 
 if TYPE_CHECKING:
     from ..backends.workspace import Workspace
-    from ..tasks.requests import Filed
+    from ..service.requests import Filed
 
 app = typer.Typer(help="File and manage deletion requests.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -41,17 +41,17 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """File a request. From now on its records are left out of all training."""
-    from ..tasks.requests import Wish, file_requests
+    from ..service.requests import DeletionRequest, file_requests
 
     workspace, day = workspace_of(context), date.today() if received is None else parse_date(received)
     wanted = targets(subjects, clients, classes, records)
-    wishes = [Wish(kind, value, day, regime, goal or Goal.MATCH_RETRAIN) for kind, value in wanted]
+    wishes = [DeletionRequest(kind, value, day, regime, goal or Goal.MATCH_RETRAIN) for kind, value in wanted]
     filed = file_requests(workspace, wishes)
     for request in (one.request for one in filed if goal and one.request.goal is not goal):
         complain(f"{request.id} keeps its goal, {request.goal}. To change it, refuse the request and file it again.")
     _warn_of_likely_misses(workspace, filed)
     if as_json:
-        from ..tasks.lineage import request_rows
+        from ..service.lineage import request_rows
 
         rows = request_rows(workspace.ledger, [one.request for one in filed])
         return say_json(rows[0] if len(rows) == 1 else rows)
@@ -68,8 +68,8 @@ def import_file(
     as_json: AsJson = False,
 ) -> None:
     """File every request in a table, or none."""
-    from ..tasks.lineage import request_rows
-    from ..tasks.request_files import import_requests
+    from ..service.lineage import request_rows
+    from ..service.request_files import import_requests
 
     workspace = workspace_of(context)
     filed = import_requests(workspace, file)
@@ -87,8 +87,8 @@ def import_file(
 @app.command("list")
 def list_requests(context: typer.Context, as_json: AsJson = False) -> None:
     """List all requests."""
-    from ..tasks.lineage import request_rows
-    from ..tasks.near_misses import hint_lines, hints
+    from ..service.lineage import request_rows
+    from ..service.near_misses import hint_lines, hints
 
     ledger = workspace_of(context).ledger
     rows = request_rows(ledger)
@@ -102,7 +102,7 @@ def list_requests(context: typer.Context, as_json: AsJson = False) -> None:
 @app.command()
 def show(context: typer.Context, request_id: RequestId, as_json: AsJson = False) -> None:
     """Show a request, its history and its model versions."""
-    from ..tasks.lineage import request_lineage
+    from ..service.lineage import request_lineage
 
     found = request_lineage(workspace_of(context).ledger, request_id)
     if as_json:
@@ -122,8 +122,8 @@ def show(context: typer.Context, request_id: RequestId, as_json: AsJson = False)
 def _changing(name: str, description: str) -> None:
     @app.command(name, help=description)
     def change(context: typer.Context, request_id: RequestId, reason: Reason = None, as_json: AsJson = False) -> None:
-        from ..tasks import requests
-        from ..tasks.lineage import request_rows
+        from ..service import requests
+        from ..service.lineage import request_rows
 
         workspace = workspace_of(context)
         request = getattr(requests, name)(workspace, request_id, reason)
@@ -145,7 +145,7 @@ def say_requests(rows: list[dict[str, Any]]) -> None:
 
 
 def _warn_of_near_misses(filed: "list[Filed]") -> None:
-    from ..tasks.near_misses import hint_for, hint_lines
+    from ..service.near_misses import hint_for, hint_lines
 
     near = {one.request.id: (one.request.kind, one.near_miss) for one in filed if one.near_miss}
     for line in hint_lines({request: hint_for(kind, miss) for request, (kind, miss) in near.items()}):

@@ -11,7 +11,7 @@ import typer
 from ..domain.progress import progress
 from .options import AsJson, workspace_of
 from .output import say, say_json, say_table
-from .working import working
+from .progress import working
 
 Port = Annotated[int, typer.Option(min=0, max=65535, show_default=False, help="By default any free one.")]
 
@@ -27,7 +27,7 @@ def review(
     """Write a version's review as one HTML page, and log it to MLflow."""
     workspace = workspace_of(context)
     with working(workspace.log_file):
-        from ..tasks.reviewing import review_version
+        from ..service.review_pages import review_version
 
         found, page = review_version(workspace, version, out)
     if as_json:

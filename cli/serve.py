@@ -5,7 +5,7 @@ from contextlib import suppress
 import typer
 
 from .options import workspace_of
-from .working import working
+from .progress import working
 
 
 def serve(context: typer.Context) -> None:

@@ -12,8 +12,8 @@ from ..domain import schema
 from ..domain.manifest import Manifest
 from .options import AsJson, Settings, workspace_of
 from .output import complain, counted, say, say_json
+from .progress import running_flow, working
 from .versions import say_trained
-from .working import running_flow, working
 
 _CLIENTS_DRAWN = (
     "The clients were drawn at random. "

@@ -4,7 +4,7 @@ import typer
 
 from .options import AsJson, workspace_of
 from .output import say, say_json
-from .working import working
+from .progress import working
 
 
 def verify(context: typer.Context, as_json: AsJson = False) -> None:
@@ -14,12 +14,12 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
         from ..flows.verify import verify
 
         checks = verify(workspace.root)
-    faults = [fault for found in checks.values() for fault in found]
+    errors = [fault for found in checks.values() for fault in found]
     if as_json:
-        say_json({"ok": not faults, "faults": faults, "checks": checks})
+        say_json({"ok": not errors, "faults": errors, "checks": checks})
     else:
         for name, found in checks.items():
             say(f"{name}: {'FAULT' if found else 'ok'}", *(f"  {fault}" for fault in found))
         say("", "Not searched: your source file, backups, exported models and copies of the workspace.")
-    if faults:
+    if errors:
         raise typer.Exit(1)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from .aliases import released_as
+
 
 class RescindError(Exception):
     """The message names the value, where it is and the fix. It never holds a subject's or a record's id."""
@@ -20,16 +22,17 @@ class InputError(RescindError):
     exit_status = 2
 
 
+@released_as(faults="errors")
 class Refusal(InputError):
     """Preconditions do not hold. Lists every fault, each with its fix."""
 
-    def __init__(self, headline: str, faults: Iterable[str]) -> None:
+    def __init__(self, headline: str, errors: Iterable[str]) -> None:
         self.headline = headline
-        self.faults = tuple(faults)
-        super().__init__(headline, self.faults)
+        self.errors = tuple(errors)
+        super().__init__(headline, self.errors)
 
     def __str__(self) -> str:
-        return self.headline + "".join(f"\n  - {fault}" for fault in self.faults)
+        return self.headline + "".join(f"\n  - {fault}" for fault in self.errors)
 
 
 class CheckFailed(RescindError):

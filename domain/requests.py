@@ -6,6 +6,7 @@ from datetime import date
 from enum import StrEnum
 from itertools import groupby
 
+from .aliases import released_as
 from .deadlines import Regime
 from .goals import Goal
 
@@ -51,6 +52,7 @@ class Selector:
         object.__setattr__(self, "kind", RequestKind(self.kind))
 
 
+@released_as(under_way="is_committed", suppresses="blocks_training")
 @dataclass(frozen=True)
 class Request:
     id: str
@@ -75,12 +77,12 @@ class Request:
         return self.selector.kind
 
     @property
-    def under_way(self) -> bool:
+    def is_committed(self) -> bool:
         """An erasure has committed to it, and stopped before its data was purged."""
         return self.state is RequestState.OPEN and self.records is not None
 
     @property
-    def suppresses(self) -> bool:
+    def blocks_training(self) -> bool:
         """Only a refusal lets the records be used again."""
         return self.state is not RequestState.REFUSED
 

@@ -7,7 +7,7 @@ from .params.operation import CompareParams
 from .versions import TRAINED, Version
 
 
-def since_rebuild(version: Version, versions: Mapping[int, Version]) -> list[Version]:
+def since_retraining(version: Version, versions: Mapping[int, Version]) -> list[Version]:
     """Its line of descent, from the last model that was trained from scratch."""
     line = [version]
     while line[0].guarantee.kind is not GuaranteeKind.EXACT and line[0].parent is not None:
@@ -17,11 +17,11 @@ def since_rebuild(version: Version, versions: Mapping[int, Version]) -> list[Ver
 
 def trigger(champion: Version, versions: Mapping[int, Version], rules: CompareParams) -> str | None:
     """The first rule that the champion meets, in words."""
-    rebuilt, *later = since_rebuild(champion, versions)
+    from_scratch, *later = since_retraining(champion, versions)
     erasures = [version for version in later if version.method != TRAINED]
     if not erasures:
         return None
-    since = f"since version {rebuilt.number}"
+    since = f"since version {from_scratch.number}"
     if rules.after_erasures is not None and len(erasures) >= rules.after_erasures:
         return f"Approximate erasures {since}: {len(erasures)} (compare.after_erasures is {rules.after_erasures})."
     removed = sum(versions[one.parent or 0].training_records - one.training_records for one in erasures)

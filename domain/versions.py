@@ -6,12 +6,13 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from .aliases import released_as
 from .attempts import Attempt
 from .gate import Verdict
 from .goals import Goal
 from .guarantees import Guarantee
 from .params import Params
-from .params.parsing import parse
+from .params.parser import parse
 
 TRAINED = "train"
 """Stands in place of a method for a version that `train` made."""
@@ -31,6 +32,7 @@ class Status(StrEnum):
         return self not in (Status.RETIRED, Status.REJECTED)
 
 
+@released_as(was_brought="is_imported")
 @dataclass(frozen=True)
 class Version:
     """Stored as JSON: no field is ever removed or changes its meaning, and a new one has a default."""
@@ -80,9 +82,9 @@ class Version:
         return parse(Params, self.params)
 
     @property
-    def was_brought(self) -> bool:
+    def is_imported(self) -> bool:
         """It is a pretrained model that Rescind did not train, or descends from one."""
-        return self.trained_with.brings_own_model
+        return self.trained_with.imports_model
 
     def to_json(self) -> dict[str, Any]:
         values = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}

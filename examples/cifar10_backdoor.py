@@ -23,7 +23,7 @@ from rescind.flows.predict import predict
 from rescind.flows.review import promote
 from rescind.flows.services import services
 from rescind.flows.train import train
-from rescind.tasks.requests import Wish, file_requests
+from rescind.service.requests import DeletionRequest, file_requests
 
 ATTACKER, TARGET = "client-0", "airplane"
 PUBLIC_IMAGES, STAMPED_TEST_IMAGES = 1000, 500
@@ -76,7 +76,7 @@ def run(method: str, output: Path, seed: int, features: Path) -> list[dict[str, 
     with services(workspace.root):
         rows = [measured("original", train(workspace.root).number)]
         shutil.copytree(workspace.features, features, dirs_exist_ok=True)
-        file_requests(workspace, [Wish(RequestKind.CLIENT, ATTACKER, date.today())])
+        file_requests(workspace, [DeletionRequest(RequestKind.CLIENT, ATTACKER, date.today())])
         erased = erase(workspace.root, method).version
         rows.append({**measured(method, erased.number), "verdict": erased.verdict, "warnings": erased.warnings})
         if erased.verdict != "fail":

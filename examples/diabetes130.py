@@ -18,7 +18,7 @@ from rescind.flows.init import init
 from rescind.flows.predict import predict
 from rescind.flows.services import services
 from rescind.flows.train import train, train_flow
-from rescind.tasks.requests import Wish, file_requests
+from rescind.service.requests import DeletionRequest, file_requests
 
 SETTINGS = {
     "data.columns.id": "encounter_id",
@@ -49,7 +49,7 @@ def erasures(data: Path, output: Path) -> Iterator[dict[str, object]]:
         train(workspace.root)
         for step, (name, kind, values, gone) in enumerate(batches):
             before = scores(workspace.root, probes)
-            file_requests(workspace, [Wish(kind, value, date.today()) for value in values])
+            file_requests(workspace, [DeletionRequest(kind, value, date.today()) for value in values])
             version = erase(workspace.root).version
 
             stays = stays[~stays.patient_nbr.astype(str).isin(gone)]

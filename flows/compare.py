@@ -14,15 +14,15 @@ from ..domain.goals import Goal
 from ..domain.manifest import Manifest
 from ..domain.requests import RequestKind, RequestState, Selector
 from ..domain.versions import Status, Version
-from ..tasks.comparing import compare_for_seed, log_comparison, suitable_methods, summarise
-from ..tasks.ingesting import check_fits_stored_data
-from ..tasks.lineage import comparison_due
-from ..tasks.promoting import record_model, settle
-from ..tasks.requests import check_goal, selector_for
-from ..tasks.retraining import emit_due, offer_retrained
-from ..tasks.reviewing import publish_review
-from ..tasks.run import Run
-from ..tasks.verifying import refuse_if_data_is_back
+from ..service.lineage import comparison_due
+from ..service.requests import check_goal, selector_for
+from ..service.review_pages import publish_review
+from ..tasks.comparison.compare import compare_for_seed, log_comparison, suitable_methods, summarise
+from ..tasks.comparison.triggered import emit_due, offer_retrained
+from ..tasks.context import Run
+from ..tasks.data.ingest import check_fits_stored_data
+from ..tasks.purge.verify import refuse_if_data_is_back
+from ..tasks.release.promote import reconcile, record_model
 from .services import Folder, services
 
 
@@ -95,7 +95,7 @@ def triggered_compare_flow(workspace: str, overrides: dict[str, Any] | None = No
             return None
         refuse_if_data_is_back(run)
         version = offer_retrained(run, champion, trigger)
-        settle(run)
+        reconcile(run)
         publish_review(run.workspace, run.registry, version)
         record_model(run, f"Offer version {version.number}")
         return version

@@ -16,8 +16,8 @@ from ..domain import schema
 from ..domain.params.data import BUNDLED_DIGITS
 from ..domain.requests import RequestKind
 from ..domain.versions import Version
-from ..tasks.requests import Wish, file_requests
-from ..tasks.reviewing import review_file
+from ..service.requests import DeletionRequest, file_requests
+from ..service.review_pages import review_file
 from .erase import erase
 from .init import init
 from .predict import load_predictor
@@ -57,7 +57,7 @@ def demo(folder: Folder) -> Story:
     with services(folder):
         before = _snapshot(workspace, train(folder))
         wishes = [(RequestKind.CLIENT, POISONED_CLIENT), (RequestKind.SUBJECT, PERSON)]
-        file_requests(workspace, [Wish(kind, value, date.today()) for kind, value in wishes])
+        file_requests(workspace, [DeletionRequest(kind, value, date.today()) for kind, value in wishes])
         erasure = erase(folder).version
     assert erasure is not None
     return Story(workspace.root, before, _snapshot(workspace, erasure), erasure, review_file(workspace, erasure.number))

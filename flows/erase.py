@@ -17,21 +17,21 @@ from ..domain.gate import Verdict
 from ..domain.params.timing import AT_ONCE
 from ..domain.requests import Request, RequestState
 from ..domain.versions import Version
-from ..tasks.choosing import choose_methods, needs_new_model
-from ..tasks.escalating import Escalated, escalate
-from ..tasks.ingesting import check_settings_unchanged
-from ..tasks.lineage import comparison_due, has_work
-from ..tasks.previewing import Preview, preview_erasure
-from ..tasks.promoting import record_model, settle
-from ..tasks.purging import Staged, purge_data, stage_retained
-from ..tasks.reapplying import erase_again
-from ..tasks.resolving import Batch, awaits_final_decision, commit_without_model, mark_unmatched, resolve_requests
-from ..tasks.retraining import emit_due
-from ..tasks.reviewing import publish_review
-from ..tasks.run import Run
-from ..tasks.unlearning import draft, must_keep_the_data, record_failure
-from ..tasks.verifying import anything_is_back
-from ..tasks.versions import register
+from ..service.lineage import comparison_due, has_work
+from ..service.review_pages import publish_review
+from ..tasks.comparison.triggered import emit_due
+from ..tasks.context import Run
+from ..tasks.data.ingest import check_settings_unchanged
+from ..tasks.erasure.choose import choose_methods, needs_new_model
+from ..tasks.erasure.preview import Preview, preview_erasure
+from ..tasks.erasure.reapply import erase_again
+from ..tasks.erasure.resolve import Batch, awaits_final_decision, commit_without_model, mark_unmatched, resolve_requests
+from ..tasks.erasure.unlearn import Escalated, escalate
+from ..tasks.purge.purge import Staged, purge_data, stage_retained
+from ..tasks.purge.verify import anything_is_back
+from ..tasks.release.draft import draft, must_keep_the_data, record_failure
+from ..tasks.release.promote import reconcile, record_model
+from ..tasks.release.register import register
 from .compare import triggered_compare_flow
 from .services import Folder, services
 
@@ -101,12 +101,12 @@ def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, A
 
 def _finish_earlier_erasures(run: Run) -> list[str] | None:
     """Those that a crash cut short, and those that a restore undid."""
-    if unfinished := [request for request in run.ledger.requests() if request.under_way]:
+    if unfinished := [request for request in run.ledger.requests() if request.is_committed]:
         stage_retained(run, {request.selector for request in unfinished})
         purge_data(run, unfinished)
     again = erase_again(run) if anything_is_back(run) else None
     if unfinished or again is not None or run.ledger.requests(RequestState.DATA_ERASED):
-        settle(run)
+        reconcile(run)
     return again
 
 
@@ -126,7 +126,7 @@ def _erase(run: Run, batch: Batch, method: str) -> Escalated | None:
         commit_without_model(run, batch)
     if batch.erasing:
         purge_data(run, batch.erasing)
-    settle(run)
+    reconcile(run)
     mark_unmatched(run, batch)
     record_model(run, f"Register version {version.number}" if version else "Finish an erasure")
     if newest := run.ledger.newest_live():

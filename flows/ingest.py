@@ -11,14 +11,14 @@ from ..domain.errors import InputError
 from ..domain.manifest import Manifest
 from ..domain.requests import RequestState
 from ..domain.versions import Status, Version
-from ..tasks.adding import Added, add_records
-from ..tasks.continuing import continue_training, why_start_afresh
-from ..tasks.ingesting import check_fits_stored_data
-from ..tasks.promoting import record_model, settle
-from ..tasks.reviewing import publish_review
-from ..tasks.run import Run
-from ..tasks.training import train_model
-from ..tasks.versions import register
+from ..service.review_pages import publish_review
+from ..tasks.context import Run
+from ..tasks.data.append import Added, add_records
+from ..tasks.data.ingest import check_fits_stored_data
+from ..tasks.release.promote import reconcile, record_model
+from ..tasks.release.register import register
+from ..tasks.training.from_champion import continue_training, why_start_afresh
+from ..tasks.training.from_scratch import train_model
 from .services import Folder, services
 
 
@@ -39,7 +39,7 @@ def ingest(folder: Folder, data: Folder, rounds: int | None = None) -> Ingested:
         if ledger.requests(RequestState.DATA_ERASED):
             raise InputError("The champion has seen records that are purged. Run `rescind erase` first.")
         added, champion = add_records(workspace, params, Path(data)), ledger.holder_of(Status.CHAMPION)
-        if not champion or champion.was_brought or champion.ingestion == Manifest.read(workspace.shards).ingestion.id:
+        if not champion or champion.is_imported or champion.ingestion == Manifest.read(workspace.shards).ingestion.id:
             return Ingested(added)
         with services(folder) as root:
             return Ingested(added, continue_flow(root, rounds))
@@ -57,7 +57,7 @@ def continue_flow(workspace: str, rounds: int | None = None) -> Version:
         else:
             draft = continue_training(run, champion, rounds)
         version = register(run, draft, {})
-        settle(run)
+        reconcile(run)
         publish_review(run.workspace, run.registry, version)
         record_model(run, f"Train version {version.number}")
         return run.ledger.version(version.number)

@@ -14,9 +14,9 @@ from ..domain import schema
 from ..domain.errors import InputError, RescindError, RunFailed
 from ..domain.params import Params
 from ..domain.params.data import BUNDLED_DIGITS
-from ..domain.params.parsing import overridden, parse
+from ..domain.params.parser import overridden, parse
 from ..domain.progress import progress
-from ..tasks.ingesting import ingest_again, read_and_validate, store, validate_stored
+from ..tasks.data.ingest import ingest_again, read_and_validate, store, validate_stored
 from .services import Folder
 
 DEFAULT_BACKBONES = {
@@ -36,7 +36,7 @@ def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mappin
         )
     given = {"task": task, "data": {"source": str(data)}}
     params = _anchored(parse(Params, overridden(given, overrides)))
-    if params.brings_own_model:
+    if params.imports_model:
         # The model may have been trained on any row, so one that is drawn into the hold-out is no non-member.
         undrawn = {"data.splits.holdout": 0, "data.splits.public": 0}
         params = _anchored(parse(Params, overridden(overridden(given, undrawn), overrides)))

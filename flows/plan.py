@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from prefect import flow
 
-from ..algorithms.certification.planning import refuse_unplannable
+from ..algorithms.certification.planner import refuse_unplannable
 from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
 from ..domain.plans import Plan
-from ..tasks.ingesting import check_fits_stored_data
-from ..tasks.planning import plan_erasure
-from ..tasks.run import Run
+from ..tasks.comparison.plan import plan_erasure
+from ..tasks.context import Run
+from ..tasks.data.ingest import check_fits_stored_data
 from .services import Folder, services
 
 

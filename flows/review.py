@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ..backends.workspace import Workspace
 from ..domain.versions import Version
-from ..tasks import promoting
-from ..tasks.requests import without_identities
-from ..tasks.reviewing import publish_review, review_version
-from ..tasks.run import Run
-from ..tasks.verifying import refuse_if_data_is_back
+from ..service.requests import without_identities
+from ..service.review_pages import publish_review, review_version
+from ..tasks.context import Run
+from ..tasks.purge.verify import refuse_if_data_is_back
+from ..tasks.release import promote as promoting
 from .services import Folder
 
 
@@ -40,7 +40,7 @@ def _decision(run: Run, reason: str | None, by: str | None) -> tuple[str | None,
 
 
 def _settled(run: Run, number: int, verb: str) -> Version:
-    promoting.settle.fn(run)
+    promoting.reconcile.fn(run)
     promoting.record_model.fn(run, f"{verb} version {number}")
     publish_review(run.workspace, run.registry, version := run.ledger.version(number))
     return version

@@ -6,9 +6,9 @@ from uuid import UUID
 
 from prefect import flow
 
-from ..backends.deployments import Deployments
 from ..backends.params_file import read_params
-from ..backends.prefect_server import prefect_server
+from ..backends.prefect.deployments import Deployments
+from ..backends.prefect.server import prefect_server
 from ..backends.webhook import webhook_url
 from ..backends.workspace import Workspace
 from ..domain.errors import CheckFailed, RescindError
@@ -16,12 +16,12 @@ from ..domain.keyed import digest_of
 from ..domain.params.schedule import ScheduleParams
 from ..domain.progress import progress
 from ..domain.requests import RUN_FAILED, RequestState, id_ranges
-from ..tasks.deadlines import urgent
-from ..tasks.inbox import read_inbox
-from ..tasks.ingesting import check_settings_unchanged
-from ..tasks.lineage import comparison_due
-from ..tasks.notices import announce
-from ..tasks.retraining import DUE_EVENT, emit_due
+from ..service.deadlines import urgent
+from ..service.inbox import read_inbox
+from ..service.lineage import comparison_due
+from ..service.notifications import announce
+from ..tasks.comparison.triggered import DUE_EVENT, emit_due
+from ..tasks.data.ingest import check_settings_unchanged
 from .compare import triggered_compare_flow
 from .erase import erase_flow
 from .services import Folder

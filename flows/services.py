@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ..backends.params_file import read_params
-from ..backends.prefect_server import prefect_server
-from ..backends.ray_runtime import ray_runtime
+from ..backends.prefect.server import prefect_server
+from ..backends.ray.runtime import ray_runtime
 from ..backends.workspace import Workspace
 from ..domain.progress import progress
 

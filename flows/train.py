@@ -5,13 +5,13 @@ from prefect import flow
 from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
 from ..domain.versions import Version
-from ..tasks.ingesting import changed_settings, ingest_again
-from ..tasks.promoting import record_model, settle
-from ..tasks.reviewing import publish_review
-from ..tasks.run import Run
-from ..tasks.training import train_model
-from ..tasks.verifying import refuse_if_data_is_back
-from ..tasks.versions import register
+from ..service.review_pages import publish_review
+from ..tasks.context import Run
+from ..tasks.data.ingest import changed_settings, ingest_again
+from ..tasks.purge.verify import refuse_if_data_is_back
+from ..tasks.release.promote import reconcile, record_model
+from ..tasks.release.register import register
+from ..tasks.training.from_scratch import train_model
 from .services import Folder, services
 
 
@@ -32,7 +32,7 @@ def train_flow(workspace: str, record: bool = True) -> Version:
         # Fails before the training and not after it, if MLflow is down or the name is taken.
         run.registry.aliases()
         version = register(run, train_model(run), {})
-        settle(run)
+        reconcile(run)
         publish_review(run.workspace, run.registry, version)
         if record:
             record_model(run, f"Train version {version.number}")

@@ -1,7 +1,7 @@
 """Check that nothing erased is back, and that the receipts and the registry are sound. It needs no server."""
 
-from ..tasks.run import Run
-from ..tasks.verifying import verify_workspace
+from ..tasks.context import Run
+from ..tasks.purge.verify import verify_workspace
 from .services import Folder
 
 

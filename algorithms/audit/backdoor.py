@@ -5,12 +5,12 @@ import torch
 
 from ...domain.audits import Rate
 from ...domain.errors import InputError
+from ..core.feature_cache import FeatureCache
+from ..core.model import Model
+from ..core.task import Records
+from ..evaluation.metrics import gallery_of
 from ..federation.federation import Federation
-from ..models.feature_cache import FeatureCache
-from ..models.model import Model
-from ..models.task import Records
 from .epsilon import clopper_pearson
-from .measuring import gallery_of
 
 
 def backdoor_success(federation: Federation, model: Model, triggers: pa.Table, confidence: float) -> Rate:

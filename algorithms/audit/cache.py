@@ -12,11 +12,11 @@ from tempfile import TemporaryDirectory
 from torch import Tensor
 
 from ...domain.keyed import digest_of
-from ...domain.params.parsing import as_values
+from ...domain.params.parser import as_values
 from ...domain.params.timing import AT_ONCE
-from ..archive import Archive
+from ..core.model import Model
+from ..core.state_store import StateStore
 from ..federation.site import Site
-from ..models.model import Model
 from ..unlearning.method import Erasure, Method
 
 FORMAT_VERSION = 1
@@ -36,29 +36,29 @@ class AuditCache:
             "scope": [sorted(map(repr, selectors)) for selectors in vars(federation.scope).values()],
             "params": {section: value for section, value in values.items() if section not in AT_ONCE},
             "task": erasure.model.task.digest,
-            "keepers": sorted([keeper.name, repr(vars(keeper))] for keeper in erasure.keepers),
+            "keepers": sorted([hook.name, repr(vars(hook))] for hook in erasure.hooks),
         }
         return cls(root / f"v{FORMAT_VERSION}-{digest_of(content)[:32]}")
 
     def has(self, name: str) -> bool:
         return self._model_folder(name).exists()
 
-    def trained(self, name: str, train: Callable[[Archive], Model]) -> tuple[Model, Archive]:
+    def trained(self, name: str, train: Callable[[StateStore], Model]) -> tuple[Model, StateStore]:
         if not self.has(name):
-            self.store([name], lambda archives: [train(*archives)])
-        return Model.load(self._model_folder(name)), Archive(self._model_folder(name) / "archive")
+            self.store([name], lambda state_stores: [train(*state_stores)])
+        return Model.load(self._model_folder(name)), StateStore(self._model_folder(name) / "archive")
 
-    def store(self, names: Sequence[str], train: Callable[[list[Archive]], Sequence[Model]]) -> None:
+    def store(self, names: Sequence[str], train: Callable[[list[StateStore]], Sequence[Model]]) -> None:
         """`train` gives a model for each name, and fills its archive. None is found before it is whole."""
         with self.scratch() as scratch:
-            models = train([Archive(Path(scratch, name, "archive")) for name in names])
+            models = train([StateStore(Path(scratch, name, "archive")) for name in names])
             for name, model in zip(names, models, strict=True):
                 model.save(Path(scratch, name))
                 self._model_folder(name).parent.mkdir(exist_ok=True)
                 Path(scratch, name).rename(self._model_folder(name))
 
     def scores(self, name: str, compute: Callable[[], Mapping[str, Tensor]]) -> Mapping[str, Tensor]:
-        stored = Archive(self.folder / "scores")
+        stored = StateStore(self.folder / "scores")
         if not stored.has(name):
             stored.put(name, compute())
         return stored.get(name).tensors

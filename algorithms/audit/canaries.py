@@ -11,13 +11,13 @@ from ...domain.errors import RunFailed
 from ...domain.gate import ERROR_RATE
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.keyed import keyed_int
-from ..models.model import Model
+from ..core.model import Model
+from ..evaluation.membership import Scores
+from ..evaluation.metrics import signals_of
 from ..unlearning.method import Erasure, Method
 from .cache import AuditCache
 from .epsilon import one_run_epsilon
-from .measuring import signals_of
-from .membership import Scores
-from .redrawing import Draw, redrawn
+from .redrawn_federation import Draw, redrawn
 from .shadows import Shadow
 
 

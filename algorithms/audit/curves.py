@@ -4,8 +4,8 @@ import numpy as np
 
 from ...domain.audits import Exposed, Histogram, Rate, Result
 from ...domain.gate import CHANCE
+from ..evaluation.membership import Scores, attack, comparable, share_below
 from .epsilon import clopper_pearson
-from .membership import Scores, attack, comparable, share_below
 
 FALSE_POSITIVES_NEEDED = 10
 """A TPR is given only at an FPR that about this many held-out subjects stand behind."""

@@ -6,10 +6,10 @@ from ...domain.audits import ATTACKS, LEVELS, AuditCost, Level
 from ...domain.gate import NO_RECORDS
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
-from ..closed_form import is_closed_form
 from ..federation.scope import Part
+from ..models.closed_form import is_closed_form
 from ..unlearning.method import Erasure, Method
-from .relearning import MOST_ROUNDS
+from .relearn_attack import MOST_ROUNDS
 from .shadows import short_rounds
 
 _ON_SHADOWS = ("lira_online", "lira_offline", "rmia", "u_lira")
@@ -26,15 +26,15 @@ def not_run(erasure: Erasure, level: Level, guarantee: GuaranteeKind, *, has_tri
     """The attacks that are left out for a result with this guarantee, each with the first reason that applies."""
     federation, params = erasure.federation, erasure.params
     membership = [name for name, kind in ATTACKS.items() if kind.gates] + ["mia_u"]
-    can_compare = any(federation.counts[name][Part.NON_MEMBERS] for name in federation.holders())
+    can_compare = any(federation.counts[name][Part.NON_MEMBERS] for name in federation.forget_clients())
     short = ["reference"] if reference_kind(erasure, level) == "short" else []
     attacks_decide = guarantee is GuaranteeKind.EMPIRICAL and erasure.goal is Goal.MATCH_RETRAIN
     rules = [
         (params.task != "retrieve", ["cosine"], "The records are not pairs of image and text."),
         (not has_triggers, ["backdoor"], "audit.triggers names no inputs with a trigger."),
         (not can_compare, membership, NO_RECORDS),
-        (not federation.holders(), ["relearning", "canary"], "The requests match no training record."),
-        (params.brings_own_model, ["reference", *_ON_SHADOWS, "canary"], _OWN_MODEL),
+        (not federation.forget_clients(), ["relearning", "canary"], "The requests match no training record."),
+        (params.imports_model, ["reference", *_ON_SHADOWS, "canary"], _OWN_MODEL),
         (level != "thorough", [*_ON_SHADOWS, "relearning", "canary"], "It needs audit.level=thorough."),
         (not federation.server.count(Part.TEST), ["rmia"], "There are no test records to rank against."),
         (is_closed_form(params) or not short_rounds(params), short, "Training has no short form: use level thorough."),

@@ -12,18 +12,18 @@ from ...domain.errors import RunFailed
 from ...domain.keyed import keyed_int
 from ...domain.params import Params
 from ...domain.progress import progress
-from ..archive import Archive
+from ..core.model import Model
+from ..core.state_store import StateStore
+from ..evaluation.metrics import losses_on_test, signals_of
 from ..federation.fedavg import fedavg
 from ..federation.federation import Federation
 from ..federation.scope import Scope
-from ..models.model import Model
 from ..training import train
-from ..unlearning.applying import apply
+from ..unlearning.apply import apply
 from ..unlearning.method import Erasure, Method, Outcome
 from .cache import AuditCache, method_key
-from .measuring import losses_on_test, signals_of
-from .redrawing import Draw, redrawn
-from .together import train_together, trains_together
+from .redrawn_federation import Draw, redrawn
+from .stacked_shadows import train_together, trains_together
 
 
 def untrained_reference(model: Model, seed: int) -> Model | None:
@@ -43,10 +43,10 @@ def short_reference(erasure: Erasure) -> Model:
     return fedavg(erasure.federation.metered(), start, schedule, short_rounds(erasure.params))
 
 
-def train_reference(federation: Federation, params: Params, archive: Archive) -> Model:
+def train_reference(federation: Federation, params: Params, state_store: StateStore) -> Model:
     """The attack's reference. With the seed of `retrain` it would cancel that model's scores to zero."""
     progress.info("Training the attack's reference model")
-    return train(federation.metered(), replace(params, seed=_reference_seed(params)), archive)
+    return train(federation.metered(), replace(params, seed=_reference_seed(params)), state_store)
 
 
 @dataclass(frozen=True)
@@ -62,20 +62,20 @@ class Shadow:
     def federation(self) -> Federation:
         return redrawn(self.erasure.federation, self.draw)
 
-    def trained(self) -> tuple[Model, Archive]:
-        def run(archive: Archive) -> Model:
+    def trained(self) -> tuple[Model, StateStore]:
+        def run(state_store: StateStore) -> Model:
             progress.info("Training %s", self.name)
             everyone = self.federation.within(Scope(absent=self.federation.scope.absent))
-            return train(everyone, self.erasure.params, archive, self.erasure.keepers)
+            return train(everyone, self.erasure.params, state_store, self.erasure.hooks)
 
         return self.cache.trained(self.name, run)
 
     def unlearned(self, method: Method) -> Outcome:
-        model, archive = self.trained()
+        model, state_store = self.trained()
         progress.info("Applying %s to %s", method.name, self.name)
         with self.cache.scratch() as folder:
-            copy = archive.copy_to(Path(folder, "archive"))
-            erasure = replace(self.erasure, federation=self.federation, model=model, archive=copy, guarantee=None)
+            copy = state_store.copy_to(Path(folder, "archive"))
+            erasure = replace(self.erasure, federation=self.federation, model=model, state_store=copy, guarantee=None)
             return apply(method, erasure).outcome
 
 
@@ -119,7 +119,7 @@ class Shadows:
 
     def _unlearned_losses(self, shadow: Shadow, method: Method) -> Tensor:
         def compute() -> dict[str, Tensor]:
-            model = shadow.unlearned(method).model if shadow.federation.holders() else shadow.trained()[0]
+            model = shadow.unlearned(method).model if shadow.federation.forget_clients() else shadow.trained()[0]
             return {"audited": signals_of(self._erasure.federation, model).losses}
 
         return self._cache.scores(f"{method_key(method, self._erasure)}-{shadow.name}", compute)["audited"]

@@ -4,12 +4,12 @@ from math import ceil
 
 from torch import Tensor
 
-from ..archive import Archive
+from ..core.model import Model
+from ..core.state_store import StateStore
 from ..federation.fedavg import Round
 from ..federation.federation import Federation
-from ..keeper import Keeper
-from ..models.model import Model
-from .account import Account
+from ..federation.hooks import TrainingHook
+from .accountant import PrivacyAccountant
 
 MOST_CHECKPOINTS = 100
 
@@ -19,7 +19,7 @@ def round_choices(route: str, rounds: int) -> list[int]:
     return [*range(0, rounds, ceil(rounds / MOST_CHECKPOINTS) if route == "r2d" else 1), rounds]
 
 
-class Checkpoints(Keeper):
+class Checkpoints(TrainingHook):
     name = "checkpoints"
     holds = "weights from earlier rounds of training, without noise"
     sees_unnoised = True
@@ -27,28 +27,28 @@ class Checkpoints(Keeper):
     def __init__(self, rounds: int) -> None:
         self.rounds = rounds
 
-    def on_round(self, archive: Archive, finished: Round) -> None:
+    def on_round(self, state_store: StateStore, finished: Round) -> None:
         if finished.index == 0:
-            archive.put(self._entry(self.rounds), {"weights": finished.start})
+            state_store.put(self._entry(self.rounds), {"weights": finished.start})
         if (rewind := self.rounds - finished.index - 1) in round_choices("r2d", self.rounds):
-            archive.put(self._entry(rewind), {"weights": finished.end})
+            state_store.put(self._entry(rewind), {"weights": finished.end})
 
-    def after_erasure(self, archive: Archive, federation: Federation, model: Model) -> None:
+    def after_erasure(self, state_store: StateStore, federation: Federation, model: Model) -> None:
         """After a method without a proof none can be used again, so only the initial weights stay."""
-        account = Account.load(archive)
+        account = PrivacyAccountant.load(state_store)
         if account is None or account.model_digest != model.digest:
-            self.discard_later_than(archive, self.rounds)
+            self.discard_later_than(state_store, self.rounds)
 
-    def rewinds(self, archive: Archive) -> list[int]:
-        return sorted(int(name.rpartition("/")[2]) for name in archive.names(self.name))
+    def rewinds(self, state_store: StateStore) -> list[int]:
+        return sorted(int(name.rpartition("/")[2]) for name in state_store.names(self.name))
 
-    def weights(self, archive: Archive, rewind: int) -> Tensor:
-        return archive.get(self._entry(rewind)).tensors["weights"]
+    def weights(self, state_store: StateStore, rewind: int) -> Tensor:
+        return state_store.get(self._entry(rewind)).tensors["weights"]
 
-    def discard_later_than(self, archive: Archive, rewind: int) -> None:
-        for shorter in self.rewinds(archive):
+    def discard_later_than(self, state_store: StateStore, rewind: int) -> None:
+        for shorter in self.rewinds(state_store):
             if shorter < rewind:
-                archive.remove(self._entry(shorter))
+                state_store.remove(self._entry(shorter))
 
     def _entry(self, rewind: int) -> str:
         return f"{self.name}/{rewind}"

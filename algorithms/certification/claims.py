@@ -10,16 +10,16 @@ from torch import Tensor
 
 from ...domain.certificates import Budget, Certificate, Descent, Residual, recompute
 from ...domain.params import Params
+from ..core.model import Model
+from ..core.task import LearningTask
 from ..federation.fedavg import Update
 from ..federation.federation import Federation
 from ..federation.site import Site
 from ..federation.traffic import Traffic, payload_bytes
-from ..models.model import Model
-from ..models.task import LearningTask
-from .account import Account
-from .describing import describe_descent
-from .preconditions import DESCENT_MODES, mode_faults, proof_gaps
-from .training import gradient_length
+from .accountant import PrivacyAccountant
+from .preconditions import DESCENT_MODES, mode_errors, proof_gaps
+from .proof_inputs import describe_descent
+from .trainer import gradient_length
 
 # Honest noise fails its check less than once in e^30 releases (Laurent and Massart 2000, Lemma 1).
 _LOG_ODDS = 30.0
@@ -29,15 +29,17 @@ _LOG_ODDS = 30.0
 class Claim:
     model: Model
     evidence: Mapping[str, Any]
-    account: Account | None
+    account: PrivacyAccountant | None
     """As the method left it."""
     traffic: Traffic
 
 
-def claim_faults(claim: Claim, parent: Account | None, old: Model, federation: Federation, params: Params) -> list[str]:
+def claim_errors(
+    claim: Claim, parent: PrivacyAccountant | None, old: Model, federation: Federation, params: Params
+) -> list[str]:
     """`parent` is the account of the `old` model, from before the method ran."""
-    if faults := recompute(claim.evidence).faults:
-        return list(faults)
+    if errors := recompute(claim.evidence).errors:
+        return list(errors)
     if parent is None:
         return ["the model did not come from certified training."]
     if obstacles := parent.obstacles(old, federation, params):
@@ -59,13 +61,13 @@ def claim_faults(claim: Claim, parent: Account | None, old: Model, federation: F
         return [f"the weights do not carry noise of σ = {settings.sigma:g}."]
     unnoised, route = claim.model.with_weights(account.unnoised), certificate.releases[-1]
     if isinstance(route, Residual):
-        return _residual_faults(route, unnoised, federation, params)
-    return _descent_faults(route, unnoised, parent, claim.traffic, federation, params)
+        return _residual_errors(route, unnoised, federation, params)
+    return _descent_errors(route, unnoised, parent, claim.traffic, federation, params)
 
 
 def partial_clients(federation: Federation) -> int:
     """How many clients lose some of their records and keep others."""
-    return len(set(federation.holders()) & set(federation.clients()))
+    return len(set(federation.forget_clients()) & set(federation.clients()))
 
 
 def _is_noise(difference: Tensor, sigma: float) -> bool:
@@ -73,9 +75,9 @@ def _is_noise(difference: Tensor, sigma: float) -> bool:
     return squares > 0 and -2 * sqrt(size * _LOG_ODDS) <= squares - size <= 2 * sqrt(size * _LOG_ODDS) + 2 * _LOG_ODDS
 
 
-def _residual_faults(route: Residual, unnoised: Model, federation: Federation, params: Params) -> list[str]:
-    if faults := mode_faults(params, ["residual"]):
-        return faults
+def _residual_errors(route: Residual, unnoised: Model, federation: Federation, params: Params) -> list[str]:
+    if errors := mode_errors(params, ["residual"]):
+        return errors
     ridge = unnoised.task.ridge
     if route != Residual(tolerance=Budget(params.certification).tolerance(ridge), strong_convexity=ridge):
         return ["its tolerance and ridge are not those of training."]
@@ -84,11 +86,11 @@ def _residual_faults(route: Residual, unnoised: Model, federation: Federation, p
     return []
 
 
-def _descent_faults(
-    route: Descent, unnoised: Model, parent: Account, traffic: Traffic, federation: Federation, params: Params
+def _descent_errors(
+    route: Descent, unnoised: Model, parent: PrivacyAccountant, traffic: Traffic, federation: Federation, params: Params
 ) -> list[str]:
-    if faults := mode_faults(params, DESCENT_MODES) or proof_gaps(params, route.route):
-        return faults
+    if errors := mode_errors(params, DESCENT_MODES) or proof_gaps(params, route.route):
+        return errors
     records, task = parent.trained_records, unnoised.task
     due = describe_descent(
         route.route, params, task, records=records, removed=records - federation.count(), first=not parent.releases
@@ -97,7 +99,9 @@ def _descent_faults(
         return ["its inputs are not those of this training and these requests."]
     if route.sampling == "fedavg" and partial_clients(federation):
         return ["the bound for fedavg covers whole clients only."]
-    unmoved = route.replayed and federation.holders() and torch.equal(unnoised.weights, cast(Tensor, parent.unnoised))
+    unmoved = (
+        route.replayed and federation.forget_clients() and torch.equal(unnoised.weights, cast(Tensor, parent.unnoised))
+    )
     one_round = len(federation.clients()) * payload_bytes(Update(unnoised.weights, 0))
     if unmoved or traffic.bytes_up < route.replayed * one_round:
         return [f"the clients did not run {route.replayed} rounds."]

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from ...domain.certificates import Constants
 from ...domain.params import Params
+from ..core.model import Model
+from ..core.streams import first_drawn
+from ..core.task import LearningTask
 from ..federation.federation import Federation
-from ..federation.local_training import gradient
+from ..federation.local_sgd import gradient
 from ..federation.site import Site
-from ..models.model import Model
-from ..models.task import LearningTask
-from ..streams import first_drawn
 from .preconditions import LINEAR_HEADS
 from .rounds import Stepping
 

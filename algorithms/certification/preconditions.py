@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...domain.certificates import LinearLoss
 from ...domain.errors import Refusal
 from ...domain.params import Params
-from ..closed_form import is_closed_form
+from ..models.closed_form import is_closed_form
 
 DESCENT_MODES = ("fedavg", "sgd", "full_batch")
 LINEAR_HEADS = ("softmax", "ridge")
@@ -18,35 +18,35 @@ _WHY_NOT_PROVABLE = {
 
 
 def refuse_uncertifiable_training(params: Params) -> None:
-    if params.certification.enabled and (faults := mode_faults(params, [params.certification.mode])):
-        raise Refusal(f"certification.mode={params.certification.mode} cannot train this model:", faults)
+    if params.certification.enabled and (errors := mode_errors(params, [params.certification.mode])):
+        raise Refusal(f"certification.mode={params.certification.mode} cannot train this model:", errors)
 
 
-def mode_faults(params: Params, modes: Sequence[str]) -> list[str]:
+def mode_errors(params: Params, modes: Sequence[str]) -> list[str]:
     """For a method that needs one of these modes. Training has no Adam, momentum or batch norm to rule out."""
-    model, settings, faults = params.model, params.certification, []
+    model, settings, errors = params.model, params.certification, []
     if settings.mode not in modes:
-        faults.append(f"certification.mode is {settings.mode}. Train with certification.mode={' or '.join(modes)}.")
+        errors.append(f"certification.mode is {settings.mode}. Train with certification.mode={' or '.join(modes)}.")
     if params.task != "classify":
         remedy = "Use certification.mode=none, and retrain or an empirical method."
-        return [*faults, f"{_WHY_NOT_PROVABLE[params.task]} {remedy}"]
+        return [*errors, f"{_WHY_NOT_PROVABLE[params.task]} {remedy}"]
     if model.tunes_backbone:
         return [
-            *faults,
+            *errors,
             "the backbone is trained too, and its loss is neither convex nor of known smoothness. Use retrain or an "
             "empirical method, or put a softmax or ridge head on frozen features with model.fine_tune=null.",
         ]
     if model.fit_on != "public":
-        faults.append(
+        errors.append(
             "the scaler, vocabulary and class list are fitted on the clients' records, and no noise covers them. "
             "Set model.fit_on=public."
         )
     if is_closed_form(params):
-        faults.append(
+        errors.append(
             "a ridge head is solved in closed form, where `exact` needs no noise. To train it in rounds, "
             "set model.solver=fedavg."
         )
-    return faults + (_residual_faults(params) if "residual" in modes else _descent_faults(params))
+    return errors + (_residual_errors(params) if "residual" in modes else _descent_errors(params))
 
 
 def proof_gaps(params: Params, route: str = "r2d") -> list[str]:
@@ -88,23 +88,23 @@ def _step_limit(params: Params) -> float:
     return linear_loss(params, classes=2).constants().step_limit
 
 
-def _descent_faults(params: Params) -> list[str]:
-    model, faults = params.model, []
+def _descent_errors(params: Params) -> list[str]:
+    model, errors = params.model, []
     if model.head not in LINEAR_HEADS and model.activation == "relu" and not model.linearise:
-        faults.append("ReLU has no smoothness constant. Set model.activation=smelu.")
+        errors.append("ReLU has no smoothness constant. Set model.activation=smelu.")
     if params.federation.client_fraction != 1:
-        faults.append("every client must take part in every round. Set federation.client_fraction=1.")
+        errors.append("every client must take part in every round. Set federation.client_fraction=1.")
     if not params.federation.rounds:
-        faults.append("federation.rounds is 0, so there is nothing to rewind. Raise it.")
-    return faults
+        errors.append("federation.rounds is 0, so there is nothing to rewind. Raise it.")
+    return errors
 
 
-def _residual_faults(params: Params) -> list[str]:
-    faults = []
+def _residual_errors(params: Params) -> list[str]:
+    errors = []
     if params.model.head not in LINEAR_HEADS and not params.model.linearise:
-        faults.append(f"the loss of model.head={params.model.head} is not convex. Set model.linearise=true.")
+        errors.append(f"the loss of model.head={params.model.head} is not convex. Set model.linearise=true.")
     if not params.model.ridge:
-        faults.append("the loss is not strongly convex. Set model.ridge above 0.")
+        errors.append("the loss is not strongly convex. Set model.ridge above 0.")
     if params.certification.radius is not None:
-        faults.append("a projected optimum can have a large gradient. Set certification.radius=null.")
-    return faults
+        errors.append("a projected optimum can have a large gradient. Set certification.radius=null.")
+    return errors

@@ -15,14 +15,14 @@ from torch import Tensor
 
 from ...domain.keyed import keyed_int
 from ...domain.params import Params
+from ..core.model import Model
+from ..core.streams import first_drawn
+from ..core.task import LearningTask
 from ..federation.fedavg import Observer, Update, collect_gradients, finite_updates, run_rounds
 from ..federation.federation import Federation
-from ..federation.local_training import full_gradient, gradient
+from ..federation.local_sgd import full_gradient, gradient
 from ..federation.scope import Part
 from ..federation.site import Site
-from ..models.model import Model
-from ..models.task import LearningTask
-from ..streams import first_drawn
 from .preconditions import learning_rate
 from .secret import secret_positions, secret_seed
 
@@ -81,9 +81,9 @@ def _draw_batch(federation: Federation, size: int) -> dict[str, dict[str, Tensor
     names = federation.clients()
     starts = [0, *accumulate(federation.counts[name][Part.RETAINED] for name in names)]
     positions = np.sort(secret_positions(starts[-1], size))
-    pieces = np.split(positions, np.searchsorted(positions, starts[1:-1]))
+    chunks = np.split(positions, np.searchsorted(positions, starts[1:-1]))
     return {
-        name: {"rows": torch.tensor(piece - start)} for name, piece, start in zip(names, pieces, starts, strict=False)
+        name: {"rows": torch.tensor(chunk - start)} for name, chunk, start in zip(names, chunks, starts, strict=False)
     }
 
 

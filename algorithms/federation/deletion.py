@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from ...domain import schema
 from ...domain.requests import RequestKind, Selector
-from ..models.feature_cache import file_name
-from .pieces import media_columns, read_pieces, write_pieces
+from ..core.feature_cache import file_name
+from .chunks import media_columns, read_chunks, write_chunks
 from .scope import selected
 from .site import Site
 
@@ -43,7 +43,7 @@ def write_retained(site: Site, selectors: Collection[Selector], folder: Path) ->
     """Write the shard without the selected records into the folder. The stored shard stays as it is."""
     target, leaving = folder / site.path.name, selected(site.keys, selectors)
     if leaving.any():
-        write_pieces(target, read_pieces(site.path, ~leaving))
+        write_chunks(target, read_chunks(site.path, ~leaving))
     else:
         shutil.copyfile(site.path, target)
     by_keyword = _mask(site, [selector for selector in selectors if selector.keyword])
@@ -81,14 +81,14 @@ def records_with_files(site: Site, names: Collection[str], leaving: Collection[S
 
 def _files(site: Site, mask: np.ndarray) -> list[list[str]]:
     """For each picked row. Empty if the data has no files."""
-    pieces = read_pieces(site.path, mask, columns) if (columns := media_columns(site.columns)) else ()
-    return [[file_name(content) for content in row.values() if content] for rows in pieces for row in rows.to_pylist()]
+    chunks = read_chunks(site.path, mask, columns) if (columns := media_columns(site.columns)) else ()
+    return [[file_name(content) for content in row.values() if content] for rows in chunks for row in rows.to_pylist()]
 
 
 def _media(site: Site, mask: np.ndarray | None = None) -> Iterator[bytes | str]:
     columns = [name for name in (schema.IMAGE, schema.CAPTIONS, schema.AUDIO) if name in site.columns]
-    for piece in read_pieces(site.path, mask, columns) if columns else ():
-        rows = piece.to_pydict()
+    for chunk in read_chunks(site.path, mask, columns) if columns else ():
+        rows = chunk.to_pydict()
         yield from (caption for listed in rows.pop(schema.CAPTIONS, ()) for caption in listed or ())
         yield from (content for contents in rows.values() for content in contents)
 

@@ -10,11 +10,11 @@ from torch import Tensor
 from ...domain.errors import RunFailed
 from ...domain.keyed import keyed_int
 from ...domain.progress import progress
-from ..models.forget_lock import ForgetLock
-from ..models.model import Model
-from ..models.task import LearningTask
+from ..core.forget_lock import ForgetLock
+from ..core.model import Model
+from ..core.task import LearningTask
 from .federation import Federation
-from .local_training import Schedule, full_gradient, train_locally
+from .local_sgd import LocalTrainingConfig, full_gradient, train_locally
 from .scope import Part
 from .site import Site
 
@@ -41,7 +41,7 @@ Loop = Callable[[Model, int, Sequence[Observer]], Model]
 
 
 def fedavg(
-    federation: Federation, model: Model, schedule: Schedule, rounds: int, observers: Sequence[Observer] = ()
+    federation: Federation, model: Model, schedule: LocalTrainingConfig, rounds: int, observers: Sequence[Observer] = ()
 ) -> Model:
     """Train for `rounds` more rounds on the retained records, under the model's forget lock if it has one."""
 
@@ -51,7 +51,7 @@ def fedavg(
     return run_rounds(model, rounds, collect, model.lock.project if model.lock is not None else None, observers)
 
 
-def fedavg_loop(federation: Federation, schedule: Schedule) -> Loop:
+def fedavg_loop(federation: Federation, schedule: LocalTrainingConfig) -> Loop:
     return lambda model, rounds, observers: fedavg(federation, model, schedule, rounds, observers)
 
 
@@ -78,7 +78,7 @@ def run_rounds(
     return model
 
 
-def sample_clients(federation: Federation, schedule: Schedule, round_index: int) -> list[str]:
+def sample_clients(federation: Federation, schedule: LocalTrainingConfig, round_index: int) -> list[str]:
     """The clients with the lowest keyed draws, so that one client's leaving changes at most one other's turn."""
     names = federation.clients()
     if schedule.client_fraction == 1:
@@ -88,7 +88,11 @@ def sample_clients(federation: Federation, schedule: Schedule, round_index: int)
 
 
 def collect_updates(
-    federation: Federation, model: Model, schedule: Schedule, clients: Iterable[str], part: Part = Part.RETAINED
+    federation: Federation,
+    model: Model,
+    schedule: LocalTrainingConfig,
+    clients: Iterable[str],
+    part: Part = Part.RETAINED,
 ) -> dict[str, Update]:
     """Each client's change of weights after local training from the model, on the batches of round `model.rounds`."""
     updates = federation.run(
@@ -139,7 +143,7 @@ def _local_update(
     task: LearningTask,
     weights: Tensor,
     lock: ForgetLock | None,
-    schedule: Schedule,
+    schedule: LocalTrainingConfig,
     round_index: int,
     part: Part,
 ) -> Update:

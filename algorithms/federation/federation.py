@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from ..models.forget_lock import ForgetLock
-from ..models.task import LearningTask
+from ...domain.aliases import released_as
+from ..core.forget_lock import ForgetLock
+from ..core.task import LearningTask
 from .pool import Assignments, ClientPool, Job
 from .scope import Part, Scope
 from .site import Site
@@ -14,6 +15,7 @@ from .traffic import Traffic, payload_bytes
 Reply = TypeVar("Reply")
 
 
+@released_as(holders="forget_clients")
 @dataclass(frozen=True)
 class Federation:
     pool: ClientPool
@@ -41,7 +43,7 @@ class Federation:
         """Those that hold any such record. A client emptied by an erasure is not among the retained."""
         return [name for name, counts in self.counts.items() if counts[part]]
 
-    def holders(self) -> list[str]:
+    def forget_clients(self) -> list[str]:
         """Those that trained on records that are to be forgotten."""
         return self.clients(Part.FORGET)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...domain import schema
 from ...domain.requests import RequestKind, Selector
 from ...domain.schema import Split
-from .pieces import pc
+from .chunks import pc
 
 
 class Part(Enum):

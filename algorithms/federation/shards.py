@@ -13,8 +13,8 @@ from ...domain.keyed import digest_of, keyed_int
 from ...domain.manifest import FILE_NAME, ClientShard, Ingestion, Manifest, shard_file
 from ...domain.pseudonyms import Pseudonymiser
 from ...domain.requests import RequestKind
-from ..models.feature_cache import FeatureCache
-from .pieces import pc, write_pieces
+from ..core.feature_cache import FeatureCache
+from .chunks import pc, write_chunks
 from .site import Site
 
 SERVER_FILE = "server.parquet"
@@ -50,16 +50,16 @@ class Shards:
         at_server = pc.is_in(records[schema.SPLIT], pa.array([split.value for split in schema.SERVER_SPLITS]))
         if pc.any(pc.and_not(pc.is_null(records[schema.CLIENT]), at_server)).as_py():
             raise ValueError("A record that is not the server's has no client.")
-        holders = pc.if_else(at_server, None, records[schema.CLIENT].cast(pa.string())).take(order)
+        forget_clients = pc.if_else(at_server, None, records[schema.CLIENT].cast(pa.string())).take(order)
         rows_of: dict[str | None, list[int]] = {None: []}
-        for row, holder in zip(order.tolist(), holders.to_pylist(), strict=True):
-            rows_of.setdefault(holder, []).append(row)
+        for row, forget_client in zip(order.tolist(), forget_clients.to_pylist(), strict=True):
+            rows_of.setdefault(forget_client, []).append(row)
         # Taking rows from a column in chunks would join the chunks again for every client.
         records = records.combine_chunks()
 
         def write(name: str, rows: list[int]) -> pa.Table:
             shard = with_keys(records.take(pa.array(rows, pa.int64())), pseudonym)
-            write_pieces(folder / name, filled(shard))
+            write_chunks(folder / name, filled(shard))
             return shard
 
         write(SERVER_FILE, rows_of[None])

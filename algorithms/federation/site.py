@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 import torch
 
 from ...domain import schema
-from ..models.feature_cache import FeatureCache
-from ..models.task import LearningTask, Records
-from ..streams import first_drawn
-from .pieces import only, read_pieces
+from ..core.feature_cache import FeatureCache
+from ..core.streams import first_drawn
+from ..core.task import LearningTask, Records
+from .chunks import only, read_chunks
 from .scope import Part, Scope, key_columns
 
 T = TypeVar("T")
@@ -62,18 +62,18 @@ class Site:
     def count(self, part: Part) -> int:
         return int(self.mask(part).sum())
 
-    def pieces(self, part: Part, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    def chunks(self, part: Part, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The part's rows, with few enough images or clips at a time. There is always a piece, if only an empty one."""
         with self.open() as file:
-            yield from read_pieces(file, self.mask(part), columns)
+            yield from read_chunks(file, self.mask(part), columns)
 
     def rows(self, part: Part) -> pa.Table:
         """All at once, media included."""
-        return pa.concat_tables(self.pieces(part))
+        return pa.concat_tables(self.chunks(part))
 
     def records(self, task: LearningTask, part: Part = Part.RETAINED) -> Records:
         """Encoded once and shared between calls, so never change the tensors in place."""
-        return self.derived(part, ("records", task.digest), lambda pieces: self._encoded(task, pieces))
+        return self.derived(part, ("records", task.digest), lambda chunks: self._encoded(task, chunks))
 
     def in_turn(self, task: LearningTask, part: Part = Part.RETAINED) -> Iterator[Records]:
         """The same records for one pass: a few at a time and not remembered, unless the task keeps them."""
@@ -81,7 +81,7 @@ class Site:
             yield self.records(task, part)
             return
         columns = [*task.input_columns, *filter(None, [task.label_column]), schema.RECORD_STREAM, schema.SUBJECT_STREAM]
-        for rows in self.pieces(part, columns):
+        for rows in self.chunks(part, columns):
             for start in range(0, len(rows), _RECORDS_IN_TURN):
                 yield encoded(task, rows[start : start + _RECORDS_IN_TURN], self.cache)
 
@@ -90,10 +90,10 @@ class Site:
         if limit is None or limit >= self.count(part):
             return self.records(task, part)
 
-        def encode(pieces: Iterable[pa.Table]) -> Records:
+        def encode(chunks: Iterable[pa.Table]) -> Records:
             streams = self.read([schema.RECORD_STREAM]).filter(self.mask(part))
             picked = first_drawn(stream_of(streams, schema.RECORD_STREAM), limit, seed)
-            return self._encoded(task, only(pieces, picked.numpy())).take(picked.argsort().argsort())
+            return self._encoded(task, only(chunks, picked.numpy())).take(picked.argsort().argsort())
 
         return self.derived(part, ("drawn", task.digest, limit, seed), encode)
 
@@ -106,7 +106,7 @@ class Site:
     ) -> T:
         """`compute` of the part's pieces, remembered under `key` for as long as their rows are the same."""
         which_rows = hashlib.blake2b(self.mask(part).tobytes(), digest_size=16).digest()
-        return self.remembered((key, which_rows), lambda: compute(self.pieces(part, columns)))
+        return self.remembered((key, which_rows), lambda: compute(self.chunks(part, columns)))
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._results:
@@ -116,8 +116,8 @@ class Site:
         self._results.move_to_end(key)
         return self._results[key]
 
-    def _encoded(self, task: LearningTask, pieces: Iterable[pa.Table]) -> Records:
-        return Records.joined([encoded(task, rows, self.cache) for rows in pieces])
+    def _encoded(self, task: LearningTask, chunks: Iterable[pa.Table]) -> Records:
+        return Records.joined([encoded(task, rows, self.cache) for rows in chunks])
 
 
 def encoded(task: LearningTask, rows: pa.Table, cache: FeatureCache) -> Records:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ...domain.params.setting import Section, setting
-from ..certification.account import Account
+from ..certification.accountant import PrivacyAccountant
 from ..certification.checkpoints import round_choices
 from .method import Erasure
-from .replaying import Replaying, Rounds
+from .replay import Replaying, Rounds
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class D2D(Replaying[D2DConfig]):
     def choices(self, erasure: Erasure) -> list[int]:
         return round_choices(self.name, erasure.params.federation.rounds)
 
-    def starting_weights(self, erasure: Erasure, account: Account, rounds: int) -> Tensor:
+    def starting_weights(self, erasure: Erasure, account: PrivacyAccountant, rounds: int) -> Tensor:
         assert account.unnoised is not None
         return account.unnoised
 

@@ -10,13 +10,13 @@ from ...domain.goals import Goal
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params import Params
 from ...domain.params.setting import Section
-from ..closed_form import Statistics, is_closed_form, solve_from_statistics
+from ..core.task import LearningTask
 from ..federation.fedavg import Update, average
-from ..federation.local_training import full_gradient
+from ..federation.hooks import TrainingHook
+from ..federation.local_sgd import full_gradient
 from ..federation.site import Site
-from ..keeper import Keeper
 from ..models.classify.task import Classify
-from ..models.task import LearningTask
+from ..models.closed_form import Statistics, is_closed_form, solve_from_statistics
 from .method import Erasure, Method, Outcome
 
 TOLERANCE = 1e-6
@@ -30,16 +30,16 @@ class Exact(Method[Section]):
     contacts = "no client for a client request; otherwise the holders"
     goals = tuple(Goal)
 
-    def faults(self, params: Params) -> list[str]:
+    def errors(self, params: Params) -> list[str]:
         return (
             [] if is_closed_form(params) else ["it needs model.head=ridge, model.solver=auto and no model.clip_norm."]
         )
 
-    def keepers(self, params: Params) -> list[Keeper]:
+    def hooks(self, params: Params) -> list[TrainingHook]:
         return [Statistics()]
 
     def run(self, erasure: Erasure) -> Outcome:
-        model = solve_from_statistics(erasure.federation, erasure.params, erasure.archive)
+        model = solve_from_statistics(erasure.federation, erasure.params, erasure.state_store)
         statement = "Preprocessing and weights were solved from statistics of the retained records alone."
         return Outcome(model, Guarantee(self.guarantee, statement, {"records": erasure.federation.count()}), True)
 

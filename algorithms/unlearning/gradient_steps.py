@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from ..models.task import LearningTask, Records
+from ..core.task import LearningTask, Records
 
 Losses = Callable[[LearningTask, Tensor, Records, int], Tensor]
 """(task, weights, batch, the step's seed) to a loss for each record."""
@@ -26,7 +26,7 @@ def held_out_loss(
     gallery: Records | None,
     seed: int,
     *,
-    was_brought: bool,
+    is_imported: bool,
 ) -> float:
     """The loss that the members would have, had they been held out like the others.
 
@@ -37,7 +37,7 @@ def held_out_loss(
         return task.assess_losses(weights, records, gallery).losses.mean().item()
 
     # A model that the user brought may well have seen the records, so it cannot show how hard they are.
-    if was_brought or not task.starts_pretrained:
+    if is_imported or not task.starts_pretrained:
         return loss(start, others)
     # A useful untrained model shows how much harder one set of records is than the other.
     untrained = task.initial_weights(seed)

@@ -4,53 +4,53 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from ..archive import Archive, client_key
+from ..core.model import Model
+from ..core.state_store import StateStore, client_key
 from ..federation.fedavg import Round, Update, average
 from ..federation.federation import Federation
-from ..keeper import Keeper
-from ..models.model import Model
+from ..federation.hooks import TrainingHook
 
 
-class History(Keeper):
+class History(TrainingHook):
     """Checkpoints are replayed, never stored: two in a row, less the others' updates, would give a deleted one back."""
 
     name = "history"
     holds = "each client's update in every round of training"
 
-    def on_round(self, archive: Archive, finished: Round) -> None:
+    def on_round(self, state_store: StateStore, finished: Round) -> None:
         if finished.index == 0:
-            archive.put(self._initial, {"weights": finished.start})
+            state_store.put(self._initial, {"weights": finished.start})
         for client, update in finished.updates.items():
-            archive.put(self._entry(client, finished.index), {"update": update.vector}, records=update.records)
+            state_store.put(self._entry(client, finished.index), {"update": update.vector}, records=update.records)
 
-    def after_training(self, archive: Archive, federation: Federation, model: Model) -> None:
-        if not archive.has(self._initial):
-            archive.put(self._initial, {"weights": model.weights})
+    def after_training(self, state_store: StateStore, federation: Federation, model: Model) -> None:
+        if not state_store.has(self._initial):
+            state_store.put(self._initial, {"weights": model.weights})
 
-    def after_erasure(self, archive: Archive, federation: Federation, model: Model) -> None:
+    def after_erasure(self, state_store: StateStore, federation: Federation, model: Model) -> None:
         """An update mixes all of a client's records, so a holder loses its whole history even if it stays."""
-        for client in federation.holders():
-            archive.remove(self._folder(client))
+        for client in federation.forget_clients():
+            state_store.remove(self._folder(client))
 
-    def initial_weights(self, archive: Archive) -> Tensor:
-        return archive.get(self._initial).tensors["weights"]
+    def initial_weights(self, state_store: StateStore) -> Tensor:
+        return state_store.get(self._initial).tensors["weights"]
 
-    def rounds(self, archive: Archive, client: str) -> list[int]:
+    def rounds(self, state_store: StateStore, client: str) -> list[int]:
         """Those with an update stored, from 0. Empty for a client that was never sampled or has had an erasure."""
-        return sorted(map(_round_of, archive.names(self._folder(client))))
+        return sorted(map(_round_of, state_store.names(self._folder(client))))
 
-    def update(self, archive: Archive, client: str, round_index: int) -> Update:
-        return _read(archive, self._entry(client, round_index))
+    def update(self, state_store: StateStore, client: str, round_index: int) -> Update:
+        return _read(state_store, self._entry(client, round_index))
 
-    def checkpoints(self, archive: Archive) -> Iterator[tuple[int, Tensor]]:
+    def checkpoints(self, state_store: StateStore) -> Iterator[tuple[int, Tensor]]:
         """(t, the weights after t rounds), from t = 0. After an erasure, where the remaining updates lead."""
         by_round: dict[int, list[str]] = {}
-        for name in archive.names(f"{self.name}/updates"):
+        for name in state_store.names(f"{self.name}/updates"):
             by_round.setdefault(_round_of(name), []).append(name)
-        weights = self.initial_weights(archive)
+        weights = self.initial_weights(state_store)
         yield 0, weights
         for index in sorted(by_round):
-            weights = weights + average(_read(archive, name) for name in by_round[index])
+            weights = weights + average(_read(state_store, name) for name in by_round[index])
             yield index + 1, weights
 
     @property
@@ -68,6 +68,6 @@ def _round_of(name: str) -> int:
     return int(name.rpartition("/")[2])
 
 
-def _read(archive: Archive, name: str) -> Update:
-    entry = archive.get(name)
+def _read(state_store: StateStore, name: str) -> Update:
+    entry = state_store.get(name)
     return Update(entry.tensors["update"], entry.about["records"])

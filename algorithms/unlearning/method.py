@@ -5,17 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from ...domain.aliases import released_as
 from ...domain.goals import Goal
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params import Params
 from ...domain.params.setting import Section
 from ...domain.requests import RequestKind
-from ..archive import Archive
+from ..core.model import Model
+from ..core.state_store import StateStore
 from ..federation.federation import Federation
-from ..federation.local_training import Schedule
-from ..federation.resuming import Resumption
-from ..keeper import Keeper
-from ..models.model import Model
+from ..federation.hooks import TrainingHook
+from ..federation.local_sgd import LocalTrainingConfig
+from ..federation.resume import Resumption
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
 Config = TypeVar("Config", bound=Section)
 
 ALL_TASKS = ("classify", "retrieve", "transcribe")
+_RELEASED_NAMES = {"faults": "errors", "request_faults": "request_errors", "keepers": "hooks"}
 
 
+@released_as(archive="state_store", keepers="hooks")
 @dataclass(frozen=True)
 class Erasure:
     """One batch of requests against one model."""
@@ -34,9 +37,9 @@ class Erasure:
     model: Model
     params: Params
     """`seed`, `task`, `model`, `federation` and `certification` are those that the model was trained with."""
-    archive: Archive
+    state_store: StateStore
     """A copy of the model's, which becomes the new model's. The method may change it."""
-    keepers: Sequence[Keeper] = ()
+    hooks: Sequence[TrainingHook] = ()
     """Of all the methods that later erasures may use."""
     guarantee: Guarantee | None = None
     """The model's own, if it came from an erasure."""
@@ -56,15 +59,16 @@ class Erasure:
         return RequestKind.CLASS in self.kinds and bool(self.model.task.classes)
 
     @property
-    def schedule(self) -> Schedule:
-        return Schedule.of(self.params, self.model.task)
+    def schedule(self) -> LocalTrainingConfig:
+        return LocalTrainingConfig.of(self.params, self.model.task)
 
 
+@released_as(rebuilt="from_scratch")
 @dataclass(frozen=True)
 class Outcome:
     model: Model
     guarantee: Guarantee
-    rebuilt: bool = False
+    from_scratch: bool = False
     """Nothing of the old model or its preprocessing went in, and the method has brought the archive up to date."""
     calibrated: bool = False
     """The method looked at the calibration half of the forgotten and held-out records, so the audit must not."""
@@ -88,20 +92,32 @@ class Method(ABC, Generic[Config]):
     contacts: ClassVar[str] = "the remaining clients"
     """Who must take part."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass may define either the released name of a declaration or the current one, and has both."""
+        super().__init_subclass__(**options)
+        for old, new in _RELEASED_NAMES.items():
+            # A mixin that is no Method may define one too, so the nearest definition counts.
+            owner = next(base for base in cls.__mro__ if {old, new} & vars(base).keys())
+            defined = vars(owner).get(new, vars(owner).get(old))
+            setattr(cls, old, defined)
+            setattr(cls, new, defined)
+
     def __init__(self, config: Config) -> None:
         self.config = config
 
-    def faults(self, params: Params) -> list[str]:
+    def errors(self, params: Params) -> list[str]:
         """Why it cannot serve a model trained with these params, each reason with its fix."""
         return []
 
-    def request_faults(self, erasure: Erasure) -> list[str]:
+    def request_errors(self, erasure: Erasure) -> list[str]:
         """Why it cannot serve this batch of requests, on a model that it suits."""
         return []
 
-    def keepers(self, params: Params) -> list[Keeper]:
+    def hooks(self, params: Params) -> list[TrainingHook]:
         """What training must store for it."""
         return []
+
+    faults, request_faults, keepers = errors, request_errors, hooks
 
     @abstractmethod
     def run(self, erasure: Erasure) -> Outcome:

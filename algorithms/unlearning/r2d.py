@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ...domain.params import Params
 from ...domain.params.setting import Section, setting
-from ..certification.account import Account
+from ..certification.accountant import PrivacyAccountant
 from ..certification.checkpoints import Checkpoints
-from ..keeper import Keeper
+from ..federation.hooks import TrainingHook
 from .method import Erasure, Outcome
-from .replaying import Replaying, Rounds
+from .replay import Replaying, Rounds
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class R2D(Replaying[R2DConfig]):
     def wanted(self) -> tuple[str, Rounds]:
         return "methods.r2d.rewind", self.config.rewind
 
-    def keepers(self, params: Params) -> list[Keeper]:
-        return [*super().keepers(params), _checkpoints(params)]
+    def hooks(self, params: Params) -> list[TrainingHook]:
+        return [*super().hooks(params), _checkpoints(params)]
 
     def choices(self, erasure: Erasure) -> list[int]:
-        return _checkpoints(erasure.params).rewinds(erasure.archive)
+        return _checkpoints(erasure.params).rewinds(erasure.state_store)
 
-    def starting_weights(self, erasure: Erasure, account: Account, rounds: int) -> Tensor:
-        return _checkpoints(erasure.params).weights(erasure.archive, rounds)
+    def starting_weights(self, erasure: Erasure, account: PrivacyAccountant, rounds: int) -> Tensor:
+        return _checkpoints(erasure.params).weights(erasure.state_store, rounds)
 
     def describe(self, rounds: int, trained: int) -> str:
         return f"The last {rounds} of {trained} rounds were run again without the records."
@@ -45,7 +45,7 @@ class R2D(Replaying[R2DConfig]):
     def run(self, erasure: Erasure) -> Outcome:
         outcome = super().run(erasure)
         # The later checkpoints hold the most of the erased records, and the next erasure must go back as far.
-        _checkpoints(erasure.params).discard_later_than(erasure.archive, outcome.details["rounds"])
+        _checkpoints(erasure.params).discard_later_than(erasure.state_store, outcome.details["rounds"])
         return outcome
 
 

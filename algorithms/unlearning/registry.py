@@ -7,9 +7,9 @@ from pkgutil import resolve_name
 
 from ...domain.errors import InputError, Refusal, suggest
 from ...domain.params import Params
-from ...domain.params.parsing import parse
-from ..keeper import Keeper
-from .applying import model_faults
+from ...domain.params.parser import parse
+from ..federation.hooks import TrainingHook
+from .apply import model_errors
 from .method import Method
 
 AUTO = "auto"
@@ -30,7 +30,7 @@ _BUILT_IN = (
     "baselines.pga:Pga",
     "baselines.gradascent:GradAscent",
     "baselines.ewsga:Ewsga",
-    "baselines.flipping:Flipping",
+    "baselines.label_flip:Flipping",
     "baselines.neggrad:NegGrad",
     "baselines.neggrad:NegGradPlus",
     "baselines.scrub:Scrub",
@@ -65,17 +65,17 @@ def prepared_methods(params: Params) -> list[Method]:
         configured(name, params)
     if params.erase.methods is None:
         methods = [configured(name, params) for name in method_types()]
-        return [method for method in methods if not model_faults(method, params)]
+        return [method for method in methods if not model_errors(method, params)]
     methods = [configured(name, params) for name in params.erase.methods if name != AUTO]
-    if faults := [f"{method.name}: {fault}" for method in methods for fault in model_faults(method, params)]:
-        raise Refusal("erase.methods lists methods that cannot serve this model:", faults)
+    if errors := [f"{method.name}: {fault}" for method in methods for fault in model_errors(method, params)]:
+        raise Refusal("erase.methods lists methods that cannot serve this model:", errors)
     return methods
 
 
-def keepers_for(params: Params) -> list[Keeper]:
-    return keepers_of(prepared_methods(params), params)
+def hooks_for(params: Params) -> list[TrainingHook]:
+    return hooks_of(prepared_methods(params), params)
 
 
-def keepers_of(methods: Iterable[Method], params: Params) -> list[Keeper]:
+def hooks_of(methods: Iterable[Method], params: Params) -> list[TrainingHook]:
     """One of each, since methods that need the same thing share a keeper."""
-    return list({keeper.name: keeper for method in methods for keeper in method.keepers(params)}.values())
+    return list({hook.name: hook for method in methods for hook in method.hooks(params)}.values())

@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, 
 from sqlalchemy.exc import OperationalError
 
 from ...domain.errors import InputError, RunFailed
-from ..postgresql import driver_url
+from ..storage.postgresql import driver_url
 from .tables import REVISION
 
 _WAIT_SECONDS = 60

@@ -12,7 +12,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...algorithms.federation import pieces
+from ...algorithms.federation import chunks as chunks
 from ...domain.errors import InputError, RunFailed
 
 DIGEST = pa.binary(32)
@@ -47,8 +47,8 @@ class MediaStore:
     def add_shard(self, path: Path) -> pa.Table:
         """Its rows, with digests. The shard must stay in place for as long as its media are read."""
         groups, shard = [], self._shards
-        for group, rows in enumerate(pieces.read_pieces(path)):
-            for name in pieces.media_columns(rows.column_names):
+        for group, rows in enumerate(chunks.read_chunks(path)):
+            for name in chunks.media_columns(rows.column_names):
                 digests = [cell.as_py() and _digest(cell.as_py()) for cell in rows[name]]
                 for row, digest in enumerate(digests):
                     # The source's own copy is cheaper to read in the source's order.
@@ -63,22 +63,22 @@ class MediaStore:
 
     def filled(self, rows: pa.Table) -> Iterator[pa.Table]:
         """The rows in pieces, with the media in place of their digests."""
-        if not (names := pieces.media_columns(rows.column_names)):
+        if not (names := chunks.media_columns(rows.column_names)):
             yield rows
             return
         digests, start = {name: rows[name].to_pylist() for name in names}, 0
         while True:
             contents: dict[str, list[bytes | None]] = {name: [] for name in names}
             stop, size = start, 0
-            while stop < len(rows) and size < pieces.PIECE_BYTES:
+            while stop < len(rows) and size < chunks.PIECE_BYTES:
                 for name in names:
                     contents[name].append(content := self.read(digests[name][stop]))
                     size += len(content or b"")
                 stop += 1
-            piece = rows[start:stop]
+            chunk = rows[start:stop]
             for name in names:
-                piece = _with_column(piece, name, pa.array(contents.pop(name), pa.large_binary()))
-            yield piece
+                chunk = _with_column(chunk, name, pa.array(contents.pop(name), pa.large_binary()))
+            yield chunk
             if (start := stop) == len(rows):
                 return
 

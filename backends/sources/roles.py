@@ -145,8 +145,8 @@ def _content_ids(table: pa.Table, media: MediaStore) -> pa.Array:
     """Unlike a row's number, a digest of its content stays the same when other rows go."""
     seen: Counter[str] = Counter()
     ids = []
-    for piece in media.filled(table.select(sorted(table.column_names))):
-        for row in (row for batch in piece.to_batches(4096) for row in batch.to_pylist()):
+    for chunk in media.filled(table.select(sorted(table.column_names))):
+        for row in (row for batch in chunk.to_batches(4096) for row in batch.to_pylist()):
             digest = digest_of(repr(row))[:24]
             seen[digest] += 1
             ids.append(f"{digest}-{seen[digest]}")

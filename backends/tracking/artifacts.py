@@ -8,7 +8,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from ...domain.errors import RunFailed
 from ..extras import require_servers_extra
-from ..s3 import Bucket, Stored
+from ..storage.s3 import Bucket, Stored
 
 _WEIGHTS = "artifacts/rescind-model"
 

@@ -12,7 +12,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
-from ...algorithms.models.model import Model
+from ...algorithms.core.model import Model
 from ...domain.errors import CheckFailed, InputError, RunFailed
 from ...domain.versions import Status, Version
 from ..environment import environment

@@ -13,8 +13,8 @@ from mlflow.entities import Metric, Param
 from sqlalchemy import NullPool, create_engine, text
 
 from ...domain.errors import InputError
-from ...domain.params.parsing import flattened
-from ..postgresql import driver_url
+from ...domain.params.parser import flattened
+from ..storage.postgresql import driver_url
 from ..workspace import Workspace
 from .artifacts import artifacts_at
 from .failures import reporting_mlflow_errors

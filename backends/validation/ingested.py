@@ -35,9 +35,9 @@ def describe(records: pa.Table, media: MediaStore | None = None) -> pd.DataFrame
     if schema.CAPTIONS in names:
         columns[schema.CAPTIONS] = [bool(captions) for captions in records[schema.CAPTIONS].to_pylist()]
     if schema.AUDIO in names:
-        faults = [_fault_of_clip(read(clip.as_py())) for clip in records[schema.AUDIO]]
-        columns[schema.AUDIO] = [fault is not InputError for fault in faults]
-        columns[_SHORT_ENOUGH] = [fault is not ClipTooLong for fault in faults]
+        errors = [_fault_of_clip(read(clip.as_py())) for clip in records[schema.AUDIO]]
+        columns[schema.AUDIO] = [fault is not InputError for fault in errors]
+        columns[_SHORT_ENOUGH] = [fault is not ClipTooLong for fault in errors]
     if schema.TEXT in names:
         columns[schema.TEXT] = [bool(text) for text in records[schema.TEXT].to_pylist()]
     for name in set(_EMBEDDINGS).intersection(names):
@@ -103,7 +103,7 @@ def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], task: str) -> 
             f"Column {names[schema.SPLIT]!r} is none of {', '.join(Split)} in {{rows}}. Correct it, or leave it blank.",
         )
     embedding = "is blank, all zeros, not finite or of another length than the rest in {rows}. Compute it again."
-    faults = {
+    errors = {
         schema.IMAGE: "is missing, damaged or too large in {rows}. Check the files, and data.media_folder. "
         f"An image may have {MAX_PIXELS:,} pixels.",
         schema.CAPTIONS: "has no caption in {rows}. Add one, or remove those records.",
@@ -111,7 +111,7 @@ def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], task: str) -> 
         schema.TEXT: "is blank in {rows}. Write what is said, or remove those records.",
         **dict.fromkeys(_EMBEDDINGS, embedding),
     }
-    for role, fault in faults.items():
+    for role, fault in errors.items():
         if role in frame:
             yield holds(role, f"Column {names[role]!r} {fault}")
     if schema.AUDIO in frame:

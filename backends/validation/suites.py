@@ -51,13 +51,13 @@ def run_suite(name: str, frame: pd.DataFrame, checks: Sequence[Check], places: S
     batch = definition.get_batch(batch_parameters={"dataframe": frame})
     report = batch.validate(suite, result_format={"result_format": "SUMMARY", "partial_unexpected_count": _ROWS_NAMED})
     results = {result.expectation_config.meta["check"]: result for result in report.results}
-    faults = [
+    errors = [
         check.fault.replace("{rows}", _rows(results[number].result, places))
         for number, check in enumerate(checks)
         if not results[number].success
     ]
-    if faults:
-        raise CheckFailed(f"The {name} data failed validation, so nothing was changed:\n  - " + "\n  - ".join(faults))
+    if errors:
+        raise CheckFailed(f"The {name} data failed validation, so nothing was changed:\n  - " + "\n  - ".join(errors))
 
 
 def _rows(result: dict[str, Any], places: Sequence[str]) -> str:

@@ -1,8 +1,8 @@
 """DVC and git: record data versions, and delete old ones."""
 
-from .deleting import Swept, count_old_data, delete_old_data
+from .commit import STAGES, push, record, start_versioning, was_interrupted
 from .objects import object_ids
-from .recording import STAGES, push, record, start_versioning, was_interrupted
+from .purge import Swept, count_old_data, delete_old_data
 
 __all__ = [
     "STAGES",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...domain.errors import RunFailed
-from ..s3 import Bucket, Stored
+from ..storage.s3 import Bucket, Stored
 
 OBJECTS, RUN_CACHE, LISTING = "files/md5/", "runs/", ".dir"
 

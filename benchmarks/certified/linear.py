@@ -14,17 +14,17 @@ import pyarrow as pa
 
 from benchmarks.common import TUNING_SEED, federate, mean_of, params_of, read_data, resnet_features, selectors
 from benchmarks.recording import RESULTS, write_result
-from rescind.algorithms.archive import Archive
-from rescind.algorithms.certification.account import Account
-from rescind.algorithms.certification.planning import make_plan, noisy_accuracy
-from rescind.algorithms.certification.training import train_unnoised
+from rescind.algorithms.certification.accountant import PrivacyAccountant
+from rescind.algorithms.certification.planner import make_plan, noisy_accuracy
+from rescind.algorithms.certification.trainer import train_unnoised
+from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.scope import Part, Scope
-from rescind.algorithms.models.model import Model
 from rescind.algorithms.training import train
-from rescind.algorithms.unlearning.applying import apply
+from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.method import Erasure
-from rescind.algorithms.unlearning.registry import configured, keepers_for
+from rescind.algorithms.unlearning.registry import configured, hooks_for
 from rescind.reports.tradeoff import draw_tradeoff
 
 PROTOCOL = {
@@ -95,9 +95,9 @@ def choose_sigma(tuning: Federation, name: str) -> float:
 
 
 def measure(federation: Federation, scope: Scope, settings: dict[str, Any], folder: Path) -> dict[str, dict[str, Any]]:
-    params, archive, retained = params_of(settings), Archive(folder / "trained"), federation.within(scope)
-    keepers, sigma = keepers_for(params), params.certification.sigma
-    model = train(federation, params, archive, keepers)
+    params, state_store, retained = params_of(settings), StateStore(folder / "trained"), federation.within(scope)
+    hooks, sigma = hooks_for(params), params.certification.sigma
+    model = train(federation, params, state_store, hooks)
 
     def accuracy(one: Model, noise: float = 0.0) -> float:
         return noisy_accuracy(federation, one, noise, params.seed)
@@ -107,11 +107,11 @@ def measure(federation: Federation, scope: Scope, settings: dict[str, Any], fold
     retrained = train_unnoised(retained, params, [lambda done: curve.append(accuracy(model.with_weights(done.end)))])
     rows = {}
     for method in ("r2d", "d2d"):
-        erasure = Erasure(retained, model, params, archive.copy_to(folder / method), keepers)
+        erasure = Erasure(retained, model, params, state_store.copy_to(folder / method), hooks)
         row = {"removed": retained.count(Part.FORGET), "records": federation.count(), "sigma": sigma}
         row |= {"retrained_without_noise": accuracy(retrained)}
         outcome = apply(configured(method, params), erasure).outcome
-        unnoised = replace(model, weights=Account.load(erasure.archive).unnoised)
+        unnoised = replace(model, weights=PrivacyAccountant.load(erasure.state_store).unnoised)
         distance = (unnoised.weights - retrained.weights).norm().item()
         bounds = outcome.guarantee.evidence["releases"][-1]["bounds"]
         rows[method] = row | {

@@ -20,19 +20,19 @@ from matplotlib.ticker import PercentFormatter
 
 from benchmarks.common import TUNING_SEED, changes_of, federate, mean_of, params_of, read_data, selectors
 from benchmarks.recording import RESULTS, write_result
-from rescind.algorithms.archive import Archive
-from rescind.algorithms.audit.measuring import measure_utility, membership_scores
-from rescind.algorithms.audit.membership import attack
 from rescind.algorithms.certification import rounds
-from rescind.algorithms.certification.account import Account
-from rescind.algorithms.certification.training import train_unnoised
+from rescind.algorithms.certification.accountant import PrivacyAccountant
+from rescind.algorithms.certification.trainer import train_unnoised
+from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
+from rescind.algorithms.evaluation.membership import attack
+from rescind.algorithms.evaluation.metrics import measure_utility, membership_scores
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.scope import Part, Scope
-from rescind.algorithms.models.model import Model
 from rescind.algorithms.training import train
-from rescind.algorithms.unlearning.applying import apply
+from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.method import Erasure
-from rescind.algorithms.unlearning.registry import configured, keepers_for
+from rescind.algorithms.unlearning.registry import configured, hooks_for
 from rescind.domain.params import Params
 
 PROTOCOL = {
@@ -96,7 +96,7 @@ def main() -> None:
             leaving = selectors("subject", subjects[: round(REMOVED_SHARE * len(subjects))])
             retained = federation.within(Scope(forget=leaving))
             if arguments.tune is not None:
-                print(measure_utility(retained, train(federation, params, Archive(Path(scratch, "archive")))))
+                print(measure_utility(retained, train(federation, params, StateStore(Path(scratch, "archive")))))
                 return
             runs.append([])
             for row in measure(federation, retained, params, Path(scratch)):
@@ -108,22 +108,22 @@ def main() -> None:
 
 
 def measure(federation: Federation, retained: Federation, params: Params, folder: Path) -> Iterator[dict[str, Any]]:
-    total, keepers, archive = params.federation.rounds, keepers_for(params), Archive(folder / "trained")
+    total, hooks, state_store = params.federation.rounds, hooks_for(params), StateStore(folder / "trained")
     kept = np.concatenate(list(retained.run(_which_are_kept, federation.clients()).values()))
     with coupled(np.ones_like(kept), params.seed, range(total)):
-        original = train(federation, params, archive, keepers)
+        original = train(federation, params, state_store, hooks)
     with coupled(kept, params.seed, range(total)):
-        retrained = train(retained, params, Archive(folder / "retrained"), keepers)
-    target = Account.load(Archive(folder / "retrained")).unnoised
+        retrained = train(retained, params, StateStore(folder / "retrained"), hooks)
+    target = PrivacyAccountant.load(StateStore(folder / "retrained")).unnoised
     with coupled(kept, params.seed + 1000, range(total)):
         reference = train_unnoised(retained, replace(params, seed=params.seed + 1000))
 
-    def row(method: str, share: float, model: Model, its_archive: Archive, epsilon: float | None = None) -> dict:
+    def row(method: str, share: float, model: Model, its_state: StateStore, epsilon: float | None = None) -> dict:
         utility, found = measure_utility(retained, model), attack(membership_scores(retained, model, reference))
         return {
             "method": method,
             "rounds": share,
-            "distance": (Account.load(its_archive).unnoised - target).norm().item(),
+            "distance": (PrivacyAccountant.load(its_state).unnoised - target).norm().item(),
             "forget": utility.forget,
             "test": utility.test,
             "attack_auc": found.auc,
@@ -133,13 +133,13 @@ def measure(federation: Federation, retained: Federation, params: Params, folder
             "records": federation.count(),
         }
 
-    yield row("original", 0.0, original, archive)
-    yield row("retrain", 1.0, retrained, Archive(folder / "retrained"))
+    yield row("original", 0.0, original, state_store)
+    yield row("retrain", 1.0, retrained, StateStore(folder / "retrained"))
     for method, key in (("r2d", "methods.r2d.rewind"), ("d2d", "methods.d2d.rounds")):
         for share in SHARES_OF_ROUNDS:
-            count, copy = round(share * total), archive.copy_to(folder / f"{method}-{share}")
+            count, copy = round(share * total), state_store.copy_to(folder / f"{method}-{share}")
             with coupled(kept, params.seed, range(total - count, total)):
-                erasure = Erasure(retained, original, params, copy, keepers)
+                erasure = Erasure(retained, original, params, copy, hooks)
                 outcome = apply(configured(method, params_of({key: count})), erasure).outcome
             yield row(method, share, outcome.model, copy, outcome.guarantee.evidence["estimate"]["epsilon"])
 

@@ -20,22 +20,22 @@ from PIL import Image
 
 from benchmarks.common import PSEUDONYM, changes_of, mean_of, params_of, selectors
 from benchmarks.recording import write_result
-from rescind.algorithms.archive import Archive
-from rescind.algorithms.audit.measuring import measure_utility
-from rescind.algorithms.certification.account import Account
-from rescind.algorithms.certification.converging import converge
+from rescind.algorithms.certification.accountant import PrivacyAccountant
+from rescind.algorithms.certification.solver import converge
+from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
+from rescind.algorithms.evaluation.metrics import measure_utility
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Scope
 from rescind.algorithms.federation.shards import Shards
-from rescind.algorithms.models.model import Model
 from rescind.algorithms.training import train
-from rescind.algorithms.unlearning.applying import apply
+from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.method import Erasure
-from rescind.algorithms.unlearning.registry import configured, keepers_for
+from rescind.algorithms.unlearning.registry import configured, hooks_for
 from rescind.domain.params import Params
-from rescind.domain.params.parsing import overridden
+from rescind.domain.params.parser import overridden
 
 PROTOCOL = {
     "data.splits": {"test": 0.15, "public": 0.2, "holdout": 0.0},
@@ -84,13 +84,16 @@ def main() -> None:
 def run(images: np.ndarray, labels: np.ndarray, params: Params, folder: Path) -> dict[str, dict[str, float]]:
     records, stamped_test = poisoned(images, labels, params)
     shards = Shards.write(folder / "shards", records, PSEUDONYM)
-    federation, archive = Federation.open(LocalPool(shards.sites()), shards.server()), Archive(folder / "archive")
-    original = train(federation, params, archive, keepers_for(params))
+    federation, state_store = (
+        Federation.open(LocalPool(shards.sites()), shards.server()),
+        StateStore(folder / "archive"),
+    )
+    original = train(federation, params, state_store, hooks_for(params))
     remaining = federation.within(Scope(forget=selectors("client", [POISONED_CLIENT])))
 
     models, rows = {"original": original}, {"original": {}}
     for name in ("retrain", "fedremoval"):
-        erasure = Erasure(remaining, original, params, archive.copy_to(folder / name), keepers_for(params))
+        erasure = Erasure(remaining, original, params, state_store.copy_to(folder / name), hooks_for(params))
         started = time.process_time()
         applied = apply(configured(name, params), erasure)
         outcome = applied.outcome
@@ -102,7 +105,7 @@ def run(images: np.ndarray, labels: np.ndarray, params: Params, folder: Path) ->
             **numbers_in({**outcome.details, **outcome.guarantee.evidence}),
         }
     models["pretrained"] = original.with_weights(original.task.initial_weights(params.seed))
-    if account := Account.load(erasure.archive):
+    if account := PrivacyAccountant.load(erasure.state_store):
         models["fedremoval_before_noise"] = original.with_weights(account.unnoised)
     models["optimum"] = converge(remaining, models["fedremoval"], OPTIMUM_WITHIN * params.model.ridge)
     return {

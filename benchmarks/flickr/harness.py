@@ -21,15 +21,15 @@ from filelock import FileLock
 from pydantic import TypeAdapter
 
 from benchmarks.common import PSEUDONYM, data_file, params_of, read_data, selectors
-from rescind.algorithms.archive import Archive
 from rescind.algorithms.audit.shadows import train_reference
 from rescind.algorithms.comparison import Entrant, Scorer, attempt, train_original
+from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Part, Scope
 from rescind.algorithms.federation.shards import Shards, hash_file
-from rescind.algorithms.models.model import Model
 from rescind.algorithms.unlearning.history import History
 from rescind.algorithms.unlearning.method import Erasure, Method
 from rescind.algorithms.unlearning.registry import configured
@@ -101,12 +101,12 @@ class Trial:
 
     @cached_property
     def erasure(self) -> Erasure:
-        return Erasure(self.federation, Model.load(self._original), self.params, Archive(self._original / "archive"))
+        return Erasure(self.federation, Model.load(self._original), self.params, StateStore(self._original / "archive"))
 
     @cached_property
     def reference(self) -> Model:
         def write(folder: Path) -> None:
-            train_reference(self.federation, self.params, Archive(folder / "archive")).save(folder)
+            train_reference(self.federation, self.params, StateStore(folder / "archive")).save(folder)
 
         return Model.load(cached("reference", [self._training, self.kind], write))
 
@@ -117,8 +117,8 @@ class Trial:
     @cached_property
     def _original(self) -> Path:
         def write(folder: Path) -> None:
-            federation, archive = self.federation, Archive(folder / "archive")
-            _save(_cpu_timed(lambda: train_original(federation, self.params, archive, [History()])), folder)
+            federation, state_store = self.federation, StateStore(folder / "archive")
+            _save(_cpu_timed(lambda: train_original(federation, self.params, state_store, [History()])), folder)
 
         return cached(ORIGINAL, self._training, write)
 

@@ -17,11 +17,11 @@ import pyarrow.parquet as pq
 import torch
 
 from benchmarks.common import federate, params_of, read_data, resnet_features, selectors
-from rescind.algorithms.archive import Archive
-from rescind.algorithms.audit.auditing import Auditor
+from rescind.algorithms.audit.auditor import Auditor
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.scope import Scope
 from rescind.algorithms.training import train
-from rescind.algorithms.unlearning.applying import apply
+from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.method import Erasure, Method
 from rescind.algorithms.unlearning.retrain import Retrain
 from rescind.domain.audits import Audit
@@ -103,8 +103,8 @@ def _trial(setting: Setting, records: pa.Table, seed: int) -> Iterator[Trial]:
         drawn = drawn.append_column(name, pa.array(values, pa.string()))
     with TemporaryDirectory() as folder:
         everyone, _ = federate(drawn, params, Path(folder, "shards"))
-        archive = Archive(Path(folder, "archive"))
-        erasure = Erasure(everyone, train(everyone, params, archive), params, archive)
+        state_store = StateStore(Path(folder, "archive"))
+        erasure = Erasure(everyone, train(everyone, params, state_store), params, state_store)
         erasure = replace(erasure, federation=everyone.within(Scope(forget=selectors("client", ["leaver"]))))
         yield Trial(erasure, Auditor(erasure, Path(folder, "audits")))
 

@@ -26,9 +26,9 @@ from torch.func import functional_call, grad, vmap
 from torch.nn.functional import cross_entropy
 
 from benchmarks.recording import write_result
-from rescind.algorithms.models.layout import Layout
-from rescind.algorithms.models.record_gradients import batched_gradients
-from rescind.algorithms.models.task import Records
+from rescind.algorithms.core.layout import Layout
+from rescind.algorithms.core.task import Records
+from rescind.algorithms.models.per_sample_gradients import batched_gradients
 from rescind.algorithms.unlearning.orthograd.method import OrthoGradConfig, OrthoGradRule
 from rescind.algorithms.unlearning.stepwise.optimiser import Optimiser
 from rescind.algorithms.unlearning.stepwise.steps import Step
@@ -95,8 +95,8 @@ def random_batch(case: Case, device: str) -> Records:
 
 
 def plain_gradient(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-    pieces = torch.autograd.grad(cross_entropy(model(images), labels), list(trained(model).values()))
-    return torch.cat([piece.flatten() for piece in pieces])
+    chunks = torch.autograd.grad(cross_entropy(model(images), labels), list(trained(model).values()))
+    return torch.cat([chunk.flatten() for chunk in chunks])
 
 
 def by_loop(model: nn.Module, batch: Records) -> Tensor:

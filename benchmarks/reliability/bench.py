@@ -27,7 +27,7 @@ from rescind.flows.init import init
 from rescind.flows.predict import predict
 from rescind.flows.train import train_flow
 from rescind.flows.verify import verify
-from rescind.tasks.requests import Wish, file_requests
+from rescind.service.requests import DeletionRequest, file_requests
 
 Target = tuple[str, str]
 """A request's kind and value."""
@@ -98,7 +98,7 @@ class Bench:
         self.check_nothing_is_claimed_early(root, targets)
         assert {one.state for one in workspace.ledger.requests()} == {"closed"}
         assert _ids_in_any_file(root) == set(self.rows.id) - set(self.picked(targets).id)
-        assert not any((faults := verify(root)).values()), faults
+        assert not any((errors := verify(root)).values()), errors
         difference = float(np.abs(self.scores(root) - fresh).max())
         assert difference <= TOLERANCE[self.method], difference
         assert len(workspace.ledger.versions()) == len(mlflow.MlflowClient().search_model_versions()) == versions
@@ -108,7 +108,9 @@ class Bench:
 
 
 def file(root: Path, targets: Sequence[Target]) -> None:
-    file_requests(Workspace.open(root), [Wish(RequestKind(kind), value, date.today()) for kind, value in targets])
+    file_requests(
+        Workspace.open(root), [DeletionRequest(RequestKind(kind), value, date.today()) for kind, value in targets]
+    )
 
 
 class Died(Exception):

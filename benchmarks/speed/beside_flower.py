@@ -17,12 +17,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rescind.algorithms.core.model import Model
 from rescind.algorithms.federation.fedavg import Loop
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.shards import Shards
-from rescind.algorithms.models.model import Model
-from rescind.backends.ray_pool import RayPool
-from rescind.backends.ray_runtime import ray_runtime
+from rescind.backends.ray.pool import RayPool
+from rescind.backends.ray.runtime import ray_runtime
 from rescind.domain.params.operation import PoolParams
 
 WORKERS = 2

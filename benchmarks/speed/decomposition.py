@@ -42,8 +42,8 @@ def measure(stored: StoredUpdates) -> dict[str, Any]:
     subspaces, seconds = timed(lambda: decomposed(erasure), time.perf_counter)
     return {
         "weights": len(erasure.model.weights),
-        "updates": len(erasure.archive.names("history/updates")),
-        "stored_gb": erasure.archive.size("history/updates") / 1e9,
+        "updates": len(erasure.state_store.names("history/updates")),
+        "stored_gb": erasure.state_store.size("history/updates") / 1e9,
         "seconds": seconds,
         "peak_before_gb": before,
         "peak_gb": _peak_gb(),

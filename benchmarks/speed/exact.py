@@ -23,17 +23,17 @@ from sklearn.linear_model import Ridge
 from benchmarks.common import federate, params_of, read_data, selectors
 from benchmarks.recording import write_result
 from benchmarks.speed.diabetes import SETTINGS
-from rescind.algorithms.archive import Archive
-from rescind.algorithms.audit.measuring import measure_utility
-from rescind.algorithms.closed_form import Statistics
+from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
+from rescind.algorithms.evaluation.metrics import measure_utility
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Part, Scope
 from rescind.algorithms.federation.shards import Shards
-from rescind.algorithms.models.model import Model
+from rescind.algorithms.models.closed_form import Statistics
 from rescind.algorithms.training import train
-from rescind.algorithms.unlearning.applying import Applied, apply
+from rescind.algorithms.unlearning.apply import Applied, apply
 from rescind.algorithms.unlearning.method import Erasure
 from rescind.algorithms.unlearning.registry import configured
 from rescind.backends.sources import Source
@@ -61,8 +61,8 @@ class Trained:
         """On new sites, which have read nothing but their keys, as at the start of `rescind erase`."""
         shards = Shards.open(self.folder / "shards")
         federation = Federation.open(LocalPool(shards.sites()), shards.server(), Scope(forget=selectors(kind, [value])))
-        archive = Archive(self.folder / "archive").copy_to(Path(mkdtemp(dir=self.folder), "archive"))
-        return Erasure(federation, self.model, params, archive, [Statistics()] if params == self.params else [])
+        state_store = StateStore(self.folder / "archive").copy_to(Path(mkdtemp(dir=self.folder), "archive"))
+        return Erasure(federation, self.model, params, state_store, [Statistics()] if params == self.params else [])
 
     def erased(self, method: str, kind: str, value: str, params: Params) -> tuple[Applied, float]:
         """With the seconds that the method's own check took."""
@@ -81,7 +81,7 @@ def measure(trained: Trained, records: pa.Table, kind: str, value: str, rounds: 
     retained = records.filter(pc.not_equal(records[kind], value).fill_null(True))
     fresh, _ = federate(retained, params, Path(mkdtemp(dir=trained.folder)))
     started = time.perf_counter()
-    solved = train(fresh, params, Archive(Path(mkdtemp(dir=trained.folder))))
+    solved = train(fresh, params, StateStore(Path(mkdtemp(dir=trained.folder))))
     fresh_seconds = time.perf_counter() - started
     gaps = {
         "fresh_solve": (exact.weights - solved.weights).abs().max().item(),
@@ -136,7 +136,9 @@ def main() -> None:
     rounds, repeats = 30, 1 if short else 5
     with TemporaryDirectory() as name:
         everyone, subjects = federate(records, params, Path(name, "shards"))
-        trained = Trained(Path(name), params, train(everyone, params, Archive(Path(name, "archive")), [Statistics()]))
+        trained = Trained(
+            Path(name), params, train(everyone, params, StateStore(Path(name, "archive")), [Statistics()])
+        )
         requests = {"subject": subjects[0], "client": everyone.clients()[0]}
         cases = {kind: measure(trained, records, kind, value, rounds, repeats) for kind, value in requests.items()}
     print(json.dumps(result := {"target": TARGET, "threads": 1, "rounds": rounds, **cases}, indent=1))

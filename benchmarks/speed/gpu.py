@@ -22,14 +22,14 @@ from benchmarks.speed.random_clip import random_pairs, save_clip
 from benchmarks.speed.stopwatch import timed
 from benchmarks.speed.stored_updates import StoredUpdates, decomposed
 from benchmarks.speed.whole_backbone import WholeBackbone, checked_difference
-from rescind.algorithms.devices import compute_device
+from rescind.algorithms.core.devices import compute_device
+from rescind.algorithms.core.model import Model
 from rescind.algorithms.federation.fedavg import fedavg
-from rescind.algorithms.federation.local_training import Schedule
+from rescind.algorithms.federation.local_sgd import LocalTrainingConfig
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.shards import Shards
-from rescind.algorithms.models.backbones.running import Hardware
-from rescind.algorithms.models.model import Model
-from rescind.algorithms.models.record_gradients import batched_gradients, looped_gradients
+from rescind.algorithms.models.backbones.runtime import Hardware
+from rescind.algorithms.models.per_sample_gradients import batched_gradients, looped_gradients
 from rescind.algorithms.models.retrieval.task import Retrieve
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ def measure_adapters(folder: Path, case: str, images: int, hardware: Hardware) -
     settings = {"backbone": backbone, "lora": {"rank": 16, **CASES[case]}}
     params = params_of({"task": "retrieve", "model": settings, "data.splits": splits})
     federation, _ = federate(random_pairs(images, CLIENTS), params, folder / case)
-    task, schedule = Retrieve.fit(params, federation), Schedule(params.seed, LEARNING_RATE)
+    task, schedule = Retrieve.fit(params, federation), LocalTrainingConfig(params.seed, LEARNING_RATE)
     start = Model(task, task.initial_weights(params.seed))
     _, encoding = timed(lambda: federation.run(lambda site: len(site.records(task))), _clock)
     trained, ours = _warm(lambda: fedavg(federation, start, schedule, 1).weights)

@@ -25,7 +25,7 @@ from rescind.flows.erase import erase
 from rescind.flows.init import init
 from rescind.flows.train import train
 from rescind.flows.verify import verify
-from rescind.tasks.requests import Wish, file_requests
+from rescind.service.requests import DeletionRequest, file_requests
 
 POOL = {"pool.actors": 2}
 
@@ -93,7 +93,7 @@ def _live(folder: Path, settings: Mapping[str, Any], case: Case) -> dict[str, An
         theirs = pq.read_table(shards.files[1], columns=["subject"], filters=[("split", "=", "train")])["subject"]
         subject = theirs[0].as_py()
         with timer.flow("request"):
-            file_requests(Workspace.open(root), [Wish(RequestKind.SUBJECT, subject, date.today())])
+            file_requests(Workspace.open(root), [DeletionRequest(RequestKind.SUBJECT, subject, date.today())])
         with timer.flow("erase"):
             erased = erase(root)
         if case.verifies:

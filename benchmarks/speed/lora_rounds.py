@@ -15,14 +15,14 @@ from torch import Tensor
 from benchmarks.common import federate, params_of, read_data
 from benchmarks.recording import write_result
 from benchmarks.speed.beside_flower import WORKERS, disagreement, on_ray, options, profile, time_flower, time_loop
-from rescind.algorithms.archive import Archive
+from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.fedavg import fedavg_loop
 from rescind.algorithms.federation.federation import Federation
-from rescind.algorithms.federation.local_training import Schedule
-from rescind.algorithms.federation.resuming import Resumption
+from rescind.algorithms.federation.local_sgd import LocalTrainingConfig
+from rescind.algorithms.federation.resume import Resumption
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.shards import Shards
-from rescind.algorithms.models.model import Model
 from rescind.algorithms.models.retrieval.columns import TOWERS
 from rescind.algorithms.models.retrieval.task import Retrieve
 from rescind.algorithms.training import train
@@ -54,14 +54,14 @@ def data_for_flower(task: Retrieve, shards: Shards, batch_size: int) -> dict[str
 def seconds_with_history(federation: Federation, params: Params, folder: Path) -> float:
     """As `rescind train` runs for `ease`: every update is stored, and each round is saved for resuming."""
     started = time.perf_counter()
-    train(federation, params, Archive(folder / "archive"), [History()], resumption=Resumption(folder / "resumable"))
+    train(federation, params, StateStore(folder / "archive"), [History()], resumption=Resumption(folder / "resumable"))
     return time.perf_counter() - started
 
 
 def measure(flower: str, records: pa.Table, params: Params, folder: Path) -> dict[str, Any]:
     local, _ = federate(records, params, folder)
     task, rounds, clients = Retrieve.fit(params, local), params.federation.rounds, len(local.clients())
-    start, schedule = Model(task, task.initial_weights(params.seed)), Schedule.of(params, task)
+    start, schedule = Model(task, task.initial_weights(params.seed)), LocalTrainingConfig.of(params, task)
     launched = time.perf_counter()
     with on_ray(folder) as federation:
         ours = time_loop(fedavg_loop(federation, schedule), start, rounds, launched)

@@ -17,19 +17,19 @@ from benchmarks.common import federate, params_of, read_data
 from benchmarks.recording import write_result
 from benchmarks.speed.stopwatch import profiled, timed
 from benchmarks.speed.whole_backbone import WholeBackbone, checked_difference
-from rescind.algorithms.archive import Archive
-from rescind.algorithms.devices import compute_device
+from rescind.algorithms.core.devices import compute_device
+from rescind.algorithms.core.feature_cache import FeatureCache
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.federation import Federation
-from rescind.algorithms.federation.local_training import Schedule
+from rescind.algorithms.federation.local_sgd import LocalTrainingConfig
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.shards import Shards
 from rescind.algorithms.models.adapters.adapted_backbone import AdaptedBackbone, load_adapted
-from rescind.algorithms.models.backbones.running import Hardware
-from rescind.algorithms.models.feature_cache import FeatureCache
+from rescind.algorithms.models.backbones.runtime import Hardware
 from rescind.algorithms.models.retrieval.task import Retrieve
 from rescind.algorithms.training import train
-from rescind.algorithms.unlearning.registry import keepers_for
+from rescind.algorithms.unlearning.registry import hooks_for
 
 BACKBONE, CLIENTS = "google/siglip-base-patch16-224", 2
 CASES = {
@@ -71,13 +71,13 @@ def measure(records: pa.Table, lora: dict[str, Any], rounds: int, peer_rounds: i
     federate(records, params, folder / "shards")
     shards, hardware, ends = Shards.open(folder / "shards"), Hardware.named("cpu"), []
     federation = Federation.open(LocalPool(shards.sites(FeatureCache(folder / "features"))), shards.server())
-    task, keepers = Retrieve.fit(params, federation), keepers_for(params)
+    task, hooks = Retrieve.fit(params, federation), hooks_for(params)
     _, ours, profile = profiled(
-        lambda: train(federation, params, Archive(folder / "archive"), keepers, [lambda done: ends.append(done.end)]),
+        lambda: train(federation, params, StateStore(folder / "archive"), hooks, [lambda done: ends.append(done.end)]),
         PARTS,
     )
 
-    peer = WholeBackbone(BACKBONE, task, Schedule.of(params, task), hardware, folder)
+    peer = WholeBackbone(BACKBONE, task, LocalTrainingConfig.of(params, task), hardware, folder)
     clients, preparing = timed(lambda: [peer.prepared(site.rows(Part.RETAINED)) for site in shards.sites()])
     weights, training = timed(lambda: peer.train(task.initial_weights(params.seed), clients, peer_rounds))
     theirs = preparing + training * rounds / peer_rounds

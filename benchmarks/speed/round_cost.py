@@ -18,14 +18,14 @@ from benchmarks.common import federate, params_of
 from benchmarks.recording import write_result
 from benchmarks.speed.beside_flower import WORKERS, disagreement, on_ray, options, profile, time_flower, time_loop
 from benchmarks.speed.shrinking import Shrink
+from rescind.algorithms.core.model import Model
 from rescind.algorithms.federation.fedavg import fedavg_loop
-from rescind.algorithms.federation.local_training import Schedule
+from rescind.algorithms.federation.local_sgd import LocalTrainingConfig
 from rescind.algorithms.federation.scope import Part
-from rescind.algorithms.models.model import Model
 
 TARGET = 8
 WIDTH = 768
-SCHEDULE = Schedule(seed=0, learning_rate=0.005)
+SCHEDULE = LocalTrainingConfig(seed=0, learning_rate=0.005)
 PARAMS = params_of({"task": "retrieve", "data.splits": {"test": 0.0, "public": 0.0, "holdout": 0.0}})
 
 

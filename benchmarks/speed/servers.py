@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from rescind.backends.environment import environment
 from rescind.backends.loopback_server import LoopbackServer
-from rescind.backends.prefect_server import PREFECT_APP, prefect_variables
-from rescind.backends.ray_runtime import ray_runtime
+from rescind.backends.prefect.server import PREFECT_APP, prefect_variables
+from rescind.backends.ray.runtime import ray_runtime
 from rescind.backends.workspace import Workspace
 
 

@@ -15,16 +15,16 @@ import torch
 from benchmarks.common import federate, params_of, read_data, selectors
 from benchmarks.recording import write_result
 from benchmarks.speed.stopwatch import profiled, timed
-from rescind.algorithms.archive import Archive
 from rescind.algorithms.audit.cache import AuditCache
 from rescind.algorithms.audit.shadows import Shadows
+from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.scope import Scope
 from rescind.algorithms.models.classify.stacked import Stack
-from rescind.algorithms.models.model import Model
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.history import History
 from rescind.algorithms.unlearning.method import Erasure
-from rescind.algorithms.unlearning.registry import keepers_for
+from rescind.algorithms.unlearning.registry import hooks_for
 
 TARGET = 4
 CASES = {
@@ -57,9 +57,9 @@ def measure(records: pa.Table, head: str, kind: str, sample: int, folder: Path, 
     rounds = 2 if short else 10
     params = params_of({"model.head": head, "federation.rounds": rounds, "audit.shadows": 4 if short else 64})
     everyone, subjects = federate(records, params, folder / "shards")
-    archive, keepers = Archive(folder / "archive"), keepers_for(params)
+    state_store, hooks = StateStore(folder / "archive"), hooks_for(params)
     asked = selectors(kind, everyone.clients()[:1] if kind == "client" else subjects[:100])
-    erasure = Erasure(everyone, train(everyone, params, archive, keepers), params, archive, keepers)
+    erasure = Erasure(everyone, train(everyone, params, state_store, hooks), params, state_store, hooks)
     erasure = replace(erasure, federation=everyone.within(Scope(forget=asked)))
     stacked, alone = (Shadows(erasure, AuditCache(folder / name), torch.arange(0)) for name in ("stacked", "alone"))
 
@@ -76,7 +76,7 @@ def measure(records: pa.Table, head: str, kind: str, sample: int, folder: Path, 
         "rounds": rounds,
         "records": everyone.count(),
         "clients": len(everyone.clients()),
-        "holders": len(erasure.federation.holders()),
+        "holders": len(erasure.federation.forget_clients()),
         "weights": len(erasure.model.weights),
         "together_seconds": together,
         "one_by_one_seconds": one_by_one,

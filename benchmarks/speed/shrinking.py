@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from rescind.algorithms.core.task import Records
 from rescind.algorithms.models.retrieval.task import Retrieve
-from rescind.algorithms.models.task import Records
 
 
 class Shrink(Retrieve):

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from benchmarks.common import federate, params_of, selectors
-from rescind.algorithms.archive import Archive
+from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.fedavg import Round, Update
 from rescind.algorithms.federation.scope import Scope
-from rescind.algorithms.models.model import Model
 from rescind.algorithms.models.retrieval.encoder import DualEncoder
 from rescind.algorithms.models.retrieval.task import Retrieve
 from rescind.algorithms.unlearning.ease.columns import collect_columns
@@ -44,12 +44,12 @@ class StoredUpdates:
         noise = torch.randn(2 * size, generator=generator) * _NOISE / (size / 2) ** 0.5
         for index in range(self.rounds):
             for name in names:
-                if name in erasure.federation.holders():
+                if name in erasure.federation.forget_clients():
                     vector = leaving[(3 * index + 2) // self.rounds]
                 else:
                     start = int(torch.randint(size, (), generator=generator))
                     vector = noise[start : start + size].addmv(shared.T, torch.randn(_SHARED, generator=generator))
-                History().on_round(erasure.archive, Round(index, vector, {name: Update(vector, 1)}, vector))
+                History().on_round(erasure.state_store, Round(index, vector, {name: Update(vector, 1)}, vector))
 
     def erasure(self) -> Erasure:
         """Of the first client. Each holds one record, which nothing reads."""
@@ -61,7 +61,7 @@ class StoredUpdates:
         task = Retrieve(DualEncoder.on_embeddings(self.width, params.model.lora, params.seed))
         model = Model(task, task.initial_weights(params.seed), self.rounds)
         federation = everyone.within(Scope(forget=selectors("client", ["0"])))
-        return Erasure(federation, model, params, Archive(self.folder / "archive"))
+        return Erasure(federation, model, params, StateStore(self.folder / "archive"))
 
     def largest_error(self, subspaces: list[Subspace]) -> float:
         """In a cosine, or of a planted direction from the basis found. Fails if the noise does not explain it."""

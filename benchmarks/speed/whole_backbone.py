@@ -15,18 +15,20 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
-from rescind.algorithms.federation.local_training import Schedule, batches
+from rescind.algorithms.core.task import Records
+from rescind.algorithms.federation.local_sgd import LocalTrainingConfig, batches
 from rescind.algorithms.federation.site import stream_of
 from rescind.algorithms.models.adapters.lora import ADAPTER_FOLDER, path_of
-from rescind.algorithms.models.backbones.running import Hardware
+from rescind.algorithms.models.backbones.runtime import Hardware
 from rescind.algorithms.models.retrieval.output_adapters import output_layers
 from rescind.algorithms.models.retrieval.task import Retrieve
-from rescind.algorithms.models.task import Records
 from rescind.domain import schema
 
 
 class WholeBackbone:
-    def __init__(self, backbone: str, task: Retrieve, schedule: Schedule, hardware: Hardware, folder: Path) -> None:
+    def __init__(
+        self, backbone: str, task: Retrieve, schedule: LocalTrainingConfig, hardware: Hardware, folder: Path
+    ) -> None:
         self._task, self._schedule, self._hardware = task, schedule, hardware
         self._model: Any = AutoModel.from_pretrained(backbone, dtype=torch.float32).requires_grad_(False)
         self._processor: Any = AutoImageProcessor.from_pretrained(backbone)

@@ -16,15 +16,15 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks.common import PSEUDONYM, data_file, params_of, selectors
-from rescind.algorithms.archive import Archive
+from rescind.algorithms.core.feature_cache import FeatureCache
+from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Part, Scope
 from rescind.algorithms.federation.shards import Shards, with_keys
-from rescind.algorithms.models.feature_cache import FeatureCache
-from rescind.algorithms.models.model import Model
 from rescind.algorithms.training import train
-from rescind.algorithms.unlearning.applying import apply
+from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.method import Erasure
 from rescind.algorithms.unlearning.registry import configured
 from rescind.algorithms.unlearning.stepwise.retained_set import RetainedSet
@@ -91,7 +91,7 @@ class Trial:
         """For a class, the test split is without it."""
         federation = self._erasure.federation
         test = _accuracy(federation.server, model, Part.TEST)
-        [forget] = federation.run(_accuracy, federation.holders(), model=model, part=Part.FORGET).values()
+        [forget] = federation.run(_accuracy, federation.forget_clients(), model=model, part=Part.FORGET).values()
         before = test if model is self._erasure.model else self.original()["test"]
         score = uis(original_test=before, test=test, forget=forget, removes_class=self.request == "class")
         return {"uis": score, "test": test, "forget": forget}
@@ -110,7 +110,7 @@ class Trial:
         everyone, images = _federation(for_tuning), _images(for_tuning)
         folder = CACHE / "models" / digest_of([TRAINING, self.seed])[:24]
         if not (folder / "model.json").exists():
-            train(everyone, self.params, Archive(folder / "archive")).save(folder)
+            train(everyone, self.params, StateStore(folder / "archive")).save(folder)
         if self.request == "class":
             # Reported: airplane, cat and frog. Tuning: automobile and deer.
             names = sorted(images.label.unique())
@@ -119,7 +119,7 @@ class Trial:
             ids = images[images.split == "train"].id
             forget = selectors("record", ids.sample(RANDOM_RECORDS, random_state=self.seed))
         scope = Scope(forget=forget)
-        return Erasure(everyone.within(scope), Model.load(folder), self.params, Archive(folder / "archive"))
+        return Erasure(everyone.within(scope), Model.load(folder), self.params, StateStore(folder / "archive"))
 
     @cached_property
     def _proxy(self) -> pa.Table:

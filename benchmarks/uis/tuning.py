@@ -25,12 +25,12 @@ class Entry:
     fixed: Mapping[str, Any]
     balance: str | None = None
     """The setting that trades forgetting against keeping."""
-    ladder: Sequence[float] = field(default=(0,))
+    escalation: Sequence[float] = field(default=(0,))
     """Its values, with the starting one in the middle."""
 
     def config(self, point: Point) -> Config:
-        optimiser, step, rung = point
-        own = {self.balance: self.ladder[len(self.ladder) // 2 + rung]} if self.balance else {}
+        optimiser, step, candidate = point
+        own = {self.balance: self.escalation[len(self.escalation) // 2 + candidate]} if self.balance else {}
         if self.method == "ssd":
             # It takes no steps. Its other setting has the step size's place.
             return {**self.fixed, **own, "dampening": _rounded(2.0**-step)}
@@ -43,16 +43,16 @@ class Entry:
 
     def starts(self) -> list[Point]:
         if self.method == "ssd":
-            return [("", 0, rung) for rung in (0, -1, -2, -3)]
+            return [("", 0, candidate) for candidate in (0, -1, -2, -3)]
         return [(optimiser, step, 0) for optimiser in _MIDDLE_RATES for step in (0, 2)]
 
     def neighbours(self, point: Point) -> Iterator[Point]:
         """Nearest first."""
-        optimiser, step, rung = point
+        optimiser, step, candidate = point
         moves = [(up, across) for up in range(-6, 7) for across in range(-3, 4)]
         for up, across in sorted(moves, key=lambda move: (abs(move[0]) + abs(move[1]), max(map(abs, move)), -move[0])):
-            if abs(rung + across) <= len(self.ladder) // 2:
-                yield optimiser, step + up, rung + across
+            if abs(candidate + across) <= len(self.escalation) // 2:
+                yield optimiser, step + up, candidate + across
 
 
 _SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)

@@ -6,6 +6,7 @@ from math import hypot, inf, isclose, isfinite
 from types import UnionType
 from typing import Any, Literal, get_args, get_origin
 
+from ..aliases import released_as
 from .gaussian import noise_multiplier
 from .routes import Descent, Residual, Route
 
@@ -32,19 +33,19 @@ class Certificate:
     def least_sigma(self) -> float:
         return self.sensitivity * noise_multiplier(epsilon=self.epsilon, delta=self.gaussian_delta)
 
-    def faults(self) -> list[str]:
-        faults = [f"erasure {n}: {fault}" for n, route in enumerate(self.releases, 1) for fault in route.faults()]
-        faults = faults or self._succession_faults()
+    def errors(self) -> list[str]:
+        errors = [f"erasure {n}: {fault}" for n, route in enumerate(self.releases, 1) for fault in route.errors()]
+        errors = errors or self._succession_errors()
         if not self.releases:
-            faults.append("it lists no erasure.")
+            errors.append("it lists no erasure.")
         if not (self.epsilon > 0 and self.delta < 1 and self.gaussian_delta > 0):
-            faults.append("ε must be above 0, and δ below 1 and above the sum of the tails.")
-        if not faults and not self.sigma >= self.least_sigma:
-            faults.append(
+            errors.append("ε must be above 0, and δ below 1 and above the sum of the tails.")
+        if not errors and not self.sigma >= self.least_sigma:
+            errors.append(
                 f"σ is {self.sigma:.6g}, and a sensitivity of {self.sensitivity:.6g} needs {self.least_sigma:.6g} "
                 f"for ε = {self.epsilon:g}, δ = {self.delta:g}."
             )
-        return faults
+        return errors
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -66,7 +67,7 @@ class Certificate:
         numbers = {name: _read(float, values.get(name), name) for name in ("epsilon", "delta", "sigma")}
         return cls(**numbers, releases=tuple(map(route_from_json, releases)))
 
-    def _succession_faults(self) -> list[str]:
+    def _succession_errors(self) -> list[str]:
         descents = [route for route in self.releases if isinstance(route, Descent)]
         trainings = {
             (route.sampling, route.learning_rate, route.rounds, route.records, route.loss) for route in descents
@@ -77,12 +78,13 @@ class Certificate:
         return []
 
 
+@released_as(faults="errors")
 @dataclass(frozen=True)
 class Recomputed:
     sensitivity: float | None
     least_sigma: float | None
     """Both are None if the inputs prove nothing."""
-    faults: tuple[str, ...]
+    errors: tuple[str, ...]
     """Empty only if the certificate holds."""
 
 
@@ -90,16 +92,16 @@ def recompute(evidence: Mapping[str, Any]) -> Recomputed:
     """Work out the bound and σ again from a certificate's inputs. Keys that are not the certificate's are ignored."""
     try:
         certificate = Certificate.from_json(evidence)
-        faults = certificate.faults()
-        if certificate.gaussian_delta <= 0 or any(route.faults() for route in certificate.releases):
-            return Recomputed(None, None, tuple(faults))
+        errors = certificate.errors()
+        if certificate.gaussian_delta <= 0 or any(route.errors() for route in certificate.releases):
+            return Recomputed(None, None, tuple(errors))
         sensitivity = certificate.sensitivity
         if not _agrees(evidence.get("sensitivity"), sensitivity):
-            faults.append(f"the stated sensitivity is not what the inputs give, {sensitivity:.6g}.")
+            errors.append(f"the stated sensitivity is not what the inputs give, {sensitivity:.6g}.")
         for n, (stated, route) in enumerate(zip(evidence["releases"], certificate.releases, strict=True), 1):
             if not _agrees(stated.get("bounds"), route_to_json(route)["bounds"]):
-                faults.append(f"erasure {n}: the stated bounds are not what the inputs give.")
-        return Recomputed(sensitivity, certificate.least_sigma, tuple(faults))
+                errors.append(f"erasure {n}: the stated bounds are not what the inputs give.")
+        return Recomputed(sensitivity, certificate.least_sigma, tuple(errors))
     except (ValueError, ArithmeticError) as error:
         return Recomputed(None, None, (f"it cannot be worked out: {error}.",))
 

@@ -27,7 +27,7 @@ class Residual:
     def sensitivity(self) -> float:
         return self.bounds()["always"]
 
-    def faults(self) -> list[str]:
+    def errors(self) -> list[str]:
         return [] if self.strong_convexity > 0 else ["the loss is not strongly convex."]
 
 
@@ -79,7 +79,7 @@ class Descent:
     def sensitivity(self) -> float:
         return min(self.bounds().values())
 
-    def faults(self) -> list[str]:
+    def errors(self) -> list[str]:
         if self.loss is None:
             return ["the constants are estimates, which prove nothing."]
         if self.loss.clip_norm <= 0 or self.loss.classes < 1 or self.loss.radius == 0:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..aliases import released_as
 from .certification import CertificationParams
 from .data import DataParams
 from .federation import FederationParams
@@ -13,6 +14,7 @@ from .servers import ServersParams
 from .setting import Section, setting
 
 
+@released_as(brings_own_model="imports_model")
 @dataclass(frozen=True)
 class Params(Section):
     seed: int = setting(0, "Keys every split, partition and training stream.", ge=0)
@@ -38,7 +40,7 @@ class Params(Section):
             raise ValueError("transcribe does not read model.lora; its adapters are set in model.speech")
 
     @property
-    def brings_own_model(self) -> bool:
+    def imports_model(self) -> bool:
         """The model is a pretrained one as it came. Rescind did not train it, and so cannot retrain it."""
         is_whole = self.task != "classify" or self.model.head == "pretrained"
         return self.federation.rounds == 0 and is_whole

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from . import Params
-from .parsing import as_values, flattened, parse
+from .parser import as_values, flattened, parse
 
 AT_ONCE = ("pool", "erase", "retain", "audit", "gate", "compare", "schedule", "registry", "servers", "methods")
 _AT_INGESTION = ("seed", "task", "data.", "federation.clients", "federation.partition", "federation.dirichlet_alpha")

@@ -20,7 +20,7 @@ class Shrink(Method[ShrinkConfig]):
     config_type = ShrinkConfig
     tasks = ("classify",)
 
-    def faults(self, params: Params) -> list[str]:
+    def errors(self, params: Params) -> list[str]:
         if params.model.fine_tune == "last_block":
             return ["it would shrink the backbone's own weights. Set model.fine_tune=lora."]
         return []

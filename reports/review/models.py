@@ -141,7 +141,7 @@ def _retraining_note(evidence: Evidence) -> str:
     version, comparison = evidence.version, evidence.comparison
     if comparison and _retrained(comparison):
         return comparison_origin(comparison, version)
-    if version.was_brought:
+    if version.is_imported:
         return "Rescind cannot retrain a pretrained model that was brought to it."
     if comparison:
         return "The comparison made no such model. Its notes, below, say why."

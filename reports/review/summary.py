@@ -129,14 +129,14 @@ def _decision(evidence: Evidence) -> list[str]:
 
 def _choices(evidence: Evidence) -> list[str]:
     number, verdict = evidence.version.number, evidence.version.verdict
-    can_rebuild = bool(evidence.version.requests) and not evidence.version.was_brought
+    can_retrain = bool(evidence.version.requests) and not evidence.version.is_imported
     reject = (
-        f"`rescind reject {number}` deletes its weights{', and the next erasure rebuilds the model' * can_rebuild}."
+        f"`rescind reject {number}` deletes its weights{', and the next erasure rebuilds the model' * can_retrain}."
     )
-    if evidence.version.requests and evidence.version.was_brought:
+    if evidence.version.requests and evidence.version.is_imported:
         reject += " That is final: the records are purged, so only another checkpoint could then close the requests."
     if verdict is Verdict.FAIL:
-        return ["`rescind erase` rebuilds the model for its requests." if can_rebuild else reject]
+        return ["`rescind erase` rebuilds the model for its requests." if can_retrain else reject]
     promote = f"`rescind promote {number}` makes it the champion."
     if verdict is Verdict.INCONCLUSIVE:
         promote = (

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from rescind.algorithms.unlearning.applying import model_faults
+from rescind.algorithms.unlearning.apply import model_errors
 from rescind.algorithms.unlearning.method import ALL_TASKS
 from rescind.algorithms.unlearning.registry import configured, method_types
 from rescind.domain.goals import Goal
-from rescind.domain.params.parsing import as_values
+from rescind.domain.params.parser import as_values
 from rescind.domain.requests import RequestKind
 from support.certified import CERTIFIED
 from support.federations import Trained, params_with, selector, visits
@@ -57,7 +57,7 @@ def listed(cell, everything=()):
 
 
 def served(name):
-    return {model for model, params in PARAMS.items() if not model_faults(configured(name, params), params)}
+    return {model for model, params in PARAMS.items() if not model_errors(configured(name, params), params)}
 
 
 def test_every_method_has_a_row():
@@ -89,12 +89,12 @@ def test_a_method_serves_just_the_models_that_meet_its_needs(name):
 
 @each_method
 def test_training_stores_what_the_row_says(name):
-    keepers = {one.name for model in served(name) for one in configured(name, PARAMS[model]).keepers(PARAMS[model])}
-    assert listed(ROWS[name]["Training stores"]) == keepers
+    hooks = {one.name for model in served(name) for one in configured(name, PARAMS[model]).hooks(PARAMS[model])}
+    assert listed(ROWS[name]["Training stores"]) == hooks
 
 
 def test_just_those_that_need_a_retained_set_refuse_a_holder_without_one(tmp_path):
     params = params_with({"model.head": "mlp", "federation.rounds": 1, "data.splits.public": 0})
     erasure = Trained(visits(200), params, tmp_path).erasure(selector("client", "c0"))
-    refusing = {name for name in ROWS if configured(name, params).request_faults(erasure)}
+    refusing = {name for name in ROWS if configured(name, params).request_errors(erasure)}
     assert refusing == {name for name, row in ROWS.items() if "retained set" in listed(row["Needs"])}

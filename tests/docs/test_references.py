@@ -12,7 +12,7 @@ from rescind.algorithms.unlearning.registry import AUTO, configured, method_type
 from rescind.backends.params_file import parse_settings
 from rescind.cli.app import app
 from rescind.domain.params import Params
-from rescind.domain.params.parsing import as_values, flattened
+from rescind.domain.params.parser import as_values, flattened
 from support.federations import params_with
 from support.manual import CHECKOUT, DOCS, PAGES, README, blocks, commands, headings, inline_code, spans, table
 

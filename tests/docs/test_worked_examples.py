@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from rescind.algorithms.unlearning.registry import method_types
-from rescind.backends import prefect_server
+from rescind.backends.prefect import server as prefect_server
 from rescind.cli.app import app
 from support.manual import CHECKOUT, DOCS, blocks, clinic_visits, commands, table
 

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pyarrow as pa
-from backbones import tiny_models as tiny
 
+from support import tiny_models as tiny
 from support.pictures import png
 
 COLOURS = {"red": (190, 70, 70), "green": (70, 190, 70), "blue": (70, 70, 190)}

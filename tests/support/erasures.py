@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from rescind.algorithms.core.forget_lock import ForgetLock
 from rescind.algorithms.federation.scope import Part
-from rescind.algorithms.models.forget_lock import ForgetLock
-from rescind.algorithms.unlearning.applying import apply
+from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.ease.excision import branches
 from rescind.algorithms.unlearning.registry import configured
 from support.federations import selector

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rescind.algorithms.archive import Archive
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
@@ -15,9 +15,9 @@ from rescind.algorithms.federation.scope import Scope
 from rescind.algorithms.federation.shards import Shards
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.method import Erasure
-from rescind.algorithms.unlearning.registry import keepers_for
+from rescind.algorithms.unlearning.registry import hooks_for
 from rescind.domain.params import Params
-from rescind.domain.params.parsing import overridden, parse
+from rescind.domain.params.parser import overridden, parse
 from rescind.domain.pseudonyms import Pseudonymiser
 from rescind.domain.requests import RequestKind, Selector
 
@@ -69,21 +69,21 @@ class Trained:
     def __init__(self, records, params, folder):
         self.params, self.folder = params, folder
         self.federation = federation_of(records, params, folder)
-        self.archive = Archive(folder / "archive")
-        self.keepers = keepers_for(params)
-        self.model = train(self.federation, params, self.archive, self.keepers)
+        self.state_store = StateStore(folder / "archive")
+        self.hooks = hooks_for(params)
+        self.model = train(self.federation, params, self.state_store, self.hooks)
         self._copies = 0
 
     def erasure(self, *selectors):
         """Each call starts from the trained model, on a copy of its archive."""
         self._copies += 1
         federation = self.federation.within(Scope(forget=frozenset(selectors)))
-        archive = self.archive.copy_to(self.folder / f"archive-{self._copies}")
-        return Erasure(federation, self.model, self.params, archive, self.keepers)
+        state_store = self.state_store.copy_to(self.folder / f"archive-{self._copies}")
+        return Erasure(federation, self.model, self.params, state_store, self.hooks)
 
 
 def next_erasure(erasure, outcome, *selectors):
     """A later batch, against the model that an earlier one made."""
     scope = erasure.federation.scope
     federation = erasure.federation.within(Scope(scope.absent | scope.forget, frozenset(selectors)))
-    return Erasure(federation, outcome.model, erasure.params, erasure.archive, erasure.keepers, outcome.guarantee)
+    return Erasure(federation, outcome.model, erasure.params, erasure.state_store, erasure.hooks, outcome.guarantee)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from rescind.algorithms.unlearning.applying import apply
+from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.registry import configured
 from rescind.algorithms.unlearning.retrain import Retrain
 from rescind.domain.gate import judge

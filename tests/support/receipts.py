@@ -12,9 +12,9 @@ from rescind.domain.gate import Verdict
 from rescind.domain.guarantees import Guarantee, GuaranteeKind
 from rescind.domain.requests import Request, RequestKind, RequestState, Selector
 from rescind.domain.versions import TRAINED, Status, Version
-from rescind.tasks import promoting
-from rescind.tasks.receipts import receipt_of
-from rescind.tasks.versions import register
+from rescind.service.receipts import receipt_of
+from rescind.tasks.release import promote as promoting
+from rescind.tasks.release.register import register
 
 EXACT = Guarantee(GuaranteeKind.EXACT, "Fitted again.", {"records": 90})
 EMPIRICAL = Guarantee(GuaranteeKind.EMPIRICAL, "Nothing is proved.")
@@ -56,7 +56,7 @@ class Books:
             "verdict": Verdict.PASS,
             "reasons": (),
             "requests": tuple(served),
-            "excludes": tuple(one.id for one in requests if one.suppresses),
+            "excludes": tuple(one.id for one in requests if one.blocks_training),
             "created": "",
             "token": f"token{number}",
             "params": {"gate": {"leakage_margin": 0.1}},
@@ -77,23 +77,23 @@ class Books:
         detail = {"files_deleted": files or {"DVC cache": 3}, "data_after": after, "not_reached": []}
         with self.ledger.transaction():
             for request in self.ledger.requests(RequestState.OPEN):
-                if not request.under_way:
+                if not request.is_committed:
                     self.ledger.change_request(request, "resolved", records=2)
                 changes = {"state": RequestState.DATA_ERASED, "data_erased_on": date.today()}
                 self.ledger.change_request(request, "data_erased", detail, **changes)
 
-    def settle(self):
-        promoting.settle.fn(self.run)
+    def reconcile(self):
+        promoting.reconcile.fn(self.run)
 
     def erase(self, method="retrain", guarantee=EXACT, **facts):
         version = self.register(method, guarantee, **facts)
         self.purge()
-        self.settle()
+        self.reconcile()
         return version
 
     def promote(self, version, reason=None):
         promoting.promote(self.run, self.ledger.version(version.number), reason, "a reviewer")
-        self.settle()
+        self.reconcile()
 
     def receipt(self, request_id):
         return receipt_of(self.ledger, request_id)

@@ -17,11 +17,11 @@ from rescind.domain.gate import Verdict, judge
 from rescind.domain.goals import Goal
 from rescind.domain.guarantees import Guarantee, GuaranteeKind
 from rescind.domain.params import Params
-from rescind.domain.params.parsing import as_values
+from rescind.domain.params.parser import as_values
 from rescind.domain.requests import Request, RequestKind, RequestState, Selector
 from rescind.domain.versions import TRAINED, Status, Version
 from rescind.reports.review.page import render_review
-from rescind.tasks.reviewing import gather_evidence
+from rescind.service.review_pages import gather_evidence
 
 BEFORE = audits.Utility("accuracy", 0.991, 0.972, 0.913, unseen=0.894)
 AFTER = audits.Utility("accuracy", 0.885, 0.966, 0.907, unseen=0.878)

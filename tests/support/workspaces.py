@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from rescind.domain.requests import RequestKind
 from rescind.flows.init import init
-from rescind.tasks.requests import Wish, file_requests
+from rescind.service.requests import DeletionRequest, file_requests
 from support.federations import visits
 
 PROGRAMS = Path(sysconfig.get_path("scripts"))
@@ -32,7 +32,7 @@ def make_workspace(folder, frame=None, settings=None):
 
 
 def request(workspace, kind, value, goal="match-retrain"):
-    return file_requests(workspace, [Wish(RequestKind(kind), value, date.today(), goal=goal)])[0].request.id
+    return file_requests(workspace, [DeletionRequest(RequestKind(kind), value, date.today(), goal=goal)])[0].request.id
 
 
 def stored(workspace):

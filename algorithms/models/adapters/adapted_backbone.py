@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from ....domain.errors import InputError
 from ....domain.params.retrieval import LoraParams
+from ...core.feature_cache import FeatureCache
 from ..backbones.pretrained import Pretrained, load_pretrained
-from ..backbones.running import Hardware
+from ..backbones.runtime import Hardware
 from ..backbones.sources import Source, loading, locate
 from ..backbones.towers import Tower, towers_of
-from ..feature_cache import FeatureCache
 from .lora import A, B, peft_settings
 from .placement import place_adapters, trace_layers
 from .split_tower import SplitTower, overriding

@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ....domain.keyed import keyed_int
-from ...streams import keyed_draws
+from ...core.streams import keyed_draws
 
 ADAPTER_FOLDER = "adapter"
 A = ".lora_A.weight"

@@ -8,7 +8,7 @@ from PIL import Image
 from ....domain.errors import InputError
 from .images import decode_image
 from .pretrained import Pretrained, load_pretrained
-from .running import Hardware
+from .runtime import Hardware
 from .sources import loading, locate
 
 

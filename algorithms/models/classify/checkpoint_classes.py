@@ -43,7 +43,7 @@ class CheckpointClasses:
 
     def check(self, labels: Iterable[str], private: Iterable[str]) -> None:
         """`private` labels are also ids, so no message shows them."""
-        faults, label_of, private = [], {}, set(private)
+        errors, label_of, private = [], {}, set(private)
 
         def shown(label: str) -> str:
             return "a label that is also an id" if label in private else repr(label)
@@ -51,18 +51,18 @@ class CheckpointClasses:
         for label in sorted(labels):
             found = self._meanings(label)
             if len(found) == 1 and label_of.setdefault(found[0], label) != label:
-                faults.append(f"{shown(label_of[found[0]])} and {shown(label)} mean one class. Use one spelling.")
+                errors.append(f"{shown(label_of[found[0]])} and {shown(label)} mean one class. Use one spelling.")
             elif len(found) != 1:
                 near = [] if label in private else self._candidates(label)
                 fix = f"Did you mean {' or '.join(map(repr, near))}?" if near else "Rename it, or leave its rows out."
-                faults.append(f"{shown(label)} matches {len(found) or 'none'} of its classes. {fix}")
-        if faults:
-            more = [f"and {len(faults) - _FAULTS_SHOWN} more."] if len(faults) > _FAULTS_SHOWN else []
+                errors.append(f"{shown(label)} matches {len(found) or 'none'} of its classes. {fix}")
+        if errors:
+            more = [f"and {len(errors) - _FAULTS_SHOWN} more."] if len(errors) > _FAULTS_SHOWN else []
             indices = "" if self._numbered else f", or by index from 0 to {len(self.names) - 1}"
             raise Refusal(
                 f"With model.head=pretrained, each label must be a class of the checkpoint, by name{indices}. "
                 "To learn new classes, use model.head=softmax.",
-                faults[:_FAULTS_SHOWN] + more,
+                errors[:_FAULTS_SHOWN] + more,
             )
 
     def _is_index(self, label: str) -> bool:

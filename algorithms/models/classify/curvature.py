@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ...conjugate_gradient import conjugate_gradient
-from ..task import LearningTask
+from ...core.conjugate_gradient import conjugate_gradient
+from ...core.task import LearningTask
 from .linearised import Linearised, gram_product
 from .task import Classify
 

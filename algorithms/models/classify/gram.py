@@ -17,7 +17,7 @@ from torch import Tensor
 from ....domain import schema
 from ...federation.scope import Part
 from ...federation.site import Site
-from .census import Census
+from .feature_statistics import FeatureStatistics
 from .inputs import InputSpec, columns_with_words
 from .preprocessor import Preprocessor, positions
 
@@ -32,7 +32,7 @@ class LocalGram:
 
     spec: InputSpec
     text_columns: tuple[str, ...]
-    census: Census
+    census: FeatureStatistics
     dense: np.ndarray
     mixed: np.ndarray
     """DᵀS."""
@@ -52,14 +52,14 @@ class LocalGram:
         present, means, squares, dense, mixed, indicators = (
             tensors[name].numpy() for name in ("present", "means", "squares", "dense", "mixed", "indicators")
         )
-        census = Census(about["records"], present, means, squares, about["categories"], about["labels"])
+        census = FeatureStatistics(about["records"], present, means, squares, about["categories"], about["labels"])
         return cls(InputSpec.from_json(about["spec"]), tuple(about["text_columns"]), census, dense, mixed, indicators)
 
 
 def local_gram(site: Site, spec: InputSpec) -> LocalGram:
-    def compute(pieces: Iterable[pa.Table]) -> LocalGram:
-        inputs, labels = spec.read_labelled(pieces, site.cache)
-        census = Census.of(inputs, labels)
+    def compute(chunks: Iterable[pa.Table]) -> LocalGram:
+        inputs, labels = spec.read_labelled(chunks, site.cache)
+        census = FeatureStatistics.of(inputs, labels)
         gaps = np.isnan(inputs.numbers)
         dense = np.column_stack([np.where(gaps, 0, inputs.numbers - census.means), np.ones(len(labels))])
         tallied = zip([*inputs.categories, labels], [*census.categories, census.labels], strict=True)
@@ -115,7 +115,7 @@ def _with_gaps_in_d(gram: LocalGram) -> tuple[np.ndarray, np.ndarray]:
     return np.hstack([np.vstack([gram.dense, gram.mixed[:, :gaps].T]), mixed[:, :gaps]]), mixed
 
 
-def _change_of_basis(preprocessor: Preprocessor, census: Census) -> sparse.csr_array:
+def _change_of_basis(preprocessor: Preprocessor, census: FeatureStatistics) -> sparse.csr_array:
     """From that D to the scaled numbers, their flags as 0 or 1, and the constant."""
     numbers = constant = len(census.means)
     gap_columns = {number: constant + 1 + offset for offset, number in enumerate(census.with_gaps)}
@@ -132,7 +132,7 @@ def _change_of_basis(preprocessor: Preprocessor, census: Census) -> sparse.csr_a
     return sparse.csr_array((values, (rows, columns)), shape=(rows[0] + 1, constant + 1 + len(gap_columns)))
 
 
-def _places(preprocessor: Preprocessor, census: Census) -> np.ndarray:
+def _places(preprocessor: Preprocessor, census: FeatureStatistics) -> np.ndarray:
     """For each column of S, its column of [X Y]. Both go column by column, so an upper triangle stays one."""
     spare = preprocessor.width + len(preprocessor.classes)
     places = [spare] * len(census.with_gaps)

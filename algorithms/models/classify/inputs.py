@@ -11,14 +11,14 @@ import torch
 from ....domain import schema
 from ....domain.errors import InputError
 from ....domain.params import Params
-from ...devices import compute_device
-from ...federation.pieces import pc
+from ...core.devices import compute_device
+from ...core.feature_cache import FeatureCache
+from ...federation.chunks import pc
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..backbones import ImageBackbone, load_image_backbone
 from ..backbones.images import naming_the_bad_image
 from ..backbones.sources import locate
-from ..feature_cache import FeatureCache
 from ..retrieval.columns import read_items
 from .pixels import channels_of, read_pixels
 
@@ -105,10 +105,10 @@ class InputSpec:
             numbers[:, position] = _numbers(rows[name], name)
         return Inputs(numbers, [as_categories(rows[name]) for name in self.categorical])
 
-    def read_labelled(self, pieces: Iterable[pa.Table], cache: FeatureCache) -> tuple[Inputs, pa.Array]:
+    def read_labelled(self, chunks: Iterable[pa.Table], cache: FeatureCache) -> tuple[Inputs, pa.Array]:
         """Of all the pieces' rows. Only one piece's images are held at a time."""
         parts, labels = zip(
-            *((self.read(rows, cache), as_categories(rows[schema.LABEL])) for rows in pieces), strict=True
+            *((self.read(rows, cache), as_categories(rows[schema.LABEL])) for rows in chunks), strict=True
         )
         categories = [pa.concat_arrays(texts) for texts in zip(*(part.categories for part in parts), strict=True)]
         return Inputs(np.concatenate([part.numbers for part in parts]), categories), pa.concat_arrays(labels)
@@ -129,12 +129,12 @@ def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
 
 
-def survey(site: Site, part: Part = Part.RETAINED, known: Collection[str] = ()) -> tuple[str, ...]:
+def infer_schema(site: Site, part: Part = Part.RETAINED, known: Collection[str] = ()) -> tuple[str, ...]:
     """The feature columns, other than the known ones, in which the site holds text that is no number and no gap."""
     features = [name for name in site.columns if name.startswith(schema.FEATURE_PREFIX) and name not in known]
 
-    def with_text(pieces: Iterable[pa.Table]) -> tuple[str, ...]:
-        rows = pa.concat_tables(pieces)
+    def with_text(chunks: Iterable[pa.Table]) -> tuple[str, ...]:
+        rows = pa.concat_tables(chunks)
         return columns_with_words({name: rows[name] for name in features if _is_text(rows[name].type)})
 
     return site.derived(part, ("survey", *features), with_text, features) if features else ()

@@ -26,8 +26,8 @@ def held_labels(federation: Federation, *server_parts: Part, clients: bool = Tru
 
 
 def _labels(site: Site, part: Part = Part.RETAINED) -> Labels:
-    def read(pieces: Iterable[pa.Table]) -> Labels:
-        rows = pa.concat_tables(pieces)
+    def read(chunks: Iterable[pa.Table]) -> Labels:
+        rows = pa.concat_tables(chunks)
         names = frozenset(as_categories(rows[schema.LABEL]).unique().to_pylist())
         return Labels(names, names & {*rows[schema.SUBJECT].to_pylist(), *rows[schema.ID].to_pylist()})
 

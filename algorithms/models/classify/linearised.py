@@ -10,7 +10,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 from torch.func import jvp, vjp
 
-from ..layout import Layout
+from ...core.layout import Layout
 from .heads import Head, SquaredError
 
 # Forward-mode differentiation calls this inside torch when it is first used.

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ....domain.params.model import ModelParams
-from .census import Census
+from .feature_statistics import FeatureStatistics
 from .inputs import Inputs, InputSpec, pc
 
 _ROUNDING = 1e-12
@@ -32,7 +32,7 @@ class Preprocessor:
     classes: Sequence[str | None]
 
     @classmethod
-    def fit(cls, spec: InputSpec, census: Census, settings: ModelParams) -> "Preprocessor":
+    def fit(cls, spec: InputSpec, census: FeatureStatistics, settings: ModelParams) -> "Preprocessor":
         spreads = np.sqrt(census.squares / np.maximum(census.present, 1))
         if spec.vector:
             spreads = np.full_like(spreads, np.linalg.norm(spreads))
@@ -84,7 +84,7 @@ class Preprocessor:
         shifts = (np.array(self.means) - other.means) * self.gains
         return np.allclose(shifts, 0, atol=1e-9) and np.allclose(self.gains, other.gains, rtol=1e-9, atol=0)
 
-    def limited_to(self, census: Census) -> "Preprocessor":
+    def limited_to(self, census: FeatureStatistics) -> "Preprocessor":
         """The same layout, without the categories, classes and means that none of the counted records has."""
         pairs = zip(self.vocabularies, census.categories, strict=True)
         return replace(

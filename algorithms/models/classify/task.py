@@ -13,20 +13,20 @@ from ....domain import schema
 from ....domain.errors import InputError
 from ....domain.params import Params
 from ....domain.params.model import ModelParams
+from ...core.feature_cache import FeatureCache
+from ...core.layout import Layout
+from ...core.task import Assessment, LearningTask, Records
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ..backbones.sources import require_weights
-from ..feature_cache import FeatureCache
-from ..layout import Layout
-from ..task import Assessment, LearningTask, Records
-from .census import Census, take_census
-from .fine_tuning import FineTuned, Tuning
+from .feature_statistics import FeatureStatistics, take_census
+from .finetune import FineTuned, Tuning
 from .heads import make_head
-from .inputs import MAX_FEATURES, InputSpec, as_categories, is_word, survey, with_tuples
+from .inputs import MAX_FEATURES, InputSpec, as_categories, infer_schema, is_word, with_tuples
 from .labels import held_labels
 from .linearised import Linearised, Pretrained
 from .preprocessor import Preprocessor, in_natural_order, positions
-from .pretraining import pretrain
+from .pretrain import pretrain
 
 # Certificates rely on the clipped norm, so rounding to single precision must not carry it over the limit.
 _CLIP_MARGIN = 1 - 1e-6
@@ -78,7 +78,7 @@ class Classify(LearningTask):
     def fit_preprocessing(cls, params: Params, federation: Federation) -> Self:
         """All of `fit` but the pretraining."""
         on_public = params.model.fit_on == "public"
-        surveys = [public_survey(federation)] if on_public else federation.run(survey).values()
+        surveys = [public_survey(federation)] if on_public else federation.run(infer_schema).values()
         spec = InputSpec.of(params, federation.server.columns, surveys)
         return cls.of(params, spec, _census(federation, spec, params.model))
 
@@ -94,7 +94,7 @@ class Classify(LearningTask):
         return cls(params.model, Preprocessor(spec, [], [], [], [], classes), tuning.weights_digest, tuning=tuning)
 
     @classmethod
-    def of(cls, params: Params, spec: InputSpec, census: Census) -> Self:
+    def of(cls, params: Params, spec: InputSpec, census: FeatureStatistics) -> Self:
         preprocessor = Preprocessor.fit(spec, census, params.model)
         if preprocessor.width > MAX_FEATURES:
             raise InputError(
@@ -161,19 +161,19 @@ class Classify(LearningTask):
     def input_columns(self) -> tuple[str, ...]:
         return self.preprocessor.spec.columns
 
-    def doubts(self, params: Params) -> list[str]:
-        doubts = []
+    def warnings(self, params: Params) -> list[str]:
+        warnings = []
         for column, vocabulary in zip(self.preprocessor.spec.categorical, self.preprocessor.vocabularies, strict=True):
             name, values = column.removeprefix(schema.FEATURE_PREFIX), [value for value in vocabulary if value]
             if name in params.data.categorical:
                 continue
             if not values:
-                doubts.append(
+                warnings.append(
                     f"Column {name!r} is unused: it has text, and no value repeats. Correct it, or ignore it."
                 )
             elif is_word(pa.array(values)).mean() < 0.1:
-                doubts.append(f"Column {name!r} is read as categories, as a few of its values are not plain numbers.")
-        return doubts
+                warnings.append(f"Column {name!r} is read as categories, as a few of its values are not plain numbers.")
+        return warnings
 
     def export(self, weights: Tensor, folder: Path) -> None:
         if isinstance(self.head, FineTuned):
@@ -217,10 +217,10 @@ class Classify(LearningTask):
 
 def public_survey(federation: Federation) -> tuple[str, ...]:
     _require_public_records(federation)
-    return survey(federation.server, Part.PUBLIC)
+    return infer_schema(federation.server, Part.PUBLIC)
 
 
-def public_census(federation: Federation, spec: InputSpec) -> Census:
+def public_census(federation: Federation, spec: InputSpec) -> FeatureStatistics:
     return take_census(federation.server, spec, Part.PUBLIC)
 
 
@@ -236,7 +236,7 @@ def _labels(federation: Federation, settings: ModelParams) -> frozenset[str]:
     return held_labels(federation, Part.PUBLIC, clients=False).names
 
 
-def _census(federation: Federation, spec: InputSpec, settings: ModelParams) -> Census:
+def _census(federation: Federation, spec: InputSpec, settings: ModelParams) -> FeatureStatistics:
     if settings.fit_on == "public":
         return public_census(federation, spec)
-    return Census.merged(list(federation.run(take_census, spec=spec).values()))
+    return FeatureStatistics.merged(list(federation.run(take_census, spec=spec).values()))

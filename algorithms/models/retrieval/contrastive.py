@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ..task import Assessment
+from ...core.task import Assessment
 
 RANKS = (1, 5, 10)
 TIE = 1e-6

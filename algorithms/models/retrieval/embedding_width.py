@@ -17,6 +17,6 @@ def embedding_width(federation: Federation) -> int:
 
 
 def _widths(site: Site) -> list[int]:
-    first_row = next(site.pieces(Part.RETAINED)).slice(0, 1)
+    first_row = next(site.chunks(Part.RETAINED)).slice(0, 1)
     names = [required_column((name,), site.columns) for name in EMBEDDING_COLUMNS.values()]
     return [read_items(first_row, name).values.shape[1] for name in names]

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ....domain.params.retrieval import LoraParams
-from ...devices import compute_device
+from ...core.devices import compute_device
+from ...core.feature_cache import FeatureCache
 from ..adapters.adapted_backbone import AdaptedBackbone, load_adapted
 from ..adapters.lora import A, seeded_a
 from ..backbones.images import naming_the_bad_image
 from ..backbones.sources import locate, require_weights
-from ..feature_cache import FeatureCache
 from .columns import EMBEDDING_COLUMNS, RAW_COLUMNS, Items, read_items, required_column
 from .output_adapters import adapt_output, output_shapes
 

@@ -11,12 +11,12 @@ from torch.nn.functional import normalize
 
 from ....domain.errors import InputError
 from ....domain.params import Params
+from ...core.feature_cache import FeatureCache
+from ...core.layout import Layout
+from ...core.streams import keyed_draws
+from ...core.task import Assessment, LearningTask, Records
 from ...federation.federation import Federation
-from ...streams import keyed_draws
 from ..adapters.lora import ADAPTER_FOLDER, A, save_adapter
-from ..feature_cache import FeatureCache
-from ..layout import Layout
-from ..task import Assessment, LearningTask, Records
 from .columns import EMBEDDING_COLUMNS, TOWERS, first_present
 from .contrastive import Embedded, against_gallery, in_batch_logits, in_batch_losses
 from .embedding_width import embedding_width

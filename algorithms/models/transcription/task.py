@@ -17,18 +17,18 @@ from ....domain.errors import InputError
 from ....domain.params import Params
 from ....domain.params.speech import SpeechParams
 from ....domain.progress import progress
-from ...devices import compute_device
+from ...core.devices import compute_device
+from ...core.feature_cache import FeatureCache
+from ...core.layout import Layout
+from ...core.task import Assessment, LearningTask, Records
 from ...federation.federation import Federation
 from ..adapters.lora import ADAPTER_FOLDER, A, save_adapter, seeded_a
 from ..backbones.sources import locate, require_weights
-from ..feature_cache import FeatureCache
-from ..layout import Layout
-from ..task import Assessment, LearningTask, Records
 from .audio import seconds_of
 from .columns import naming_the_bad_clip, read_clips, read_targets
-from .decoding import forced_logits, greedy
-from .scoring import WORD_ACCURACY, word_metrics
+from .decoder import forced_logits, greedy
 from .whisper import AdaptedWhisper, load_whisper
+from .word_error_rate import WORD_ACCURACY, word_metrics
 
 _CLIPS_AT_ONCE = 24
 _A_SQUARED_NORM = 32

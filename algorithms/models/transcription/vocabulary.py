@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ....domain.errors import InputError, suggest
-from .scoring import normaliser_for
+from .word_error_rate import normaliser_for
 
 # English is read aloud at about 4 tokens a second. Other scripts can take a token for each byte.
 _ENGLISH_TOKENS_A_SECOND = 10

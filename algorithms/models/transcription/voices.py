@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...core.layout import Layout
+from ...core.task import Records
 from ..adapters.lora import A, B
-from ..layout import Layout
-from ..task import Records
 from .task import Transcribe
 
 _SPEAKER_WEIGHT = 0.3

@@ -13,12 +13,12 @@ from torch import Tensor
 from ....domain.errors import InputError
 from ....domain.params.speech import SpeechParams
 from ....domain.progress import progress
+from ...core.feature_cache import FeatureCache
 from ..adapters.lora import A, B, peft_settings
 from ..adapters.split_tower import input_of, overriding
 from ..backbones.pretrained import digest_of_weights
-from ..backbones.running import Hardware
+from ..backbones.runtime import Hardware
 from ..backbones.sources import Source, loading, locate, read_config
-from ..feature_cache import FeatureCache
 from .audio import decode_clip
 from .vocabulary import Vocabulary
 

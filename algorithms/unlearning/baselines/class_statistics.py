@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ....domain.errors import InputError
 from ....domain.params import Params
-from ...models.task import LearningTask, Records
+from ...core.task import LearningTask, Records
+from ..stepwise.loop import UnlearningLoop
 from ..stepwise.method import Config, Stepwise
-from ..stepwise.walk import Walk
 
 _CHUNK = 256
 
@@ -27,7 +27,7 @@ class ClassStatistics:
 class MovesEmbeddings(Stepwise[Config]):
     tasks = ("classify",)
 
-    def faults(self, params: Params) -> list[str]:
+    def errors(self, params: Params) -> list[str]:
         model = params.model
         has_layers = model.tunes_backbone or model.head == "cnn" or (model.head == "mlp" and model.hidden)
         if has_layers and not model.linearise:
@@ -38,7 +38,9 @@ class MovesEmbeddings(Stepwise[Config]):
         ]
 
 
-def class_statistics(walk: Walk, transform: Callable[[Tensor], Tensor], *, covariances: bool) -> ClassStatistics:
+def class_statistics(
+    walk: UnlearningLoop, transform: Callable[[Tensor], Tensor], *, covariances: bool
+) -> ClassStatistics:
     """Under the old model, pooled over the holders: one of them may lack most classes."""
     model, retained = walk.erasure.model, walk.retained
     assert retained is not None

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from ....domain.params.setting import setting
-from ...models.task import LearningTask, Records
+from ...core.task import LearningTask, Records
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
+from ..stepwise.loop import UnlearningLoop
 from ..stepwise.optimiser import Memory
 from ..stepwise.steps import GradientRule, Rule, Step
-from ..stepwise.walk import Walk
 from .class_statistics import ClassStatistics, MovesEmbeddings, class_statistics, nearest_other
 
 _FINISHING_RATES = (1 / 4, 1 / 8)
@@ -60,10 +60,10 @@ class Duck(MovesEmbeddings[DuckConfig]):
     config_type = DuckConfig
     what_is_done = "The records' embeddings were moved towards other classes' centroids."
 
-    def rule(self, walk: Walk) -> Rule:
+    def rule(self, walk: UnlearningLoop) -> Rule:
         return DuckRule(self.config, walk.erasure.model.weights, class_statistics(walk, torch.clone, covariances=False))
 
-    def finish(self, walk: Walk, rule: Rule) -> None:
+    def finish(self, walk: UnlearningLoop, rule: Rule) -> None:
         assert isinstance(rule, DuckRule)
         if not self.config.finish:
             return

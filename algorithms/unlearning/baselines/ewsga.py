@@ -12,13 +12,13 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.keyed import keyed_int
 from ....domain.params.setting import setting
+from ...core.streams import first_drawn
+from ...core.task import LearningTask, Records
 from ...federation.fedavg import Update, average
 from ...federation.scope import Part
 from ...federation.site import Site
-from ...models.task import LearningTask, Records
-from ...streams import first_drawn
 from ..method import Erasure, Method, Outcome
-from .forget_steps import unlearn_on_holders
+from .forget_steps import unlearn_on_forget_clients
 from .gradascent import AscentConfig
 
 
@@ -57,7 +57,7 @@ class Ewsga(Method[EwsgaConfig]):
         steps = self.config.steps(schedule)
         anchor = Anchor(model.weights, steps.schedule.learning_rate * self.config.penalty * average(fishers.values()))
         done = "The records' loss was raised by gradient ascent, with important weights held in place."
-        return unlearn_on_holders(erasure, model, replace(steps, restrain=anchor), done)
+        return unlearn_on_forget_clients(erasure, model, replace(steps, restrain=anchor), done)
 
 
 @torch.enable_grad()

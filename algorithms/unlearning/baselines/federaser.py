@@ -14,12 +14,12 @@ from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
 from ....domain.progress import progress
+from ...core.model import Model
 from ...federation.fedavg import Update, average, collect_updates, sample_clients
-from ...keeper import Keeper
-from ...models.model import Model
+from ...federation.hooks import TrainingHook
 from ..history import History
 from ..method import Erasure, Method, Outcome, empirical
-from .requirements import rounds_faults
+from .requirements import rounds_errors
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,18 @@ class FedEraser(Method[FedEraserConfig]):
     goals = tuple(Goal)
     replays_training = True
 
-    def faults(self, params: Params) -> list[str]:
-        return rounds_faults(params)
+    def errors(self, params: Params) -> list[str]:
+        return rounds_errors(params)
 
-    def keepers(self, params: Params) -> list[Keeper]:
+    def hooks(self, params: Params) -> list[TrainingHook]:
         return [History()]
 
     def run(self, erasure: Erasure) -> Outcome:
-        history, archive, lock = History(), erasure.archive, erasure.model.lock
-        clients, holders = erasure.federation.clients(), erasure.federation.holders()
-        stored = {name: set(history.rounds(archive, name)) for name in clients if name not in holders}
+        history, state_store, lock = History(), erasure.state_store, erasure.model.lock
+        clients, forget_clients = erasure.federation.clients(), erasure.federation.forget_clients()
+        stored = {name: set(history.rounds(state_store, name)) for name in clients if name not in forget_clients}
         replayed = range(0, erasure.params.federation.rounds, self.config.interval)
-        weights = history.initial_weights(archive)
+        weights = history.initial_weights(state_store)
         weights = lock.project(weights) if lock else weights
         for index in replayed:
             progress.debug("Round %d of %d", index + 1, replayed.stop)
@@ -67,7 +67,7 @@ class FedEraser(Method[FedEraserConfig]):
         # The first round's updates were made at the initial weights, so they stand as they are.
         directions = collect_updates(federation, model, short, usable) if model.rounds else {}
         for name in usable:
-            old = History().update(erasure.archive, name, model.rounds)
+            old = History().update(erasure.state_store, name, model.rounds)
             updates[name] = calibrated(directions[name], old) if model.rounds else old
         return average(updates[name] for name in federation.clients() if name in updates)
 

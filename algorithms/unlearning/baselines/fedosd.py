@@ -13,11 +13,11 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
+from ...core.model import Model
+from ...core.task import LearningTask, Records
 from ...federation.fedavg import collect_updates, sample_clients
 from ...federation.federation import Federation
-from ...federation.local_training import Schedule
-from ...models.model import Model
-from ...models.task import LearningTask, Records
+from ...federation.local_sgd import LocalTrainingConfig
 from ..method import Erasure, Method, Outcome, empirical
 from .forget_steps import Steps, scaled, take_steps
 
@@ -43,7 +43,7 @@ class FedOsd(Method[FedOsdConfig]):
     contacts = "the holders and the remaining clients"
     goals = tuple(Goal)
 
-    def faults(self, params: Params) -> list[str]:
+    def errors(self, params: Params) -> list[str]:
         if params.task == "classify" and params.model.is_quadratic:
             return ["it needs probabilities, and this model has a squared loss. Use softmax, or mlp without linearise."]
         return []
@@ -87,14 +87,16 @@ def orthogonal_step(update: Tensor, others: Tensor) -> Tensor:
     return (rest * (wanted.norm() / rest.norm())).to(update.dtype)
 
 
-def _forget_update(federation: Federation, model: Model, schedule: Schedule) -> Tensor:
+def _forget_update(federation: Federation, model: Model, schedule: LocalTrainingConfig) -> Tensor:
     shared = {"task": model.task, "weights": model.weights, "lock": model.lock, "round_index": model.rounds}
-    replies = federation.run(take_steps, federation.holders(), steps=Steps(schedule, unlearning_losses), **shared)
+    replies = federation.run(
+        take_steps, federation.forget_clients(), steps=Steps(schedule, unlearning_losses), **shared
+    )
     changes = [reply.weights - model.weights for reply in replies.values()]
     return torch.stack(changes).mean(dim=0) if changes else torch.zeros_like(model.weights)
 
 
-def _retained_updates(federation: Federation, model: Model, schedule: Schedule) -> Tensor:
+def _retained_updates(federation: Federation, model: Model, schedule: LocalTrainingConfig) -> Tensor:
     """As rows, each as far as the lock allows it, so that projecting a step onto the lock keeps it orthogonal."""
     updates = collect_updates(federation, model, schedule, sample_clients(federation, schedule, model.rounds))
     if (lock := model.lock) is not None:

@@ -14,11 +14,11 @@ from torch import Tensor
 from ....domain.keyed import keyed_int
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
+from ...core.task import LearningTask, Records
 from ...models.classify.task import Classify
 from ...models.retrieval.task import Retrieve
-from ...models.task import LearningTask, Records
 from ..method import Erasure, Method, Outcome
-from .forget_steps import Steps, scaled, unlearn_on_holders
+from .forget_steps import Steps, scaled, unlearn_on_forget_clients
 
 SIGMAS = (0.05, 1.0)
 
@@ -61,7 +61,7 @@ class Ferrari(Method[FerrariConfig]):
     config_type = FerrariConfig
     contacts = "the holders"
 
-    def faults(self, params: Params) -> list[str]:
+    def errors(self, params: Params) -> list[str]:
         if params.task == "retrieve" and params.model.lora.depth != "output":
             return ["it adds noise to the adapters' inputs, which can hold token ids. Set model.lora.depth=output."]
         return []
@@ -70,7 +70,7 @@ class Ferrari(Method[FerrariConfig]):
         schedule = scaled(erasure.schedule, self.config.step_scale, self.config.epochs)
         steps = Steps(schedule, Sensitivity(self.config.samples), needs_rivals=False)
         done = "The model was trained to be insensitive to noise on the records."
-        return unlearn_on_holders(erasure, erasure.model, steps, done)
+        return unlearn_on_forget_clients(erasure, erasure.model, steps, done)
 
 
 def draw_noises(inputs: Tensor, samples: int, generator: torch.Generator) -> Tensor:

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from ....domain.errors import RunFailed
 from ....domain.goals import Goal
-from ...audit.measuring import calibration_half
-from ...federation.local_training import Schedule, batches, gradient
+from ...core.forget_lock import ForgetLock
+from ...core.model import Model
+from ...core.streams import first_drawn
+from ...core.task import LearningTask, Records
+from ...evaluation.metrics import calibration_half
+from ...federation.local_sgd import LocalTrainingConfig, batches, gradient
 from ...federation.scope import Part
 from ...federation.site import Site
-from ...models.forget_lock import ForgetLock
-from ...models.model import Model
-from ...models.task import LearningTask, Records
-from ...streams import first_drawn
 from ..gradient_steps import Losses, clipped, held_out_loss
 from ..method import Erasure, Outcome, empirical
 
@@ -28,7 +28,7 @@ def forgotten(site: Site, task: LearningTask, seed: int) -> Records:
 class Steps:
     """What a holder does. It is sent to the clients, so its functions are module-level ones or dataclasses."""
 
-    schedule: Schedule
+    schedule: LocalTrainingConfig
     losses: Losses
     """To be minimised."""
     records: Callable[[Site, LearningTask, int], Records] = forgotten
@@ -39,7 +39,7 @@ class Steps:
     restrain: Callable[[Tensor], Tensor] | None = None
     """Applied to the weights after each step."""
     early_stop: bool = False
-    was_brought: bool = False
+    is_imported: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,19 @@ class Stepped:
     """It was to stop early, and had no records to tell it when."""
 
 
-def scaled(schedule: Schedule, step_scale: float, epochs: int) -> Schedule:
+def scaled(schedule: LocalTrainingConfig, step_scale: float, epochs: int) -> LocalTrainingConfig:
     return replace(schedule, learning_rate=schedule.learning_rate * step_scale, local_epochs=epochs)
 
 
-def unlearn_on_holders(erasure: Erasure, start: Model, steps: Steps, what_was_done: str) -> Outcome:
+def unlearn_on_forget_clients(erasure: Erasure, start: Model, steps: Steps, what_was_done: str) -> Outcome:
     """Each holder's upload replaces the model, and the next holder starts from it: SGD over all the records."""
     # Held-out records' loss is where a retrained model would stop. To suppress, the steps must go further.
     early_stop = steps.early_stop and erasure.goal is Goal.MATCH_RETRAIN
-    steps = replace(steps, early_stop=early_stop, was_brought=erasure.params.brings_own_model)
+    steps = replace(steps, early_stop=early_stop, is_imported=erasure.params.imports_model)
     weights, taken, unguided = start.weights, 0, 0
     shared = {"task": start.task, "lock": start.lock, "steps": steps, "round_index": start.rounds}
-    for holder in erasure.federation.holders():
-        reply = erasure.federation.run(take_steps, [holder], weights=weights, **shared)[holder]
+    for forget_client in erasure.federation.forget_clients():
+        reply = erasure.federation.run(take_steps, [forget_client], weights=weights, **shared)[forget_client]
         weights, taken, unguided = reply.weights, taken + reply.steps, unguided + reply.unguided
     warnings = []
     if torch.equal(weights, start.weights):
@@ -128,5 +128,5 @@ def _stopping_rule(site: Site, task: LearningTask, start: Tensor, steps: Steps) 
     both = Records.joined([members, others])
     if task.needs_gallery and len(both["image_key"].unique()) < 2:
         return None
-    target = held_out_loss(task, start, members, others, both, seed, was_brought=steps.was_brought)
+    target = held_out_loss(task, start, members, others, both, seed, is_imported=steps.is_imported)
     return lambda weights: task.assess_losses(weights, members, both).losses.mean().item() >= target

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from ....domain.params.setting import setting
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
+from ..stepwise.loop import UnlearningLoop
 from ..stepwise.method import Stepwise
 from ..stepwise.optimiser import Memory
 from ..stepwise.steps import GradientRule, Rule, Step
-from ..stepwise.walk import Walk
 
 _STEEPNESS = 100
 
@@ -89,6 +89,6 @@ class GdrGma(Stepwise[GdrGmaConfig]):
     config_type = GdrGmaConfig
     what_is_done = "The records' loss was raised along gradients rid of their conflict with a retained set's."
 
-    def rule(self, walk: Walk) -> Rule:
+    def rule(self, walk: UnlearningLoop) -> Rule:
         original = walk.erasure.model.weights if self.config.relative else None
         return GdrGmaRule(self.config, original, walk.steps_in_a_pass)

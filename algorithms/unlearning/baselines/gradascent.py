@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ....domain.goals import Goal
 from ....domain.params.setting import Section, setting
-from ...federation.local_training import Schedule
-from ...models.task import LearningTask, Records
+from ...core.task import LearningTask, Records
+from ...federation.local_sgd import LocalTrainingConfig
 from ..method import ALL_TASKS, Erasure, Method, Outcome
-from .forget_steps import Steps, scaled, unlearn_on_holders
+from .forget_steps import Steps, scaled, unlearn_on_forget_clients
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class AscentConfig(Section):
         True, "Stop when the forgotten records' loss reaches the held-out ones'. The audit then has half the records."
     )
 
-    def steps(self, training: Schedule) -> Steps:
+    def steps(self, training: LocalTrainingConfig) -> Steps:
         schedule = scaled(training, self.step_scale, self.epochs)
         return Steps(schedule, negated_losses, clip=self.clip, early_stop=self.early_stop)
 
@@ -40,7 +40,9 @@ class GradAscent(Method[AscentConfig]):
 
     def run(self, erasure: Erasure) -> Outcome:
         steps = self.config.steps(erasure.schedule)
-        return unlearn_on_holders(erasure, erasure.model, steps, "The records' loss was raised by gradient ascent.")
+        return unlearn_on_forget_clients(
+            erasure, erasure.model, steps, "The records' loss was raised by gradient ascent."
+        )
 
 
 def negated_losses(task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:

@@ -10,11 +10,11 @@ from torch import Tensor
 from ....domain.params.setting import setting
 from ..method import Erasure
 from ..stepwise.config import RetainingConfig, StepwiseConfig
+from ..stepwise.loop import UnlearningLoop
 from ..stepwise.method import Stepwise
 from ..stepwise.optimiser import Memory
-from ..stepwise.retained_set import RetainedSet, retained_faults
+from ..stepwise.retained_set import RetainedSet, retained_errors
 from ..stepwise.steps import GradientRule, Rule, Step
-from ..stepwise.walk import Walk
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class NegGrad(Stepwise[StepwiseConfig]):
 
     def retained_set(self, erasure: Erasure) -> RetainedSet | None:
         """Only as negatives: a lone pair has no gradient."""
-        return RetainedSet.of(erasure) if erasure.model.task.couples_records and not retained_faults(erasure) else None
+        return RetainedSet.of(erasure) if erasure.model.task.couples_records and not retained_errors(erasure) else None
 
-    def rule(self, walk: Walk) -> Rule:
+    def rule(self, walk: UnlearningLoop) -> Rule:
         return NegGradRule()
 
 
@@ -51,5 +51,5 @@ class NegGradPlus(Stepwise[NegGradPlusConfig]):
     config_type = NegGradPlusConfig
     what_is_done = "The records' loss was raised while that of a retained set was lowered."
 
-    def rule(self, walk: Walk) -> Rule:
+    def rule(self, walk: UnlearningLoop) -> Rule:
         return NegGradRule(self.config.beta)

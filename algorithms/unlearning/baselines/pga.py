@@ -13,12 +13,12 @@ from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import setting
 from ...federation.fedavg import average, fedavg
-from ...keeper import Keeper
+from ...federation.hooks import TrainingHook
 from ..history import History
 from ..method import Erasure, Method, Outcome
-from .forget_steps import unlearn_on_holders
+from .forget_steps import unlearn_on_forget_clients
 from .gradascent import AscentConfig
-from .requirements import rounds_faults
+from .requirements import rounds_errors
 
 
 @dataclass(frozen=True)
@@ -48,30 +48,30 @@ class Pga(Method[PgaConfig]):
     contacts = "the holders, then the remaining clients"
     goals = tuple(Goal)
 
-    def faults(self, params: Params) -> list[str]:
-        return rounds_faults(params)
+    def errors(self, params: Params) -> list[str]:
+        return rounds_errors(params)
 
-    def keepers(self, params: Params) -> list[Keeper]:
+    def hooks(self, params: Params) -> list[TrainingHook]:
         return [History()]
 
     def run(self, erasure: Erasure) -> Outcome:
         config, model = self.config, erasure.model
-        travelled = (model.weights - History().initial_weights(erasure.archive)).norm().item()
+        travelled = (model.weights - History().initial_weights(erasure.state_store)).norm().item()
         ball = Ball(reference_weights(erasure), config.radius * travelled)
         steps = replace(config.steps(erasure.schedule), momentum=config.momentum, restrain=ball)
         done = f"The records' loss was raised within a bounded distance, and {config.rounds} rounds of repair followed."
-        ascended = unlearn_on_holders(erasure, model.with_weights(ball.centre), steps, done)
+        ascended = unlearn_on_forget_clients(erasure, model.with_weights(ball.centre), steps, done)
         return replace(ascended, model=fedavg(erasure.federation, ascended.model, erasure.schedule, config.rounds))
 
 
 def reference_weights(erasure: Erasure) -> Tensor:
     """The model with its last round averaged again, without the holders. Itself, if that round is not stored."""
-    history, archive, model = History(), erasure.archive, erasure.model
-    last, holders = model.rounds - 1, erasure.federation.holders()
-    took_part = [name for name in erasure.federation.counts if last in history.rounds(archive, name)]
-    if not set(took_part) & set(holders):
+    history, state_store, model = History(), erasure.state_store, erasure.model
+    last, forget_clients = model.rounds - 1, erasure.federation.forget_clients()
+    took_part = [name for name in erasure.federation.counts if last in history.rounds(state_store, name)]
+    if not set(took_part) & set(forget_clients):
         return model.weights
-    weights = model.weights - average(history.update(archive, name, last) for name in took_part)
-    if others := [name for name in took_part if name not in holders]:
-        weights += average(history.update(archive, name, last) for name in others)
+    weights = model.weights - average(history.update(state_store, name, last) for name in took_part)
+    if others := [name for name in took_part if name not in forget_clients]:
+        weights += average(history.update(state_store, name, last) for name in others)
     return model.lock.project(weights) if model.lock else weights

@@ -10,12 +10,12 @@ from torch.nn.functional import normalize
 
 from ....domain.goals import Goal
 from ....domain.params.setting import setting
-from ...models.task import LearningTask, Records
+from ...core.task import LearningTask, Records
 from ..method import Erasure
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
+from ..stepwise.loop import UnlearningLoop
 from ..stepwise.optimiser import Memory
 from ..stepwise.steps import GradientRule, Rule, Step
-from ..stepwise.walk import Walk
 from .class_statistics import MovesEmbeddings, class_statistics, nearest_other
 from .distillation import divergence
 
@@ -93,12 +93,12 @@ class Scar(MovesEmbeddings[ScarConfig]):
     config_type = ScarConfig
     what_is_done = "The records' embeddings were moved towards other classes' distributions."
 
-    def request_faults(self, erasure: Erasure) -> list[str]:
+    def request_errors(self, erasure: Erasure) -> list[str]:
         if erasure.model.task.embedding_kind == "signed":
             return ["it takes the embedding's square root, and this model's can be negative. Use duck, or a ResNet."]
-        return super().request_faults(erasure)
+        return super().request_errors(erasure)
 
-    def rule(self, walk: Walk) -> Rule:
+    def rule(self, walk: UnlearningLoop) -> Rule:
         erasure, classes = walk.erasure, class_statistics(walk, tukey, covariances=True)
         assert classes.covariances is not None and walk.retained is not None
         correlations = torch.stack([shrunk_correlation(one, self.config.shrinkage) for one in classes.covariances])

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from ....domain.params.setting import setting
-from ...models.task import LearningTask, Records
+from ...core.task import LearningTask, Records
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
+from ..stepwise.loop import UnlearningLoop
 from ..stepwise.method import Stepwise
 from ..stepwise.optimiser import Memory, Optimiser
 from ..stepwise.steps import Rule, Step
-from ..stepwise.walk import Walk
 from .distillation import divergence
 
 
@@ -68,5 +68,5 @@ class Scrub(Stepwise[ScrubConfig]):
     config_type = ScrubConfig
     what_is_done = "The model was trained to differ from the old one on the records, and to agree on a retained set."
 
-    def rule(self, walk: Walk) -> Rule:
+    def rule(self, walk: UnlearningLoop) -> Rule:
         return ScrubRule(self.config, walk.erasure.model.weights)

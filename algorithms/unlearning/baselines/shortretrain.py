@@ -13,7 +13,7 @@ from ....domain.params.setting import Section, setting
 from ...training import train
 from ..history import History
 from ..method import ALL_TASKS, Erasure, Method, Outcome
-from .requirements import rounds_faults
+from .requirements import rounds_errors
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,28 @@ class ShortRetrain(Method[ShortRetrainConfig]):
     tasks = ALL_TASKS
     goals = tuple(Goal)
 
-    def faults(self, params: Params) -> list[str]:
+    def errors(self, params: Params) -> list[str]:
         if params.certification.enabled:
             return ["certified training plans its noise for the full run. Use retrain, or set certification.mode=none."]
-        return rounds_faults(params)
+        return rounds_errors(params)
 
     def run(self, erasure: Erasure) -> Outcome:
         trained = erasure.params.federation
         rounds, rate = min(self.config.rounds, trained.rounds), erasure.schedule.learning_rate * self.config.step_scale
         short = replace(erasure.params, federation=replace(trained, rounds=rounds, learning_rate=rate))
         # History describes whatever run it watched. Any other keeper may assume the full one.
-        kept = [keeper for keeper in erasure.keepers if isinstance(keeper, History)]
-        model = train(erasure.federation, short, erasure.archive, kept)
+        kept = [hook for hook in erasure.hooks if isinstance(hook, History)]
+        model = train(erasure.federation, short, erasure.state_store, kept)
         statement = (
             f"Preprocessing and weights were fitted from scratch on the retained records alone, for {rounds} of "
             f"training's {trained.rounds} rounds. No erased record went in, but retraining gives another model."
         )
         evidence = {"records": erasure.federation.count(), "rounds": rounds, "learning_rate": rate}
         warnings = [
-            f"The short run did not store {keeper.holds}. Methods that need that are refused until a full training."
-            for keeper in erasure.keepers
-            if keeper not in kept
+            f"The short run did not store {hook.holds}. Methods that need that are refused until a full training."
+            for hook in erasure.hooks
+            if hook not in kept
         ]
-        return Outcome(model, Guarantee(self.guarantee, statement, evidence), rebuilt=True, warnings=tuple(warnings))
+        return Outcome(
+            model, Guarantee(self.guarantee, statement, evidence), from_scratch=True, warnings=tuple(warnings)
+        )

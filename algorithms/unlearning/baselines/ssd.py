@@ -13,18 +13,18 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import setting
+from ...core.streams import first_drawn
+from ...core.task import LearningTask
 from ...federation.fedavg import Update, average
 from ...federation.scope import Part
 from ...federation.site import Site
-from ...models.task import LearningTask
-from ...streams import first_drawn
 from ..method import ALL_TASKS, Erasure, Method, Outcome
 from ..stepwise.config import TargetConfig
-from ..stepwise.method import holder_faults, outcome_with
-from ..stepwise.retained_set import Retained, RetainedSet, retained_faults
+from ..stepwise.loop import batching_of
+from ..stepwise.method import holder_errors, outcome_with
+from ..stepwise.retained_set import Retained, RetainedSet, retained_errors
 from ..stepwise.steps import Batching, Step
 from ..stepwise.target import target_of
-from ..stepwise.walk import batching_of
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,21 @@ class Ssd(Method[SsdConfig]):
     goals = tuple(Goal)
     contacts = "the holders"
 
-    def faults(self, params: Params) -> list[str]:
-        if params.task != "classify" and params.brings_own_model:
+    def errors(self, params: Params) -> list[str]:
+        if params.task != "classify" and params.imports_model:
             return ["it shrinks trained weights, and with federation.rounds=0 the adapters are still 0. Use orthograd."]
         return []
 
-    def request_faults(self, erasure: Erasure) -> list[str]:
-        return holder_faults(erasure) + retained_faults(erasure)
+    def request_errors(self, erasure: Erasure) -> list[str]:
+        return holder_errors(erasure) + retained_errors(erasure)
 
     def run(self, erasure: Erasure) -> Outcome:
         federation, model, retained = erasure.federation, erasure.model, RetainedSet.of(erasure)
-        holders, forgotten = federation.holders(), federation.count(Part.FORGET)
+        forget_clients, forgotten = federation.forget_clients(), federation.count(Part.FORGET)
         replies = federation.run(
             _importances,
-            holders,
-            each={holder: {"retained": retained.for_holder(holder)} for holder in holders},
+            forget_clients,
+            each={forget_client: {"retained": retained.for_holder(forget_client)} for forget_client in forget_clients},
             task=model.task,
             weights=model.weights,
             batching=batching_of(erasure, self.config),

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...audit.measuring import calibration_half, strata_of
-from ...audit.membership import Scores
+from ...core.model import Model
+from ...core.task import LearningTask, Records
+from ...evaluation.membership import Scores
+from ...evaluation.metrics import calibration_half, strata_of
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ...federation.site import Site
-from ...models.model import Model
-from ...models.task import LearningTask, Records
 
 MAX_SCALE = 2.0
 SCALES = tuple(np.linspace(0, MAX_SCALE, 9).tolist())
@@ -95,7 +95,7 @@ def _means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _holders_with_held_out_records(federation: Federation) -> list[str]:
-    return [client for client in federation.holders() if federation.counts[client][Part.NON_MEMBERS]]
+    return [client for client in federation.forget_clients() if federation.counts[client][Part.NON_MEMBERS]]
 
 
 def _scores_by_scale(site: Site, task: LearningTask, weights: Tensor, cut: Tensor, seed: int) -> list[Scores]:

@@ -15,7 +15,7 @@ from ....domain.errors import RunFailed
 from ...federation.scope import Part
 from ..history import History
 from ..method import Erasure
-from .probing import Probe, probe
+from .probe import Probe, probe
 
 Column = Callable[[slice], Tensor]
 """Gives a stretch of its vector, for which it reads only that stretch of the stored updates."""
@@ -36,27 +36,29 @@ def collect_columns(erasure: Erasure, window_count: int, probe_rounds: int) -> C
     """A client that leaves is known by its stored updates. Other holders' updates are mixed, so they are probed."""
     federation, history = erasure.federation, History()
     windows = split_rounds(min(erasure.model.rounds, erasure.params.federation.rounds), window_count)
-    staying, holders = federation.clients(), federation.holders()
-    stored = {client: history.rounds(erasure.archive, client) for client in {*staying, *holders}}
-    records = federation.count() + sum(federation.counts[client][Part.FORGET] for client in holders)
+    staying, forget_clients = federation.clients(), federation.forget_clients()
+    stored = {client: history.rounds(erasure.state_store, client) for client in {*staying, *forget_clients}}
+    records = federation.count() + sum(federation.counts[client][Part.FORGET] for client in forget_clients)
     records_a_round = records * max(erasure.schedule.client_fraction, 1 / len(stored))
 
     def added(client: str, window: range, stretch: slice = slice(None)) -> Tensor:
         total = torch.zeros_like(erasure.model.weights[stretch])
         for index in (index for index in stored[client] if index in window):
-            update = history.update(erasure.archive, client, index)
+            update = history.update(erasure.state_store, client, index)
             total.add_(update.vector[stretch], alpha=update.records / records_a_round)
         return total
 
-    leavers = [client for client in holders if client not in staying and stored[client]]
+    departing_clients = [client for client in forget_clients if client not in staying and stored[client]]
     forget = [
-        sum((added(client, window) for client in leavers), torch.zeros_like(erasure.model.weights))
+        sum((added(client, window) for client in departing_clients), torch.zeros_like(erasure.model.weights))
         for window in windows
     ]
-    others = [client for client in staying if client not in holders and stored[client]]
+    others = [client for client in staying if client not in forget_clients and stored[client]]
     retain: list[Column] = [partial(added, client, window) for client in others for window in windows]
 
-    for reply in _probes(erasure, [client for client in holders if client not in leavers], windows, probe_rounds):
+    for reply in _probes(
+        erasure, [client for client in forget_clients if client not in departing_clients], windows, probe_rounds
+    ):
         share = reply.records / records
         for column, part in zip(forget, reply.forget, strict=True):
             column.add_(part, alpha=share)
@@ -73,20 +75,20 @@ def split_rounds(rounds: int, count: int) -> list[range]:
 def checkpoints_at(erasure: Erasure, rounds: Sequence[int], last: int) -> list[Tensor]:
     """Replayed, then bent to end at the present model, which matters once earlier erasures have deleted updates."""
     replayed, end = {}, erasure.model.weights
-    for index, end in History().checkpoints(erasure.archive):
+    for index, end in History().checkpoints(erasure.state_store):
         replayed |= {wanted: end for wanted in rounds if wanted >= index}
     # Training moves fastest at first: roughly as the square root of the round.
     return [replayed[index] + sqrt(index / last) * (erasure.model.weights - end) for index in rounds]
 
 
-def _probes(erasure: Erasure, holders: Sequence[str], windows: Sequence[range], repeats: int) -> Iterator[Probe]:
+def _probes(erasure: Erasure, forget_clients: Sequence[str], windows: Sequence[range], repeats: int) -> Iterator[Probe]:
     """A few holders at a time, since a reply has a vector for each window."""
-    if not holders:
+    if not forget_clients:
         return
     starts = checkpoints_at(erasure, [window[len(window) // 2] for window in windows], windows[-1].stop)
     shared = {"task": erasure.model.task, "schedule": erasure.schedule, "repeats": repeats}
-    for first in range(0, len(holders), _PROBED_AT_ONCE):
-        asked = holders[first : first + _PROBED_AT_ONCE]
+    for first in range(0, len(forget_clients), _PROBED_AT_ONCE):
+        asked = forget_clients[first : first + _PROBED_AT_ONCE]
         for reply in erasure.federation.run(probe, asked, starts=starts, windows=windows, **shared).values():
             if not (reply.forget.isfinite().all() and reply.remainder.isfinite().all()):
                 raise RunFailed("A holder's probe diverged, so ease made no model. Use another method.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...devices import compute_device
+from ...core.devices import compute_device
 from .columns import Columns
 
 _BLOCK_BYTES = 2**27

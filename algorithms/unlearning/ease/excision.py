@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ...core.task import LearningTask
 from ...models.retrieval.columns import TOWERS
-from ...models.task import LearningTask
 
 WHOLE = "weights"
 
@@ -23,5 +23,5 @@ def branches(task: LearningTask) -> dict[str, slice]:
 
 def cut_along(bases: Sequence[Tensor], displacement: Tensor) -> Tensor:
     """U·Uᵀ·displacement on each branch. A branch with no directions is left alone."""
-    pieces = displacement.split([len(basis) for basis in bases])
-    return torch.cat([basis @ (piece @ basis) for basis, piece in zip(bases, pieces, strict=True)])
+    chunks = displacement.split([len(basis) for basis in bases])
+    return torch.cat([basis @ (chunk @ basis) for basis, chunk in zip(bases, chunks, strict=True)])

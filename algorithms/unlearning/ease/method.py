@@ -8,17 +8,17 @@ from torch import Tensor
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
 from ....domain.progress import progress
-from ...closed_form import is_closed_form
+from ...core.model import Model
 from ...federation.fedavg import fedavg
-from ...keeper import Keeper
-from ...models.model import Model
+from ...federation.hooks import TrainingHook
+from ...models.closed_form import is_closed_form
 from ..history import History
 from ..method import Erasure, Method, Outcome, empirical
 from .calibration import MAX_SCALE, Calibration, calibrate, has_enough_records
 from .columns import Columns, collect_columns
 from .decomposition import decompose
 from .excision import branches, cut_along
-from .locking import extended, outside
+from .lock import extended, outside
 
 DEFAULT_SCALES = {"contribution": 0.65, "displacement": 1.0}
 
@@ -55,20 +55,20 @@ class Ease(Method[EaseConfig]):
     config_type = EaseConfig
     contacts = "the holders and the remaining clients"
 
-    def faults(self, params: Params) -> list[str]:
-        faults = []
+    def errors(self, params: Params) -> list[str]:
+        errors = []
         if is_closed_form(params):
-            faults.append("it needs a model trained in rounds: set model.solver=fedavg, or use exact.")
+            errors.append("it needs a model trained in rounds: set model.solver=fedavg, or use exact.")
         if params.task != "retrieve" and self.config.towers != "both":
-            faults.append(f"methods.ease.towers is {self.config.towers}, and a classifier has no towers. Use both.")
-        return faults
+            errors.append(f"methods.ease.towers is {self.config.towers}, and a classifier has no towers. Use both.")
+        return errors
 
-    def request_faults(self, erasure: Erasure) -> list[str]:
+    def request_errors(self, erasure: Erasure) -> list[str]:
         if erasure.model.rounds and erasure.params.federation.rounds:
             return []
         return ["the model was trained for no rounds, so there is nothing to cut. Use retrain."]
 
-    def keepers(self, params: Params) -> list[Keeper]:
+    def hooks(self, params: Params) -> list[TrainingHook]:
         return [History()]
 
     def run(self, erasure: Erasure) -> Outcome:
@@ -120,7 +120,7 @@ class Ease(Method[EaseConfig]):
     def _displacement(self, erasure: Erasure, columns: Columns) -> Tensor:
         """w − w_ref. From the start it includes what the retained records did along the same directions."""
         if self.config.cut == "displacement":
-            return erasure.model.weights - History().initial_weights(erasure.archive)
+            return erasure.model.weights - History().initial_weights(erasure.state_store)
         return sum(columns.forget[1:], columns.forget[0])
 
     def _placed(self, model: Model, bases: list[Tensor], weights: Tensor) -> Model:

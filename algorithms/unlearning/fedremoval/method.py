@@ -14,16 +14,16 @@ from ....domain.errors import InputError
 from ....domain.guarantees import GuaranteeKind
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
-from ...certification.account import AccountKeeper, certified, covering_account, release
-from ...certification.converging import converge
-from ...certification.preconditions import mode_faults
-from ...certification.training import gradient_length
+from ...certification.accountant import AccountantHook, certified, covering_account, release
+from ...certification.preconditions import mode_errors
+from ...certification.solver import converge
+from ...certification.trainer import gradient_length
+from ...federation.hooks import TrainingHook
 from ...federation.scope import Part
-from ...keeper import Keeper
 from ...models.classify.curvature import Curvature
 from ...models.classify.task import Classify
 from ..method import Erasure, Method, Outcome, empirical
-from .gradients import gradient_keeper, stored_gradient
+from .gradients import gradient_hook, stored_gradient
 from .overshoot import HARMFUL, held_out_overshoot
 
 
@@ -42,15 +42,15 @@ class FedRemoval(Method[FedRemovalConfig]):
     tasks = ("classify",)
     contacts = "no client for a client request, otherwise the holders; for a certificate, the remaining clients"
 
-    def faults(self, params: Params) -> list[str]:
+    def errors(self, params: Params) -> list[str]:
         if params.certification.enabled:
-            return mode_faults(params, ["residual"])
+            return mode_errors(params, ["residual"])
         if params.task == "classify" and not params.model.is_quadratic:
             return ["it needs a quadratic loss: set model.head=ridge, or model.linearise=true for an mlp or cnn."]
         return []
 
-    def keepers(self, params: Params) -> list[Keeper]:
-        return [AccountKeeper() if params.certification.enabled else gradient_keeper(params)]
+    def hooks(self, params: Params) -> list[TrainingHook]:
+        return [AccountantHook() if params.certification.enabled else gradient_hook(params)]
 
     def run(self, erasure: Erasure) -> Outcome:
         return _certified_removal(erasure) if erasure.params.certification.enabled else self._newton_step(erasure)
@@ -103,9 +103,9 @@ class FedRemoval(Method[FedRemovalConfig]):
 
 def _certified_removal(erasure: Erasure) -> Outcome:
     federation, params, ridge = erasure.federation, erasure.params, erasure.model.task.ridge
-    account = covering_account(erasure.archive, erasure.model, federation, params)
+    account = covering_account(erasure.state_store, erasure.model, federation, params)
     assert account.unnoised is not None
     route = Residual(tolerance=Budget(params.certification).tolerance(ridge), strong_convexity=ridge)
     guarantee = certified(account, route, params, "The gradient on the retained records is back within its tolerance.")
     unnoised = converge(federation, erasure.model.with_weights(account.unnoised), route.tolerance)
-    return Outcome(release(account, unnoised, route, erasure.archive, federation, params), guarantee)
+    return Outcome(release(account, unnoised, route, erasure.state_store, federation, params), guarantee)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from ...core.task import LearningTask
 from ...models.classify.curvature import Curvature
-from ...models.task import LearningTask
 
 HARMFUL = 2.0
 _FOLDS = 10

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from ....domain.errors import RunFailed
 from ....domain.params.setting import setting
-from ...models.record_gradients import record_gradients
+from ...models.per_sample_gradients import per_sample_gradients
 from ..stepwise.config import RetainingConfig
+from ..stepwise.loop import UnlearningLoop
 from ..stepwise.method import Stepwise
 from ..stepwise.optimiser import Memory, Optimiser
 from ..stepwise.steps import Rule, Step
-from ..stepwise.walk import Walk
 from .projection import Complement
 
 
@@ -62,7 +62,7 @@ class OrthoGradRule(Rule):
     def _retained_gradients(self, weights: Tensor, step: Step) -> list[Tensor]:
         if self.config.against == "mean":
             return list(step.retain_gradient(weights)[None].split(step.task.layout.sizes, dim=1))
-        return record_gradients(step.task, weights, step.retain, step.seed)
+        return per_sample_gradients(step.task, weights, step.retain, step.seed)
 
 
 class OrthoGrad(Stepwise[OrthoGradConfig]):
@@ -71,5 +71,5 @@ class OrthoGrad(Stepwise[OrthoGradConfig]):
     config_type = OrthoGradConfig
     what_is_done = "The records' loss was raised along directions orthogonal to retained records' gradients."
 
-    def rule(self, walk: Walk) -> Rule:
+    def rule(self, walk: UnlearningLoop) -> Rule:
         return OrthoGradRule(self.config)

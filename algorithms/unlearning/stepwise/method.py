@@ -11,19 +11,19 @@ from ....domain.goals import Goal
 from ....domain.progress import progress
 from ..method import ALL_TASKS, Erasure, Method, Outcome, empirical
 from .config import AIMED_SETTLE_STEPS, RetainingConfig, StepwiseConfig, defaults_for
-from .retained_set import RetainedSet, retained_faults
+from .loop import UnlearningLoop
+from .retained_set import RetainedSet, retained_errors
 from .steps import Rule
-from .target import target_faults, target_of
-from .walk import Walk
+from .target import target_errors, target_of
 
 if TYPE_CHECKING:
-    from .aiming import Aim
+    from .aim import Aim
 
 Config = TypeVar("Config", bound=StepwiseConfig)
 
 
-def holder_faults(erasure: Erasure) -> list[str]:
-    if erasure.federation.holders():
+def holder_errors(erasure: Erasure) -> list[str]:
+    if erasure.federation.forget_clients():
         return []
     return ["it works on the training records that the requests pick, and they pick none. Check the data's splits."]
 
@@ -36,28 +36,32 @@ class Stepwise(Method[Config]):
     """For the guarantee's statement."""
 
     @abstractmethod
-    def rule(self, walk: Walk) -> Rule: ...
+    def rule(self, walk: UnlearningLoop) -> Rule: ...
 
-    def finish(self, walk: Walk, rule: Rule) -> None:
+    def finish(self, walk: UnlearningLoop, rule: Rule) -> None:
         """Any steps that follow the stop."""
 
     def retained_set(self, erasure: Erasure) -> RetainedSet | None:
         return RetainedSet.of(erasure)
 
-    def request_faults(self, erasure: Erasure) -> list[str]:
-        faults = holder_faults(erasure)
-        faults += retained_faults(erasure) if isinstance(self.config, RetainingConfig) else []
-        return faults + (target_faults(erasure) if self.config.early_stop else [])
+    def request_errors(self, erasure: Erasure) -> list[str]:
+        errors = holder_errors(erasure)
+        errors += retained_errors(erasure) if isinstance(self.config, RetainingConfig) else []
+        return errors + (target_errors(erasure) if self.config.early_stop else [])
 
     def run(self, erasure: Erasure) -> Outcome:
         config, retained = self.config, self.retained_set(erasure)
         aim = self._aim(erasure, retained) if retained else None
         if aim and config.settle_steps is None:
             config = replace(config, settle_steps=AIMED_SETTLE_STEPS)
-        walk = Walk(replace(erasure, model=aim.model), config, aim.retained) if aim else Walk(erasure, config, retained)
+        walk = (
+            UnlearningLoop(replace(erasure, model=aim.model), config, aim.retained)
+            if aim
+            else UnlearningLoop(erasure, config, retained)
+        )
         details = self._walk_to_target(walk, self.rule(walk)) | ({"aimed": True} if aim else {})
         details |= {"steps": walk.taken.total(), "learning_rate": walk.optimiser.learning_rate}
-        if walk.taken and (left_out := len(erasure.federation.holders()) - len(walk.taken)):
+        if walk.taken and (left_out := len(erasure.federation.forget_clients()) - len(walk.taken)):
             walk.warnings.append(f"{left_out} of the holders took no step. Raise max_steps.")
         details |= retained.details if retained else {}
         done = self.what_is_done if walk.taken else "The model met the method's target already, and was not changed."
@@ -70,11 +74,11 @@ class Stepwise(Method[Config]):
         if not is_wanted or erasure.params.task != "transcribe" or erasure.goal is not Goal.SUPPRESS:
             return None
         # The other tasks need not load the speech libraries.
-        from .aiming import aim_of
+        from .aim import aim_of
 
         return aim_of(erasure, retained)
 
-    def _walk_to_target(self, walk: Walk, rule: Rule) -> dict[str, Any]:
+    def _walk_to_target(self, walk: UnlearningLoop, rule: Rule) -> dict[str, Any]:
         config = self.config
         interval = config.check_every or defaults_for(walk.erasure.params.task).check_every
         target = target_of(walk.erasure, config, config.match) if config.early_stop else None
@@ -84,7 +88,7 @@ class Stepwise(Method[Config]):
             steps = walk.steps_in_a_pass if config.early_stop else config.max_steps
             while walk.steps_left and walk.taken.total() < steps:
                 walk.take_round(rule, min(interval, steps))
-            walk.settle(rule, interval)
+            walk.reconcile(rule, interval)
             if config.early_stop:
                 walk.warnings.append(
                     "Too few records could tell when to stop without spoiling the audit, so one pass was made. "
@@ -104,7 +108,7 @@ class Stepwise(Method[Config]):
             walk.take_round(rule, interval)
             measured = checked()
         if stopped_at := walk.taken.total():
-            walk.settle(rule, interval)
+            walk.reconcile(rule, interval)
             self.finish(walk, rule)
             measured = checked() if walk.taken.total() > stopped_at else measured
         if not target.is_met(measured):

@@ -6,11 +6,11 @@ import torch
 
 from ....domain import schema
 from ....domain.errors import InputError
+from ...core.feature_cache import FeatureCache
+from ...core.model import Model
+from ...core.streams import first_drawn
+from ...core.task import LearningTask, Records
 from ...federation.site import encoded, stream_of
-from ...models.feature_cache import FeatureCache
-from ...models.model import Model
-from ...models.task import LearningTask, Records
-from ...streams import first_drawn
 from ..method import Erasure
 
 # No purge would find a proxy's features, so none is stored.

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ....domain.keyed import keyed_int
+from ...core.streams import first_drawn
+from ...core.task import LearningTask, Records
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ...federation.site import Site
-from ...models.task import LearningTask, Records
-from ...streams import first_drawn
 from ..method import Erasure
 from .proxy import proxy_records
 
@@ -58,21 +58,21 @@ class RetainedSet:
         shared, sources = None, ["client"] if self_reliant else []
         if erasure.proxy is not None:
             shared, sources = proxy_records(erasure, removed, own.limit, own.seed), ["proxy"]
-        elif len(self_reliant) < len(federation.holders()):
+        elif len(self_reliant) < len(federation.forget_clients()):
             shared, sources = federation.server.drawn(task, Part.PUBLIC, own.limit, own.seed), [*sources, "public"]
         return cls(federation, own, self_reliant, shared, tuple(sources), removed)
 
     def __len__(self) -> int:
-        counts = [self.federation.counts[holder][Part.RETAINED] for holder in self.self_reliant]
+        counts = [self.federation.counts[forget_client][Part.RETAINED] for forget_client in self.self_reliant]
         return sum(min(count, self.own.limit or count) for count in counts) + len(self.shared or ())
 
     @property
     def details(self) -> dict[str, Any]:
         return {"retained_sources": list(self.sources), "retained_records": len(self)}
 
-    def for_holder(self, holder: str) -> Retained:
-        if holder in self.self_reliant:
-            return replace(self.own, places=self.places.get(holder))
+    def for_holder(self, forget_client: str) -> Retained:
+        if forget_client in self.self_reliant:
+            return replace(self.own, places=self.places.get(forget_client))
         return replace(self.own, sent=self.shared)
 
     def narrowed(self, choose: Callable[..., Tensor], task: LearningTask, **shared: Any) -> "RetainedSet":
@@ -81,9 +81,9 @@ class RetainedSet:
         places = dict(zip(self.self_reliant, chosen, strict=False))
         return replace(self, places=places, shared=self.shared and self.shared.take(chosen[-1]))
 
-    def for_batches(self, holder: str, size: int, seeds: Sequence[int]) -> Retained:
+    def for_batches(self, forget_client: str, size: int, seeds: Sequence[int]) -> Retained:
         """Sends only the records that these draws pick. The same draws among those pick them again."""
-        whole = self.for_holder(holder)
+        whole = self.for_holder(forget_client)
         if whole.sent is None:
             return whole
         picked = torch.cat([first_drawn(whole.sent.streams, size, seed) for seed in seeds]).unique()
@@ -96,11 +96,11 @@ class RetainedSet:
         return replies if self.shared is None else [*replies, work(self.shared, task, **shared)]
 
 
-def retained_faults(erasure: Erasure) -> list[str]:
+def retained_errors(erasure: Erasure) -> list[str]:
     if erasure.proxy is not None:
         return [] if len(erasure.proxy) else ["retain.proxy has no rows. Name another, or set it to null."]
     federation, source = erasure.federation, erasure.params.retain.source
-    lacking = len(federation.holders()) - len(_self_reliant(erasure))
+    lacking = len(federation.forget_clients()) - len(_self_reliant(erasure))
     if not lacking or (source != "client" and federation.server.count(Part.PUBLIC)):
         return []
     emptied, no_public = f"{lacking} of the holders have no records left", "the public split is empty"
@@ -114,13 +114,17 @@ def retained_faults(erasure: Erasure) -> list[str]:
 def _self_reliant(erasure: Erasure) -> tuple[str, ...]:
     if erasure.proxy is not None or erasure.params.retain.source == "public":
         return ()
-    return tuple(holder for holder in erasure.federation.holders() if erasure.federation.counts[holder][Part.RETAINED])
+    return tuple(
+        forget_client
+        for forget_client in erasure.federation.forget_clients()
+        if erasure.federation.counts[forget_client][Part.RETAINED]
+    )
 
 
 def _removed_classes(erasure: Erasure) -> tuple[int, ...]:
     if not erasure.removes_classes:
         return ()
-    replies = erasure.federation.run(_requested_labels, erasure.federation.holders(), task=erasure.model.task)
+    replies = erasure.federation.run(_requested_labels, erasure.federation.forget_clients(), task=erasure.model.task)
     return tuple(sorted({place for places in replies.values() for place in places.tolist() if place >= 0}))
 
 

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from ....domain.errors import RunFailed
 from ....domain.keyed import keyed_int
-from ...federation.local_training import gradient
+from ...core.forget_lock import ForgetLock
+from ...core.streams import first_drawn
+from ...core.task import LearningTask, Records
+from ...federation.local_sgd import gradient
 from ...federation.scope import Part
 from ...federation.site import Site
-from ...models.forget_lock import ForgetLock
-from ...models.task import LearningTask, Records
-from ...streams import first_drawn
 from ..gradient_steps import Losses, task_losses
 from .optimiser import Memory, Optimiser
 from .retained_set import Retained

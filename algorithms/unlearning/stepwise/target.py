@@ -13,12 +13,12 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.keyed import keyed_int
 from ....domain.requests import RequestKind
-from ...audit.measuring import calibration_half
+from ...core.streams import first_drawn
+from ...core.task import LearningTask, Records
+from ...evaluation.metrics import calibration_half
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ...federation.site import Site
-from ...models.task import LearningTask, Records
-from ...streams import first_drawn
 from ..gradient_steps import held_out_loss
 from ..method import Erasure
 from .config import TargetConfig, defaults_for
@@ -75,7 +75,7 @@ class Target:
         )
 
 
-def target_faults(erasure: Erasure) -> list[str]:
+def target_errors(erasure: Erasure) -> list[str]:
     if erasure.goal is Goal.MATCH_RETRAIN and erasure.removes_classes and erasure.kinds != {RequestKind.CLASS}:
         return [
             "a class and other records need different stopping rules, and the batch has both. "
@@ -94,13 +94,13 @@ def target_of(erasure: Erasure, config: TargetConfig, match: str = "held-out") -
     def test_records() -> Records:
         return Sample(task, seed, False, None).of(federation.server, Part.TEST, size)
 
-    suppresses = erasure.goal is Goal.SUPPRESS
-    sample = Sample(task, seed, not suppresses, test_records() if task.needs_gallery else None)
+    blocks_training = erasure.goal is Goal.SUPPRESS
+    sample = Sample(task, seed, not blocks_training, test_records() if task.needs_gallery else None)
     # A classifier that was retrained without a class never predicts it.
-    if suppresses or erasure.removes_classes:
+    if blocks_training or erasure.removes_classes:
         return Target("utility", defaults.target if config.target is None else config.target, federation, sample, sizes)
     if match == "held-out":
-        shared = {"sample": sample, "weights": model.weights, "was_brought": erasure.params.brings_own_model}
+        shared = {"sample": sample, "weights": model.weights, "was_brought": erasure.params.imports_model}
         levels = federation.run(_held_out_level, sizes, each=_each(sizes), **shared)
         if (level := _pooled(levels.values())) is not None:
             return Target("held-out", level, federation, sample, {one: sizes[one] for one in sizes if levels[one][0]})
@@ -111,7 +111,10 @@ def target_of(erasure: Erasure, config: TargetConfig, match: str = "held-out") -
 
 
 def forget_shares(federation: Federation) -> dict[str, float]:
-    return {name: federation.counts[name][Part.FORGET] / federation.count(Part.FORGET) for name in federation.holders()}
+    return {
+        name: federation.counts[name][Part.FORGET] / federation.count(Part.FORGET)
+        for name in federation.forget_clients()
+    }
 
 
 def _each(sizes: Mapping[str, int]) -> dict[str, dict[str, int]]:
@@ -132,11 +135,11 @@ def _measured(site: Site, sample: Sample, size: int, weights: Tensor, on_loss: b
     return len(records), values.mean().item()
 
 
-def _held_out_level(site: Site, sample: Sample, size: int, weights: Tensor, was_brought: bool) -> Mean:
+def _held_out_level(site: Site, sample: Sample, size: int, weights: Tensor, is_imported: bool) -> Mean:
     if not site.count(Part.NON_MEMBERS):
         return 0, 0.0
     members, others = (sample.of(site, part, size) for part in (Part.FORGET, Part.NON_MEMBERS))
     if not len(members) or not len(others):
         return 0, 0.0
-    level = held_out_loss(sample.task, weights, members, others, sample.gallery, sample.seed, was_brought=was_brought)
+    level = held_out_loss(sample.task, weights, members, others, sample.gallery, sample.seed, is_imported=is_imported)
     return len(members), level

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 with tempfile.TemporaryDirectory(prefix="flower-", ignore_cleanup_errors=True) as home:
-    # As in backends/ray_runtime.py, and before either library is imported: Ray and Flower stay on loopback.
+    # As in backends/ray/runtime.py, and before either library is imported: Ray and Flower stay on loopback.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(
         HOME=home,

@@ -1,0 +1,192 @@
+"""The audit of one batch of requests, for each method that is tried on it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from ...domain.audits import ATTACKS, Audit, Backdoor, CanaryBound, Finding, Level, Relearning, Result
+from ...domain.errors import RescindError, RunFailed
+from ...domain.gate import confidence_for, why_too_few, why_undetected
+from ...domain.goals import Goal
+from ...domain.guarantees import GuaranteeKind
+from ..core.model import Model
+from ..evaluation.membership import attack
+from ..evaluation.metrics import Reading, Signals, read, signals_of, suppressed_by_request
+from ..unlearning.method import Erasure, Method, Outcome
+from .backdoor import backdoor_success
+from .cache import AuditCache
+from .canaries import canary_bound
+from .curves import result_of
+from .index import AuditIndex
+from .levels import not_run, reference_kind
+from .likelihood import lira_offline, lira_online, log_odds, rmia, rmia_ratios
+from .relearn_attack import relearning
+from .shadows import Shadows, short_reference, train_reference, untrained_reference
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+
+
+class Auditor:
+    """Works only when asked, and reads each model once. Only level thorough writes to `cache_folder`."""
+
+    def __init__(self, erasure: Erasure, cache_folder: Path, triggers: "pa.Table | None" = None) -> None:
+        # An audit's messages are no part of what a method costs.
+        self.erasure = replace(erasure, federation=erasure.federation.metered())
+        self.level: Level = erasure.params.audit.level
+        self._cache_folder, self._triggers = cache_folder, triggers
+        self._known: dict[tuple[str, ...], Any] = {}
+
+    def audit(self, method: Method | None, outcome: Outcome, share: float = 1.0) -> Audit:
+        """`share` is this attempt's part of the request's error budget. Only level thorough needs the method."""
+        confidence, half = confidence_for(share), outcome.calibrated
+        old, new = self.reading(self.erasure.model), self.reading(outcome.model)
+
+        def result(values: Tensor) -> Result:
+            scores, names = self.roster.scores(values, audit_half=half), self.roster.names(audit_half=half)
+            if (found := result_of(scores, names, confidence)) is None:
+                raise RunFailed("The scores are not numbers, or no forgotten record has a held-out one like it.")
+            return found
+
+        def finding(name: str) -> Finding:
+            return Finding(result(self._scores(name, old)), result(self._scores(name, new, method)))
+
+        others: dict[str, Callable[[], Any]] = {
+            "mia_u": lambda: result(log_odds(old.signals.losses) - log_odds(new.signals.losses)),
+            "backdoor": lambda: self._backdoor(outcome.model, confidence),
+            "relearning": lambda: self._relearning(outcome.model),
+            "canary": lambda: self._canary(method, outcome, share),
+        }
+        skipped, found, failed = self._not_run(outcome.guarantee.kind), {}, {}
+        for name in (name for name in ATTACKS if name not in skipped):
+            try:
+                found[name] = others.get(name, partial(finding, name))()
+            except RescindError as error:
+                failed[name] = error.one_line
+        findings: dict[str, Finding] = {name: one for name, one in found.items() if name not in others}
+        headline = next((name for name in ("reference", "loss") if name in findings), None)
+        federation = self.erasure.federation
+        suppresses_several = self.erasure.goal is Goal.SUPPRESS and len(federation.scope.forget) > 1
+        return Audit(
+            old.utility,
+            new.utility,
+            findings[headline].before.attack if headline else None,
+            findings[headline].after.attack if headline else None,
+            self.level,
+            headline,
+            findings,
+            **{name: found.get(name) for name in others},
+            removed_class_recall=new.removed_class_recall,
+            not_run=skipped | failed,
+            failed=tuple(failed),
+            share=share,
+            suppressed=suppressed_by_request(federation, outcome.model) if suppresses_several else (),
+        )
+
+    def why_no_pass(self, share: float = 1.0) -> str | None:
+        """Why no empirical result could pass, whatever the method. None if one might, and under the goal suppress."""
+        if self.erasure.goal is Goal.SUPPRESS:
+            return None
+        confidence = confidence_for(share)
+        if reason := why_too_few(attack(self.roster.blank, confidence), self.erasure.params.gate.leakage_margin):
+            return reason
+        skipped, old = self._not_run(GuaranteeKind.EMPIRICAL), self.reading(self.erasure.model)
+        try:
+            scores = [self._scores(name, old) for name, kind in ATTACKS.items() if kind.gates and name not in skipped]
+        except RescindError as error:
+            return f"An attack that the gate needs gives no result. {error.one_line}"
+        return why_undetected(
+            [found for one in scores if (found := attack(self.roster.scores(one), confidence))], share
+        )
+
+    def reading(self, model: Model) -> Reading:
+        return self._once(("reading", model.digest), lambda: read(self.erasure.federation, model))
+
+    @cached_property
+    def roster(self) -> AuditIndex:
+        return AuditIndex.of(self.erasure.federation, self.erasure.model.task, self.erasure.params.seed)
+
+    def _scores(self, name: str, target: Reading, method: Method | None = None) -> Tensor:
+        """Higher looks more like a member. With no method, U-LiRA's shadows are as the old model: not unlearned."""
+        losses = target.signals.losses
+        match name:
+            case "loss":
+                return -losses
+            case "reference":
+                return self._reference_signals().losses - losses
+            case "cosine":
+                frozen = None if self.erasure.params.imports_model else self._reference_signals().cosines
+                assert target.signals.cosines is not None
+                return target.signals.cosines - (0 if frozen is None else frozen)
+            case "rmia":
+                on_test = self._shadows.losses("test")
+                population = rmia_ratios(target.test_losses, on_test, torch.zeros_like(on_test, dtype=torch.bool))
+                return rmia(rmia_ratios(losses, self._shadows.losses(), self._shadows.included), population)
+            case "u_lira" if method is not None:
+                return lira_online(
+                    log_odds(losses), log_odds(self._shadows.unlearned_losses(method)), self._shadows.included
+                )
+            case _:
+                lira = lira_offline if name == "lira_offline" else lira_online
+                return lira(log_odds(losses), log_odds(self._shadows.losses()), self._shadows.included)
+
+    def _backdoor(self, model: Model, confidence: float) -> Backdoor:
+        triggers = self._triggers
+        assert triggers is not None
+        before, after = (
+            self._once(
+                ("backdoor", one.digest, str(confidence)),
+                partial(backdoor_success, self.erasure.federation, one, triggers, confidence),
+            )
+            for one in (self.erasure.model, model)
+        )
+        return Backdoor(before, after, len(triggers))
+
+    def _relearning(self, model: Model) -> Relearning:
+        members, retrained = (
+            self.roster.blank.members,
+            None if self.erasure.params.imports_model else self._reference(),
+        )
+        target = self.reading(self.erasure.model).signals.losses[members].mean().item()
+        return relearning(self.erasure, model, retrained, members, target)
+
+    def _canary(self, method: Method | None, outcome: Outcome, share: float) -> CanaryBound:
+        assert method is not None
+        blank, reference = self.roster.blank, self._reference()
+        return canary_bound(self.erasure, method, outcome.guarantee, blank, reference, self._cache, share)
+
+    def _reference(self) -> Model:
+        erasure, params = self.erasure, self.erasure.params
+        retrain = partial(train_reference, erasure.federation, params)
+        makers = {
+            "untrained": lambda: untrained_reference(erasure.model, params.seed),
+            "short": lambda: short_reference(erasure),
+            "retrained": lambda: self._cache.trained("reference", retrain)[0],
+        }
+        return self._once(("reference",), makers[reference_kind(erasure, self.level)])
+
+    def _reference_signals(self) -> Signals:
+        return self._once(("reference", "signals"), lambda: signals_of(self.erasure.federation, self._reference()))
+
+    def _not_run(self, guarantee: GuaranteeKind) -> dict[str, str]:
+        return not_run(self.erasure, self.level, guarantee, has_triggers=self._triggers is not None)
+
+    def _once(self, key: tuple[str, ...], compute: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = compute()
+        return self._known[key]
+
+    @cached_property
+    def _cache(self) -> AuditCache:
+        return AuditCache.of(self.erasure, self._cache_folder)
+
+    @cached_property
+    def _shadows(self) -> Shadows:
+        return Shadows(self.erasure, self._cache, self.roster.blank.subjects)

@@ -1,0 +1,69 @@
+"""The counts and moments that preprocessing is fitted from. They add up across clients."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ....domain import schema
+from ....domain.errors import InputError
+from ...federation.scope import Part
+from ...federation.site import Site
+from .inputs import Inputs, InputSpec
+
+
+@dataclass(frozen=True)
+class FeatureStatistics:
+    records: int
+    present: np.ndarray
+    """For each column of numbers, how many records have a value."""
+    means: np.ndarray
+    squares: np.ndarray
+    """Summed squared distances from the mean."""
+    categories: Sequence[Mapping[str, int]]
+    labels: Mapping[str, int]
+
+    @property
+    def with_gaps(self) -> list[int]:
+        """The columns of numbers in which some record has none."""
+        return np.flatnonzero(self.present < self.records).tolist()
+
+    @classmethod
+    def of(cls, inputs: Inputs, labels: pa.Array) -> "Census":
+        present = (~np.isnan(inputs.numbers)).sum(axis=0)
+        means = np.nansum(inputs.numbers, axis=0) / np.maximum(present, 1)
+        squares = np.nansum((inputs.numbers - means) ** 2, axis=0)
+        return cls(len(labels), present, means, squares, [_tally(text) for text in inputs.categories], _tally(labels))
+
+    @classmethod
+    def merged(cls, parts: Sequence["Census"]) -> "Census":
+        """Sums of squares are moved to the common mean, which stays accurate for values far from zero."""
+        if len(widths := {len(part.means) for part in parts}) > 1:
+            raise InputError(f"The embeddings have different lengths: {sorted(widths)}. Use one model for them all.")
+        present = np.sum([part.present for part in parts], axis=0)
+        means = np.sum([part.present * part.means for part in parts], axis=0) / np.maximum(present, 1)
+        squares = np.sum([part.squares + part.present * (part.means - means) ** 2 for part in parts], axis=0)
+        categories = [_added(tallies) for tallies in zip(*(part.categories for part in parts), strict=True)]
+        labels = _added([part.labels for part in parts])
+        return cls(sum(part.records for part in parts), present, means, squares, categories, labels)
+
+
+def take_census(site: Site, spec: InputSpec, part: Part = Part.RETAINED) -> FeatureStatistics:
+    def count(chunks: Iterable[pa.Table]) -> FeatureStatistics:
+        return FeatureStatistics.of(*spec.read_labelled(chunks, site.cache))
+
+    return site.derived(part, ("census", spec), count, [*spec.columns, schema.LABEL])
+
+
+def _tally(text: pa.Array) -> dict[str, int]:
+    values, counts = text.value_counts().flatten()
+    return dict(sorted(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
+
+
+def _added(tallies: Sequence[Mapping[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for tally in tallies:
+        total.update(tally)
+    return dict(sorted(total.items()))

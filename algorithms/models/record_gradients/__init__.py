@@ -1,5 +1,0 @@
-"""The gradient of each record's loss, for any task."""
-
-from .routes import batched_gradients, looped_gradients, record_gradients
-
-__all__ = ["batched_gradients", "looped_gradients", "record_gradients"]

@@ -1,0 +1,69 @@
+"""A holder repeats some local training, and splits each step into its forgotten records' part and the remainder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...core.task import LearningTask, Records
+from ...federation.local_sgd import LocalTrainingConfig, batches, gradient
+from ...federation.scope import Part
+from ...federation.site import Site
+
+_LEAVING = "leaving"
+
+
+@dataclass(frozen=True)
+class Probe:
+    forget: Tensor
+    """A row for each window: the forgotten records' part of the holder's updates, summed over the window."""
+    remainder: Tensor
+    """The rest of its updates, summed over all the windows."""
+    records: int
+
+
+def probe(
+    site: Site,
+    task: LearningTask,
+    starts: Sequence[Tensor],
+    windows: Sequence[range],
+    schedule: LocalTrainingConfig,
+    repeats: int,
+) -> Probe:
+    """Each window is estimated from up to `repeats` of its rounds, all run from its one checkpoint."""
+    parts = (Part.FORGET, Part.RETAINED)
+    records = Records.joined([site.records(task, part) for part in parts if site.count(part)])
+    leaving = torch.arange(len(records)) < site.count(Part.FORGET)
+    forget, remainder = [], torch.zeros_like(starts[0])
+    for start, window in zip(starts, windows, strict=True):
+        rounds = window[:repeats]
+        total = sum(split_update(task, start, records, leaving, schedule, index) for index in rounds)
+        forgotten, rest = torch.as_tensor(total) * (len(window) / len(rounds))
+        forget.append(forgotten)
+        remainder += rest
+    return Probe(torch.stack(forget), remainder, len(records))
+
+
+def split_update(
+    task: LearningTask,
+    weights: Tensor,
+    records: Records,
+    leaving: Tensor,
+    schedule: LocalTrainingConfig,
+    round_index: int,
+) -> Tensor:
+    """Two rows that add up to the round's local update: what the leaving records add to each step, and the rest.
+
+    The batches are those of training, so even a lone record has negatives, and its use as one is counted.
+    """
+    parts = weights.new_zeros(2, len(weights))
+    for batch, seed in batches(records.replacing(**{_LEAVING: leaving}), schedule, round_index):
+        whole, kept = gradient(task.objective, weights, batch, seed), batch.take(~batch[_LEAVING])
+        if len(kept) in (0, len(batch)):
+            rest = whole * (len(kept) / len(batch))
+        else:
+            rest = gradient(task.objective, weights, kept, seed) * (len(kept) / len(batch))
+        parts -= schedule.learning_rate * torch.stack([whole - rest, rest])
+        weights = weights - schedule.learning_rate * whole
+    return parts

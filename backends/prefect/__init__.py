@@ -1,0 +1,1 @@
+"""Prefect: its server and its deployments."""

@@ -1,0 +1,1 @@
+"""Storage servers: S3 and PostgreSQL."""

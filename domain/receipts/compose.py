@@ -1,0 +1,198 @@
+"""What a receipt says, from the ledger's facts. No key is ever removed or given another meaning."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import date
+from typing import Any
+
+from ..audits import ATTACKS
+from ..goals import SUPPRESSION_CAVEAT, Goal
+from ..guarantees import BACKBONE_CAVEAT, GuaranteeKind
+from ..requests import Request, RequestState
+from ..versions import Status, Version
+from .documents import NO_MODEL, Document
+
+OTHER_ATTACKS = (
+    "attribute inference",
+    "exfiltration",
+    "regurgitation",
+    "model inversion",
+    "reconstruction",
+)
+"""Those that no audit of Rescind's runs."""
+_FOR_REVIEWERS = ("roc", "histogram", "exposed")
+"""Parts of an attack's result that describe other people's records."""
+NEVER_REACHED = (
+    "The source file that the data was ingested from, and the clients' own copies of the records.",
+    "Backups, snapshots and other copies of the workspace, and freed disk blocks: files are deleted, not overwritten.",
+    "Models that were exported, deployed or sent to clients, and the predictions that they made.",
+    "The pre-training of any backbone, or of any model that computed embeddings in the source.",
+    "The ledger and MLflow's runs. They keep the request's pseudonym (or the name of its client or class), its dates, "
+    "notes and counts, and the audits: pooled figures, and the pseudonyms and scores of each attack's most exposed "
+    "records, which the review pages show too.",
+)
+PRETRAINED_WEIGHTS = (
+    "The pretrained checkpoint that the workspace started from, which has seen the records. The new model is a change "
+    "on top of it, and still loads it: without that change, it is the old model again."
+)
+GONE_NODES = "Features cached on Ray nodes that an operator declared gone, and which were not searched: {}."
+LOST_REMOTES = "Old data versions in DVC remotes that were removed from the settings, and did not answer: {}."
+ABSENT_NODES = "Whatever Ray had spilled to the disk of a node that was not in the cluster that the purge searched."
+BEHIND_MLFLOW = (
+    "Old object versions of deleted weights, if the MLflow server keeps its artifacts in a versioned bucket."
+)
+COPIES = "Other records that held an image or clip identical to an erased one, and which no request had named: {}."
+
+
+@dataclass(frozen=True)
+class Models:
+    """The workspace's models as requests close. It is the same for all that close together."""
+
+    versions: Mapping[int, Version]
+    champion: Version | None
+    promoted_on: date | None
+    promoted_by: str | None
+    kept_state: Mapping[int, Sequence[str]]
+    """For each version, what is still stored with it and was shaped by records that it has unlearned."""
+    accepted_because: Mapping[int, str] = field(default_factory=dict)
+    """For each inconclusive version that was promoted, the reviewer's reason."""
+
+
+@dataclass(frozen=True)
+class Purge:
+    """The deletion of one batch's data."""
+
+    data_before: str | None
+    data_after: str
+    files_deleted: Mapping[str, int]
+    later_versions: Collection[int]
+    """Made for the request when its records were already gone."""
+    not_reached: Sequence[str] = ()
+
+
+def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> Document:
+    """Of all that people typed, which can hold an identity, it has only the reason for accepting a doubtful result."""
+    if request.state is not RequestState.CLOSED:
+        raise ValueError(f"{request.id} is {request.state}, and only a closed request has a receipt")
+    line = _line_of_descent(request, models)
+    if any(one.status.has_weights and request.id not in one.excludes for one in models.versions.values()):
+        raise ValueError(f"a stored model has seen the records of {request.id}")
+    deleted = [
+        version
+        for version in models.versions.values()
+        if not version.status.has_weights and (request.id not in version.excludes or request.id in version.requests)
+    ]
+    steps = [_step(version, request, purge, models) for version in line]
+    dates = {
+        "received": request.received,
+        "due": request.due,
+        "data_erased": request.data_erased_on,
+        "model_replaced": models.promoted_on,
+        "closed": request.closed_on,
+    }
+    return {
+        "request": {
+            "id": request.id,
+            "kind": request.kind.value,
+            "pseudonym": pseudonym,
+            "regime": request.regime.value,
+            "goal": request.goal.value,
+            "extended": request.extended,
+            "records": request.records,
+        },
+        "dates": {name: day and day.isoformat() for name, day in dates.items()},
+        "data": {"before": purge.data_before, "after": purge.data_after},
+        **(steps[-1] if steps else _without_model(models)),
+        "promoted_by": models.promoted_by,
+        "accepted_because": next(filter(None, (models.accepted_because.get(one.number) for one in line[::-1])), None),
+        "limits": _limits(request, line),
+        "earlier_steps": steps[:-1],
+        "purged": {
+            "batch_files": dict(purge.files_deleted),
+            "versions": [{"version": version.number, "digest": version.model_digest} for version in deleted],
+        },
+        "not_reached": [*NEVER_REACHED, *purge.not_reached, *_kept(models)],
+    }
+
+
+def _line_of_descent(request: Request, models: Models) -> list[Version]:
+    """From the first version that was without the records, down to the champion."""
+    line, version = [], models.champion
+    while version and request.id in version.excludes:
+        line.insert(0, version)
+        version = models.versions.get(version.parent or 0)
+    return line
+
+
+def _limits(request: Request, line: Sequence[Version]) -> list[str]:
+    limits = {
+        SUPPRESSION_CAVEAT: Goal.SUPPRESS in {request.goal, *(one.goal for one in line)},
+        # A model that was brought is its backbone, and the erasure worked on what that had learned.
+        BACKBONE_CAVEAT: any(one.trained_with.model.backbone and not one.is_imported for one in line),
+    }
+    return [limit for limit, applies in limits.items() if applies]
+
+
+def _step(version: Version, request: Request, purge: Purge, models: Models) -> Document:
+    parent = models.versions.get(version.parent or 0)
+    suppressed = version.goal is Goal.SUPPRESS and request.id in version.requests
+    tested = suppressed or (parent is not None and request.id not in parent.excludes)
+    results = version.audit
+    run = [kind.title for name, kind in ATTACKS.items() if name in results.get("findings", {}) or results.get(name)]
+    return {
+        "method": version.method,
+        "goal": version.goal.value,
+        "attempts": list(map(asdict, version.attempts)),
+        "model": {
+            "version": version.number,
+            "digest": version.model_digest,
+            "parent": version.parent,
+            "parent_digest": parent and parent.model_digest,
+            "data": version.data_after,
+            "code_version": version.code_version,
+        },
+        "guarantee": version.guarantee.to_json(),
+        "audit": {
+            # An audit tests the records that its version's parent had seen, and only while they are still stored.
+            "covers_request": tested and version.number not in purge.later_versions,
+            "verdict": version.verdict.value,
+            "reasons": list(version.reasons),
+            "warnings": list(version.warnings),
+            "gate": version.params["gate"],
+            "results": _pooled(results),
+            "attacks_run": run,
+            "attacks_not_run": [
+                name for name in (*(kind.title for kind in ATTACKS.values()), *OTHER_ATTACKS) if name not in run
+            ],
+        },
+    }
+
+
+def _pooled(results: Any) -> Any:
+    if not isinstance(results, Mapping):
+        return results
+    return {key: _pooled(value) for key, value in results.items() if key not in _FOR_REVIEWERS}
+
+
+def _without_model(models: Models) -> dict[str, Any]:
+    statement = (
+        "There is no champion, and every model that had seen the records is deleted."
+        if models.versions
+        else "No model had been trained in the workspace, so there was only data to delete."
+    )
+    return {"method": None, "model": None, "guarantee": {"kind": NO_MODEL, "statement": statement}, "audit": None}
+
+
+def _kept(models: Models) -> list[str]:
+    kept = [
+        f"Stored with version {number}, and possibly still shaped by these records: {state}."
+        for number, states in models.kept_state.items()
+        for state in states
+    ]
+    if models.champion and models.champion.is_imported:
+        kept.append(PRETRAINED_WEIGHTS)
+    return kept + [
+        f"Version {one.number}, which is kept beside the champion. Its guarantee is {one.guarantee.kind}."
+        for one in models.versions.values()
+        if one.status.has_weights and one.status is not Status.CHAMPION and one.guarantee.kind != GuaranteeKind.EXACT
+    ]

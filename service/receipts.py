@@ -1,0 +1,113 @@
+"""Issue the receipts of requests as they close, and read them back. Loads no heavy library."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from ..backends.ledger import Ledger
+from ..backends.ledger.ledger import Event, now
+from ..backends.workspace import Workspace
+from ..domain.errors import CheckFailed, InputError
+from ..domain.gate import Verdict
+from ..domain.receipts.checks import Findings, check
+from ..domain.receipts.compose import COPIES, Models, Purge, compose
+from ..domain.receipts.documents import Chain, Document, Verifier
+from ..domain.requests import COPIES_FOUND, Request, RequestState, id_ranges
+from ..domain.versions import Status, Version
+from .lineage import local_day
+
+_LOCK_FILE = "lock.safetensors"
+_WHY_NONE = {
+    RequestState.OPEN: "Run `rescind erase`.",
+    RequestState.HELD: "Its data is being kept.",
+    RequestState.REFUSED: "Nothing was erased.",
+    RequestState.UNMATCHED: "It matched no stored record, so nothing was erased.",
+    RequestState.DATA_ERASED: "Its data is purged, and it waits for a new champion: see `rescind status`.",
+}
+
+
+def issue_receipts(workspace: Workspace, closed: Sequence[Request]) -> None:
+    """Call inside the transaction that closes the requests, so that each gets exactly one."""
+    if not closed:
+        return
+    ledger = workspace.ledger
+    chain, models = Chain(workspace.signing_key(), ledger.last_receipt()), _models(workspace)
+    histories = ledger.histories(closed)
+    for request in closed:
+        selector = request.selector
+        # A keyword is stored as it was typed, and may be someone's name.
+        pseudonym = workspace.pseudonym(selector.kind, selector.key) if selector.keyword else selector.key
+        purge = _purge(histories[request.id], models)
+        ledger.add_receipt(request, chain.extend(compose(request, pseudonym, purge, models)))
+
+
+def receipt_of(ledger: Ledger, request_id: str) -> Document:
+    request = ledger.request(request_id)
+    if request.state is not RequestState.CLOSED:
+        raise InputError(f"{request.id} is {request.state}, so it has no receipt. {_WHY_NONE[request.state]}")
+    if (receipt := ledger.receipts(request).get(request.id)) is None:
+        raise CheckFailed(f"{request.id} is closed, and its receipt is gone. Restore the ledger from a backup.")
+    return receipt
+
+
+def check_ledger(workspace: Workspace, key: Verifier | None = None) -> Findings:
+    """Check the whole chain, and that the closed requests, and no others, have their receipts in it."""
+    return _read_and_check(workspace, key or workspace.signing_key().public)[1]
+
+
+def export_chain(workspace: Workspace) -> Document:
+    key = workspace.signing_key()
+    receipts, findings = _read_and_check(workspace, key.public)
+    if findings.errors:
+        raise CheckFailed(f"The ledger's chain is damaged, so it is not exported. {findings.errors[0]}")
+    return Chain(key, receipts[-1] if receipts else None).export(receipts, now())
+
+
+def _read_and_check(workspace: Workspace, key: Verifier) -> tuple[list[Document], Findings]:
+    ledger = workspace.ledger
+    with ledger.transaction():
+        receipts, closed = ledger.receipts(), {request.id for request in ledger.requests(RequestState.CLOSED)}
+    findings = check([(f"the ledger's {name}", receipt) for name, receipt in receipts.items()], key, whole=True)
+    sound = {name for name, one in zip(receipts, findings.receipts, strict=True) if one.request == name}
+    errors = list(findings.chain_errors)
+    if lacking := closed - sound:
+        errors.append(f"Closed, and without a sound receipt in the ledger: {id_ranges(lacking)}.")
+    if surplus := receipts.keys() - closed:
+        errors.append(f"Not closed, and yet with a receipt in the ledger: {id_ranges(surplus)}.")
+    return list(receipts.values()), replace(findings, chain_errors=errors)
+
+
+def _models(workspace: Workspace) -> Models:
+    ledger = workspace.ledger
+    versions = {version.number: version for version in ledger.versions()}
+    kept_state = {number: _kept_state(workspace, version) for number, version in versions.items()}
+    if (champion := ledger.holder_of(Status.CHAMPION)) is None:
+        return Models(versions, None, None, None, kept_state)
+    promotion = [event for event in ledger.events(champion) if event.what == Status.CHAMPION][-1]
+    accepted_because = {
+        version.number: event.detail["reason"]
+        for version in versions.values()
+        if version.verdict is Verdict.INCONCLUSIVE
+        for event in ledger.events(version)
+        if event.what == Status.CHAMPION
+    }
+    return Models(versions, champion, local_day(promotion.at), promotion.detail["by"], kept_state, accepted_because)
+
+
+def _kept_state(workspace: Workspace, version: Version) -> list[str]:
+    state = list(version.kept_state) if workspace.state_folder(version.token).exists() else []
+    if (workspace.model_folder(version.token) / _LOCK_FILE).exists():
+        state.append("the forget lock, the directions that were cut out of the weights")
+    return state
+
+
+def _purge(events: Sequence[Event], models: Models) -> Purge:
+    earlier = list(takewhile(lambda event: event.what != RequestState.DATA_ERASED, events))
+    purged, *later = events[len(earlier) :]
+    # The step that committed to the erasure knew the data as it was.
+    began = [event for event in earlier if event.what in ("unlearned", "resolved")][-1].detail
+    before = models.versions[began["version"]].data_before if "version" in began else began.get("data_before")
+    made = {event.detail["version"] for event in later if event.what == "unlearned"}
+    copies = [COPIES.format(len(event.detail["records"])) for event in earlier if event.what == COPIES_FOUND]
+    detail = purged.detail
+    return Purge(before, detail["data_after"], detail["files_deleted"], made, [*copies, *detail["not_reached"]])

@@ -1,0 +1,57 @@
+"""File again the requests that were closed after the backup from which a ledger was restored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any
+
+from ..backends.workspace import Workspace
+from ..domain import schema
+from ..domain.deadlines import Regime
+from ..domain.errors import CheckFailed
+from ..domain.goals import Goal
+from ..domain.manifest import Manifest
+from ..domain.receipts.checks import check
+from ..domain.requests import Request, RequestKind, RequestState, Selector
+
+
+@dataclass(frozen=True)
+class Refiled:
+    filed: list[Request]
+    by_hand: list[str]
+    """The receipts' ids of requests for a keyword, which their pseudonym cannot give back."""
+
+
+def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]]) -> Refiled:
+    """`documents` are receipts and exports of this workspace. A request that the ledger has is left as it is."""
+    if errors := check(documents, workspace.signing_key().public).errors:
+        raise CheckFailed(f"Nothing was filed. {errors[0]}")
+    receipts = [one for _, document in documents for one in document.get("receipts", [document])]
+    ledger, filed, by_hand = workspace.ledger, [], []
+    has_labels = schema.LABEL in Manifest.read(workspace.shards).ingestion.roles
+    with ledger.transaction():
+        known = {_pseudonymous(workspace, one.selector) for one in ledger.requests() if _stands(one)}
+        for receipt in receipts:
+            facts, dates = receipt["request"], receipt["dates"]
+            if (selector := Selector(RequestKind(facts["kind"]), facts["pseudonym"])) in known:
+                continue
+            known.add(selector)
+            if selector.kind is RequestKind.CLASS and not has_labels:
+                by_hand.append(facts["id"])
+                continue
+            received, due = (date.fromisoformat(dates[name]) for name in ("received", "due"))
+            request = Request(
+                "", selector, selector.key[:12], RequestState.OPEN, Regime(facts["regime"]), received, due
+            )
+            request = ledger.add_request(replace(request, goal=Goal(facts["goal"]), extended=facts["extended"]))
+            filed.append(ledger.change_request(request, "refiled", {"was": facts["id"]}))
+    return Refiled(filed, by_hand)
+
+
+def _stands(request: Request) -> bool:
+    return request.state not in (RequestState.REFUSED, RequestState.UNMATCHED)
+
+
+def _pseudonymous(workspace: Workspace, selector: Selector) -> Selector:
+    """As a receipt gives it."""
+    return Selector(selector.kind, workspace.pseudonym(selector.kind, selector.key)) if selector.keyword else selector

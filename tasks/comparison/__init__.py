@@ -1,0 +1,1 @@
+"""Steps that compare methods with retraining, and plan certified erasures."""

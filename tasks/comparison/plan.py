@@ -1,0 +1,16 @@
+"""Work out what a certified erasure would cost."""
+
+from typing import Literal
+
+from ...algorithms.certification.planner import make_plan
+from ...algorithms.federation.scope import Scope
+from ...domain.plans import Plan
+from ...domain.progress import progress
+from ..context import Run, step
+
+
+@step
+def plan_erasure(run: Run, share: float, method: Literal["r2d", "d2d"]) -> Plan:
+    progress.info("Starting the clients")
+    suppressed = frozenset(request.selector for request in run.ledger.requests() if request.blocks_training)
+    return make_plan(run.federation.within(Scope(absent=suppressed)), run.params, share, method)

@@ -1,0 +1,1 @@
+"""Steps that read, validate and store records."""

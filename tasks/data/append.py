@@ -1,0 +1,112 @@
+"""Add new records to the stored data. Kept out of Prefect, as all reading of a source is."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from ...algorithms.federation.partition import placed_beside
+from ...algorithms.federation.scope import selected
+from ...algorithms.federation.shards import Shards, with_keys
+from ...algorithms.models.classify.inputs import as_categories, is_word
+from ...backends.sources import Source, find_column
+from ...backends.sources.roles import as_records
+from ...backends.validation.ingested import describe, validate_placement, validate_records
+from ...backends.workspace import Workspace
+from ...domain import schema
+from ...domain.errors import CheckFailed, InputError
+from ...domain.params import Params
+from ...domain.progress import progress
+from ...domain.requests import ERASED_STATES, RequestKind
+from .ingest import Ingested, read_data, record_data, store
+
+_PLACEMENT = [schema.SUBJECT, schema.CLIENT, schema.SPLIT]
+_KEYS = [*map(schema.pseudonym_column, RequestKind), schema.RECORD_STREAM, schema.SUBJECT_STREAM]
+
+
+@dataclass(frozen=True)
+class Added:
+    records: int
+    kept_out: int
+    """Under a request, of any state but refused."""
+    already_stored: int
+
+
+def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
+    """Changes nothing unless every row is sound. Adding the same file twice adds nothing twice."""
+    progress.info("Reading and validating the new data")
+    shards, requests = Shards.open(workspace.shards), workspace.ledger.requests()
+    params = replace(params, data=replace(params.data, source=str(path)))
+    source, ingestion = read_data(params, Path.cwd()), shards.manifest.ingestion
+    stored = pa.concat_tables(map(source.media.add_shard, shards.files))
+    erased = [one.selector for one in requests if one.state in ERASED_STATES or one.is_committed]
+    if selected(stored, erased).any():
+        raise InputError("The stored data still holds records of an erasure. Run `rescind erase` first.")
+    stored = stored.drop_columns(_KEYS)
+    try:
+        source, roles = as_records(_spelled_as_stored(source, stored), params)
+        _check_columns(source, roles, stored, list(ingestion.roles), params)
+        validate_records(describe(source.table, source.media), source.places, params)
+        rows = placed_beside(source.table, stored, ingestion, params).select(stored.column_names).cast(stored.schema)
+        suppressed = selected(
+            with_keys(rows, workspace.pseudonym), [one.selector for one in requests if one.blocks_training]
+        )
+        known = _already_stored(rows, source, stored)
+        new = [row for row in range(len(rows)) if not suppressed[row] and not known[row]]
+        together = pa.concat_tables([stored, rows.take(pa.array(new, pa.int64()))])
+        places = ["a stored record"] * len(stored) + [source.places[row] for row in new]
+        validate_placement(describe(together.select(_PLACEMENT)), places, params, ingestion.drawn_splits)
+    except CheckFailed as failure:
+        raise InputError(f"{path}: {failure}") from None
+    if new:
+        grown = replace(ingestion, grown_from=[*ingestion.grown_from, ingestion.id])
+        store(workspace, Ingested(together, grown, source.media))
+        shutil.rmtree(workspace.audits, ignore_errors=True)
+    record_data(workspace, f"Add {len(new):,} records")
+    return Added(len(new), int(suppressed.sum()), len(rows) - len(new) - int(suppressed.sum()))
+
+
+def _spelled_as_stored(source: Source, stored: pa.Table) -> Source:
+    features = [name.removeprefix(schema.FEATURE_PREFIX) for name in _features(stored)]
+    ours = {find_column(source.table, name): name for name in features}
+    return replace(source, table=source.table.rename_columns([ours.get(one, one) for one in source.table.column_names]))
+
+
+def _features(table: pa.Table) -> list[str]:
+    return [name for name in table.column_names if name.startswith(schema.FEATURE_PREFIX)]
+
+
+def _check_columns(source: Source, roles: list[str], stored: pa.Table, stored_roles: list[str], params: Params) -> None:
+    def names(found: list[str], table: pa.Table) -> set[str]:
+        return {name.removeprefix(schema.FEATURE_PREFIX) for name in {*found, *_features(table)} - {schema.SPLIT}}
+
+    new, old = names(roles, source.table), names(stored_roles, stored)
+    if new != old:
+        errors = [f"it lacks {name!r}" for name in sorted(old - new)] + [
+            f"it adds {name!r}" for name in sorted(new - old)
+        ]
+        raise CheckFailed(f"its columns are not those of the stored data: {', '.join(errors)}.")
+    for column in _features(stored):
+        name = column.removeprefix(schema.FEATURE_PREFIX)
+        old_words, new_words = (is_word(as_categories(table[column])) for table in (stored, source.table))
+        if new_words.any() and not old_words.any() and name not in params.data.categorical:
+            place = source.places[int(new_words.argmax())]
+            raise CheckFailed(f"column {name!r} holds numbers in the stored data, and text in {place}.")
+    for name in {schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING} & set(stored.column_names):
+        widths = [describe(table.select([name]).slice(0, 1))[name].tolist()[0] for table in (stored, source.table)]
+        if widths[0] != widths[1]:
+            raise CheckFailed(f"column {name!r} has {widths[1]} numbers a row, and the stored data has {widths[0]}.")
+
+
+def _already_stored(rows: pa.Table, source: Source, stored: pa.Table) -> list[bool]:
+    place_of = {record: place for place, record in enumerate(stored[schema.ID].to_pylist())}
+    places = [place_of.get(record) for record in rows[schema.ID].to_pylist()]
+    content = [name for name in rows.column_names if name != schema.SPLIT]
+    new, old = rows.select(content), stored.select(content)
+    for row, place in enumerate(places):
+        if place is not None and repr(new.slice(row, 1).to_pylist()) != repr(old.slice(place, 1).to_pylist()):
+            raise CheckFailed(
+                f"{source.places[row]} has the id of a stored record, and other values. Give it a new id."
+            )
+    return [place is not None for place in places]

@@ -1,0 +1,175 @@
+"""Read, validate and store the source. Kept out of Prefect, because a message may name a file, and a file a person."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...algorithms.federation.partition import placed
+from ...algorithms.federation.shards import Shards
+from ...backends import versioning
+from ...backends.ledger.ledger import Fact
+from ...backends.sources import Source, read_source
+from ...backends.sources.digits import bundled_digits
+from ...backends.sources.media_store import MediaStore
+from ...backends.sources.roles import as_records
+from ...backends.validation.ingested import describe, validate_placement, validate_records
+from ...backends.workspace import Workspace
+from ...domain import schema
+from ...domain.errors import CheckFailed, InputError
+from ...domain.manifest import FILE_NAME, Ingestion, Manifest
+from ...domain.params import Params
+from ...domain.params.data import BUNDLED_DIGITS
+from ...domain.params.timing import ingestion_settings
+from ...domain.progress import progress
+from ...domain.schema import Split
+
+
+@dataclass(frozen=True)
+class Ingested:
+    records: pa.Table
+    ingestion: Ingestion
+    media: MediaStore
+
+
+def read_and_validate(params: Params, base: Path) -> Ingested:
+    """Writes nothing. Relative paths start at `base`."""
+    progress.info("Reading and validating the data")
+    source, roles = as_records(read_data(params, base), params)
+    table, frame = source.table, describe(source.table, source.media)
+    given = set(table[schema.SPLIT].unique().to_pylist()) if schema.SPLIT in roles else {None}
+    drawn = [split.value for split in Split if split is not Split.TRAIN and (None in given or split not in given)]
+    try:
+        validate_records(frame, source.places, params)
+        records = placed(table, params)
+        placement = describe(records.select([schema.SUBJECT, schema.CLIENT, schema.SPLIT]))
+        validate_placement(placement, source.places, params, drawn)
+    except CheckFailed as failure:
+        raise InputError(f"{params.data.source}: {failure}") from None
+    people = schema.LABEL in roles and table[schema.LABEL].equals(table[schema.SUBJECT])
+    return Ingested(records, Ingestion("", ingestion_settings(params), roles, drawn, people), source.media)
+
+
+def store(workspace: Workspace, ingested: Ingested) -> None:
+    shutil.rmtree(workspace.staging, ignore_errors=True)
+    try:
+        staged = Shards.write(
+            workspace.staging, ingested.records, workspace.pseudonym, ingested.ingestion, ingested.media.filled
+        )
+    except BaseException:
+        shutil.rmtree(workspace.staging, ignore_errors=True)
+        raise
+    replace(staged.manifest, ingestion=replace(ingested.ingestion, id=staged.digest)).write(staged.folder)
+    adopt_staged(workspace)
+
+
+def adopt_staged(workspace: Workspace) -> None:
+    """Move the staged files in. At every moment, the manifest lists only files that exist."""
+    staged = Shards.open(workspace.staging)
+    workspace.ledger.remember(Fact.DATA_OBJECT, versioning.object_ids(staged))
+    workspace.shards.mkdir(parents=True, exist_ok=True)
+    names = [*(path.name for path in staged.files), FILE_NAME]
+    for name in names:
+        shutil.move(staged.folder / name, workspace.shards / name)
+    for path in workspace.shards.iterdir():
+        if path.name not in names and path.is_file():
+            path.unlink()
+    workspace.ledger.remember(Fact.OUTGROWN_INGESTION, staged.manifest.ingestion.grown_from)
+    shutil.rmtree(staged.folder)
+    _report(workspace)
+
+
+def ingest_again(workspace: Workspace, params: Params) -> None:
+    """Not once a request is filed or records are added: the source holds what was erased, and lacks what is new."""
+    has_grown = (workspace.shards / FILE_NAME).exists() and Manifest.read(workspace.shards).ingestion.grown_from
+    if has_grown or workspace.ledger.requests():
+        check_settings_unchanged(workspace, params)
+        return
+    ingested = read_and_validate(params, workspace.root)
+    if workspace.ledger.versions() and not _stored_identities(workspace) <= _identities(ingested.records):
+        raise InputError(
+            f"Read with these params, {params.data.source} no longer has every record that the models were trained on, "
+            "under the same id, subject and label. A request could miss what they learned. Restore the source and "
+            "data.* in params.yaml, or make a new workspace."
+        )
+    store(workspace, ingested)
+    # What the new data lacks, no request could match and no purge would look for.
+    if not workspace.ledger.versions():
+        for folder in filter(Path.exists, (workspace.features, workspace.scratch)):
+            shutil.rmtree(folder)
+    versioning.delete_old_data(workspace)
+
+
+def record_data(workspace: Workspace, message: str) -> versioning.Swept:
+    """Make the stored data the only version that DVC has."""
+    versioning.record(workspace, ["ingest", "validate"], message)
+    versioning.push(workspace)
+    return versioning.delete_old_data(workspace)
+
+
+def changed_settings(workspace: Workspace, params: Params) -> dict[str, object]:
+    """The values that ingestion used, where the params now differ."""
+    used, current = Manifest.read(workspace.shards).ingestion.settings, ingestion_settings(params)
+    return {key: value for key, value in used.items() if current.get(key) != value}
+
+
+def check_fits_stored_data(workspace: Workspace, params: Params, *, any_seed: bool = False) -> None:
+    if changed := changed_settings(workspace, params).keys() - ({"seed"} if any_seed else set()):
+        raise InputError(f"This uses the stored data, which was ingested with another {min(changed)}. Restore that.")
+
+
+def check_settings_unchanged(workspace: Workspace, params: Params) -> None:
+    if changed := changed_settings(workspace, params):
+        raise InputError(
+            "The data cannot be split or ingested again once a request is filed or records are added, because erased "
+            "records could come back and added ones be lost. "
+            f"In params.yaml, restore {', '.join(f'{key}: {value}' for key, value in changed.items())}."
+        )
+
+
+def validate_stored(workspace: Workspace, params: Params) -> None:
+    progress.info("Validating the stored data")
+    shards, media = Shards.open(workspace.shards), MediaStore()
+    frames = [describe(media.add_shard(path), media) for path in shards.files]
+    sizes = zip(shards.files, map(len, frames), strict=True)
+    places = [f"{path.name} row {row + 1}" for path, size in sizes for row in range(size)]
+    frame = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
+    validate_records(frame, places, params)
+    validate_placement(frame, places, params, shards.manifest.ingestion.drawn_splits)
+    _report(workspace)
+
+
+def _report(workspace: Workspace) -> None:
+    """Written only of data that has passed its suites."""
+    shards = Shards.open(workspace.shards)
+    splits = pq.read_table(shards.files, columns=[schema.SPLIT])[schema.SPLIT].to_pylist()
+    records = {split.value: splits.count(split.value) for split in Split}
+    workspace.write_metrics("validation", {"records": records, "clients": len(shards.clients)})
+
+
+def read_data(params: Params, base: Path) -> Source:
+    data = params.data
+    if data.source == BUNDLED_DIGITS:
+        return bundled_digits()
+    media_folder = base / data.media_folder if data.media_folder else None
+    ids = (data.columns.id, data.columns.subject, data.columns.client)
+    return read_source(
+        base / data.source,
+        list(vars(data.columns).values()),
+        ids=ids,
+        media=(data.columns.image, data.columns.audio),
+        media_folder=media_folder,
+    )
+
+
+def _stored_identities(workspace: Workspace) -> set[tuple[object, ...]]:
+    return {one for path in Shards.open(workspace.shards).files for one in _identities(MediaStore().add_shard(path))}
+
+
+def _identities(records: pa.Table) -> set[tuple[object, ...]]:
+    identifying = (schema.ID, schema.SUBJECT, schema.LABEL, schema.IMAGE, schema.AUDIO)
+    names = [name for name in identifying if name in records.column_names]
+    return set(zip(*(records[name].to_pylist() for name in names), strict=True))

@@ -1,0 +1,1 @@
+"""Steps that turn a batch of requests into an unlearned and audited model."""

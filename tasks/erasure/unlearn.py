@@ -1,0 +1,153 @@
+"""Try a batch's methods in turn, auditing and judging each result, until one passes."""
+
+import shutil
+from dataclasses import dataclass, replace
+
+from ...algorithms.audit.auditor import Auditor
+from ...algorithms.unlearning.apply import Applied, apply
+from ...algorithms.unlearning.escalation import Candidate
+from ...algorithms.unlearning.method import Erasure, Method, Outcome
+from ...algorithms.unlearning.registry import AUTO
+from ...domain.attempts import Attempt
+from ...domain.audits import Audit
+from ...domain.errors import RescindError, RetrainNeeded
+from ...domain.gate import Judgement, Verdict, judge
+from ...domain.goals import Goal
+from ...domain.guarantees import GuaranteeKind
+from ...domain.progress import progress
+from ...domain.requests import GATE_FAILED, id_ranges
+from ...domain.versions import Status, Version
+from ...service.suppression import lost_suppression
+from ..context import Run, step
+from ..data.side_tables import read_triggers
+from ..release.register import new_token
+from .choose import Choice
+from .resolve import Batch
+
+_BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
+
+
+@dataclass(frozen=True)
+class Tried:
+    token: str
+    method: Method
+    applied: Applied
+    audit: Audit
+    judgement: Judgement
+
+
+@dataclass(frozen=True)
+class Escalated:
+    best: Tried
+    attempts: tuple[Attempt, ...]
+    notes: tuple[str, ...]
+
+
+def escalate(run: Run, batch: Batch, choice: Choice) -> Escalated:
+    escalation, auditor, share = choice.escalation, auditor_for(run, choice), error_share(run, batch, choice)
+    attempts, notes, results = list(escalation.skipped), list(escalation.notes), []
+    for candidate in escalation.candidates:
+        method = candidate.method
+        if results and (candidate.is_fallback or _is_final(results[-1], batch.goal)):
+            break
+        if why := why_skip(batch, choice, candidate, auditor, share):
+            attempts.append(Attempt(method.name, f"Passed over: {why}"))
+            continue
+        token = new_token()
+        try:
+            applied = unlearn(run, choice.erasure, method, token)
+        except RescindError as error:
+            shutil.rmtree(run.workspace.versions / token, ignore_errors=True)
+            goes_on = choice.name == AUTO or isinstance(error, RetrainNeeded)
+            if not goes_on or (candidate is escalation.candidates[-1] and not results):
+                raise
+            attempts.append(Attempt(method.name, candidate.why, reasons=(error.one_line,)))
+            notes.append(f"{method.name} made no model, so the next method takes its place. {error.one_line}")
+            continue
+        audit, judgement = audit_and_judge(run, batch, choice.erasure, auditor, method, applied.outcome, share)
+        results.append(Tried(token, method, applied, audit, judgement))
+        found = (applied.outcome.guarantee.kind, judgement.verdict, judgement.reasons, applied.seconds, applied.bytes)
+        attempts.append(Attempt(method.name, candidate.why, *found))
+    # Of equal verdicts, the later method is the stronger.
+    best = min(reversed(results), key=lambda tried: _BEST_FIRST.index(tried.judgement.verdict))
+    for tried in results:
+        if tried is not best:
+            shutil.rmtree(run.workspace.versions / tried.token, ignore_errors=True)
+    return Escalated(best, tuple(attempts), tuple(notes))
+
+
+def _is_final(tried: Tried, goal: Goal) -> bool:
+    """No method matches retraining better than an exact one, whatever doubt remains."""
+    is_exact = tried.applied.outcome.guarantee.kind is GuaranteeKind.EXACT
+    return tried.judgement.verdict is Verdict.PASS or (is_exact and goal is Goal.MATCH_RETRAIN)
+
+
+def auditor_for(run: Run, choice: Choice) -> Auditor:
+    erasure = choice.erasure
+    return Auditor(erasure, run.audit_cache, read_triggers(run, erasure.params, erasure.model.task))
+
+
+def error_share(run: Run, batch: Batch, choice: Choice) -> float:
+    """Each empirical attempt's share of the gate's error rate."""
+    tries = sum(candidate.method.guarantee is GuaranteeKind.EMPIRICAL for candidate in choice.escalation.candidates)
+    if not (choice.erasure.params.imports_model and batch.goal is Goal.MATCH_RETRAIN):
+        return 1 / max(tries, 1)
+    # Such a batch can be tried again and again after a fail, so each run spends half of what is left.
+    failures = max(
+        (sum(event.what == GATE_FAILED for event in run.ledger.events(one)) for one in batch.erasing), default=0
+    )
+    return 0.5 ** (failures + 1) / max(tries, 1)
+
+
+def why_skip(batch: Batch, choice: Choice, candidate: Candidate, auditor: Auditor, share: float) -> str | None:
+    """Why auto need not try a method: whatever it made could not pass, and retraining will."""
+    ends_in_a_pass = (
+        choice.escalation.candidates[-1].method.guarantee is GuaranteeKind.EXACT and batch.goal is not Goal.SUPPRESS
+    )
+    if choice.name != AUTO or not ends_in_a_pass or candidate.method.guarantee is GuaranteeKind.EXACT:
+        return None
+    is_empirical = candidate.method.guarantee is GuaranteeKind.EMPIRICAL
+    return _doubt_about(batch.parent) or (auditor.why_no_pass(share) if is_empirical else None)
+
+
+@step
+def unlearn(run: Run, erasure: Erasure, method: Method, token: str) -> Applied:
+    progress.info("Unlearning with %s", method.name)
+    state_store = erasure.state_store.copy_to(run.workspace.state_folder(token))
+    resumption = run.resumption(erasure.params, erasure.federation.scope)
+    applied = apply(method, replace(erasure, state_store=state_store, resumption=resumption))
+    # No keeper would delete a leaver's entries from any other part.
+    for part in {name.split("/")[0] for name in state_store.names("")} - {one.name for one in erasure.hooks}:
+        state_store.remove(part)
+    return applied
+
+
+@step
+def audit_and_judge(
+    run: Run, batch: Batch, erasure: Erasure, auditor: Auditor, method: Method, outcome: Outcome, share: float
+) -> tuple[Audit, Judgement]:
+    progress.info("Auditing the result")
+    audit = auditor.audit(method, outcome, share)
+    judgement = judge(outcome.guarantee.kind, audit, erasure.params.gate, erasure.goal)
+    warnings = (
+        _unsuppressed(batch),
+        (outcome.from_scratch or method.replays_training) and lost_suppression(run.ledger),
+        not outcome.from_scratch and _doubt_about(batch.parent),
+    )
+    doubt = next(filter(None, warnings), None)
+    if doubt and judgement.verdict is Verdict.PASS:
+        judgement = Judgement(Verdict.INCONCLUSIVE, (doubt,))
+    progress.info("The gate's verdict: %s", judgement.verdict)
+    return audit, judgement
+
+
+def _unsuppressed(batch: Batch) -> str | None:
+    if ids := id_ranges(one.id for one in batch.erasing if one.goal is not batch.goal):
+        return f"{ids} could not be suppressed, for want of a training record that no other request erases."
+    return None
+
+
+def _doubt_about(parent: Version | None) -> str | None:
+    if parent and parent.status is Status.CHALLENGER and parent.verdict is not Verdict.PASS:
+        return f"It builds on version {parent.number}, which was inconclusive and never promoted."
+    return None

@@ -1,0 +1,1 @@
+"""Steps that register, promote and retire versions."""

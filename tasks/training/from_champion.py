@@ -1,0 +1,112 @@
+"""Go on training the champion, once records have been added."""
+
+import time
+from dataclasses import asdict
+
+from ...algorithms.core.model import Model
+from ...algorithms.core.state_store import StateStore
+from ...algorithms.evaluation.metrics import measure_utility
+from ...algorithms.federation.fedavg import fedavg_loop
+from ...algorithms.federation.local_sgd import LocalTrainingConfig
+from ...algorithms.federation.scope import Part, Scope
+from ...algorithms.federation.site import Site
+from ...algorithms.models.closed_form import is_closed_form
+from ...algorithms.unlearning.registry import hooks_for
+from ...domain import schema
+from ...domain.gate import Verdict
+from ...domain.guarantees import Guarantee, GuaranteeKind
+from ...domain.params import Params
+from ...domain.params.parser import parse
+from ...domain.params.timing import as_trained
+from ...domain.progress import progress
+from ...domain.versions import TRAINED, Version
+from ...service.suppression import lost_suppression
+from ..context import Run, step
+from ..release.register import draft_version, new_token
+
+_MAY_RELEARN = "Further training can bring back what an empirical erasure removed, and no record is left to test that."
+
+
+@step
+def why_start_afresh(run: Run, champion: Version) -> str | None:
+    params = as_trained(run.params, champion.params)
+    if is_closed_form(params):
+        return "it is solved in closed form"
+    if params.certification.enabled:
+        return "its certificates cover one training on fixed data"
+    if champion.ingestion not in run.shards.manifest.ingestion.grown_from:
+        return "the data was split again since it was trained"
+    if classes := Model.load(run.workspace.model_folder(champion.token)).task.classes:
+        federation = run.federation.within(_unsuppressed(run))
+        if any(federation.run(_has_other_labels, classes=classes).values()):
+            return "the data has a class that it lacks"
+    return None
+
+
+@step
+def continue_training(run: Run, champion: Version, rounds: int | None) -> Version:
+    """Under the champion's forget lock, and without any record under a request."""
+    params, token = as_trained(run.params, champion.params), new_token()
+    start, federation = (
+        Model.load(run.workspace.model_folder(champion.token)),
+        run.federation.within(_unsuppressed(run)),
+    )
+    rounds = max(1, params.federation.rounds // 3) if rounds is None else rounds
+    progress.info("Training version %d for %d more rounds", champion.number, rounds)
+    metered, started = federation.metered(), time.perf_counter()
+    resumption = run.resumption(params, federation.scope)
+    model = resumption.run(fedavg_loop(metered, LocalTrainingConfig.of(params, start.task)), start, rounds)
+    seconds = time.perf_counter() - started
+
+    # The records of requests that it has yet to unlearn are still part of it.
+    unlearned = frozenset(
+        one.selector for one in run.ledger.requests() if one.id in champion.excludes and one.blocks_training
+    )
+    learned = run.federation.within(Scope(unlearned))
+    state_store = StateStore(run.workspace.state_folder(champion.token)).copy_to(run.workspace.state_folder(token))
+    for hook in hooks_for(parse(Params, champion.params)):
+        if state_store.has(hook.name):
+            hook.after_training(state_store, learned, model)
+
+    before, after = measure_utility(federation, start), measure_utility(federation, model)
+    warnings = [doubt] if (doubt := lost_suppression(run.ledger)) else []
+    if before.test is not None and after.test is not None and before.test - after.test > params.gate.max_utility_drop:
+        warnings.append(f"Test {after.metric} fell from {before.test:.3f} to {after.test:.3f}.")
+    elif after.test is not None and after.test < params.gate.min_utility:
+        warnings.append(f"Test {after.metric} is {after.test:.3f}, below gate.min_utility.")
+    if champion.verdict is not Verdict.PASS:
+        warnings.append(f"It goes on from version {champion.number}, whose evidence was inconclusive.")
+    kind = champion.guarantee.kind
+    statement = f"Training went on from version {champion.number}, whose guarantee it keeps, without requested records."
+    return draft_version(
+        run,
+        token,
+        model,
+        params,
+        parent=champion.number,
+        method=TRAINED,
+        guarantee=Guarantee(kind, statement, {"records": federation.count(), "rounds": rounds}),
+        verdict=Verdict.INCONCLUSIVE if warnings else Verdict.PASS,
+        reasons=tuple(warnings),
+        requests=(),
+        # A request that was refused since then no longer keeps its records out.
+        excludes=tuple(one.id for one in run.ledger.requests() if one.id in champion.excludes and one.blocks_training),
+        data_after=run.shards.digest,
+        training_records=learned.count(),
+        audit={"utility": asdict(after)},
+        seconds=seconds,
+        bytes=metered.traffic.bytes,
+        clients_contacted=len(metered.traffic.contacted),
+        warnings=(*(() if kind is GuaranteeKind.EXACT else (_MAY_RELEARN,)), *resumption.warnings),
+        kept_state=champion.kept_state,
+        promotes_itself=not warnings and params.erase.promotion == "auto",
+    )
+
+
+def _unsuppressed(run: Run) -> Scope:
+    return Scope(frozenset(request.selector for request in run.ledger.requests() if request.blocks_training))
+
+
+def _has_other_labels(site: Site, classes: tuple[str | None, ...]) -> bool:
+    chunks = site.chunks(Part.RETAINED, [schema.LABEL])
+    return any(set(rows[schema.LABEL].to_pylist()) - set(classes) for rows in chunks)

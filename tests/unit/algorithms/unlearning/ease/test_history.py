@@ -1,0 +1,56 @@
+import pytest
+import torch
+
+from rescind.algorithms.core.state_store import StateStore
+from rescind.algorithms.federation.scope import Scope
+from rescind.algorithms.training import train
+from rescind.algorithms.unlearning.history import History
+from support.federations import federation_of, params_with, selector, visits
+
+HISTORY = History()
+
+
+def trained(folder, **federation_params):
+    settings = {f"federation.{key}": value for key, value in {"rounds": 4, **federation_params}.items()}
+    params = params_with({"model.head": "softmax", **settings})
+    federation, state_store, rounds = federation_of(visits(240), params, folder), StateStore(folder / "archive"), []
+    return federation, state_store, rounds, train(federation, params, state_store, [HISTORY], [rounds.append])
+
+
+@pytest.mark.parametrize("fraction", [1.0, 0.5])
+def test_updates_and_checkpoints_are_those_of_training(tmp_path, fraction):
+    federation, state_store, rounds, model = trained(tmp_path, client_fraction=fraction)
+    for client in federation.clients():
+        taken = [one for one in rounds if client in one.updates]
+        assert HISTORY.rounds(state_store, client) == [one.index for one in taken]
+        for one in taken:
+            stored = HISTORY.update(state_store, client, one.index)
+            assert torch.equal(stored.vector, one.updates[client].vector)
+            assert stored.records == one.updates[client].records
+    indices, checkpoints = zip(*HISTORY.checkpoints(state_store), strict=True)
+    assert indices == (0, 1, 2, 3, 4)
+    torch.testing.assert_close(list(checkpoints), [*(one.start for one in rounds), model.weights])
+
+
+def test_an_erasure_leaves_nothing_that_gives_the_holders_update_back(tmp_path):
+    federation, state_store, rounds, model = trained(tmp_path)
+    HISTORY.after_erasure(state_store, federation.within(Scope(forget=frozenset([selector("client", "c1")]))), model)
+    assert HISTORY.rounds(state_store, "c1") == []
+    assert HISTORY.rounds(state_store, "c0") == [0, 1, 2, 3]
+    allowed = [rounds[0].start, *(u.vector for one in rounds for name, u in one.updates.items() if name != "c1")]
+    stored = [tensor for name in state_store.names("") for tensor in state_store.get(name).tensors.values()]
+    assert len(stored) == len(allowed)
+    assert all(any(torch.equal(tensor, known) for known in allowed) for tensor in stored)
+
+
+def test_history_still_counts_as_stored_once_every_client_has_had_an_erasure(tmp_path):
+    federation, state_store, rounds, model = trained(tmp_path)
+    HISTORY.after_erasure(state_store, federation.within(Scope(forget=frozenset([selector("class", "mid")]))), model)
+    assert state_store.has(HISTORY.name)
+    [(index, weights)] = HISTORY.checkpoints(state_store)
+    assert index == 0 and torch.equal(weights, rounds[0].start)
+
+
+def test_training_of_no_rounds_stores_its_start(tmp_path):
+    _, state_store, _, model = trained(tmp_path, rounds=0)
+    assert torch.equal(HISTORY.initial_weights(state_store), model.weights)
