@@ -29,7 +29,7 @@ class AuditIndex:
     records: Sequence[str]
 
     @classmethod
-    def of(cls, federation: Federation, task: LearningTask, seed: int) -> "Roster":
+    def of(cls, federation: Federation, task: LearningTask, seed: int) -> "AuditIndex":
         parts = federation.run(_holders_roster, federation.forget_clients(), task=task, seed=seed).values()
         return cls(
             Scores.joined([part.blank for part in parts]),

@@ -43,7 +43,7 @@ class PrivacyAccountant:
     """The certified erasures since training."""
 
     @classmethod
-    def opened(cls, unnoised: Model, released: Model, federation: Federation, params: Params) -> "Account":
+    def opened(cls, unnoised: Model, released: Model, federation: Federation, params: Params) -> "PrivacyAccountant":
         rolls = _client_roll(federation, Part.RETAINED), _roll(federation.server, Part.PUBLIC)
         return cls(unnoised.weights, released.digest, _settings(params), federation.count(), *rolls)
 

@@ -65,7 +65,7 @@ class StateStore:
     def size(self, prefix: str = "") -> int:
         return sum(self._file(name).stat().st_size for name in self.names(prefix))
 
-    def copy_to(self, folder: Path) -> "Archive":
+    def copy_to(self, folder: Path) -> "StateStore":
         if self.folder.exists():
             shutil.copytree(self.folder, folder, copy_function=os.link)
         return StateStore(folder)

@@ -28,7 +28,7 @@ class LocalTrainingConfig:
     client_fraction: float = 1.0
 
     @classmethod
-    def of(cls, params: Params, task: LearningTask) -> "Schedule":
+    def of(cls, params: Params, task: LearningTask) -> "LocalTrainingConfig":
         settings = params.federation
         learning_rate = settings.learning_rate or task.default_learning_rate
         return cls(params.seed, learning_rate, settings.local_epochs, settings.batch_size, settings.client_fraction)

@@ -13,17 +13,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.reliability.errors import Trials
-
 from benchmarks.recording import write_result
 from benchmarks.reliability.bench import SETTINGS, Bench
+from benchmarks.reliability.faults import Trials
 from benchmarks.reliability.soak import soak
 from rescind.backends.prefect.server import prefect_server
 from rescind.domain.params.data import BUNDLED_DIGITS
 from rescind.flows.init import init
 
 
-def all_errors(folder: Path, seed: int) -> Iterator[dict[str, Any]]:
+def all_faults(folder: Path, seed: int) -> Iterator[dict[str, Any]]:
     for method in SETTINGS:
         trials = Trials(Bench.of(folder / method, 1000, method), seed)
         if method == "exact":
@@ -33,7 +32,7 @@ def all_errors(folder: Path, seed: int) -> Iterator[dict[str, Any]]:
         yield from map(trials.fill_disk, trials.drawn("change", 8))
 
 
-def some_errors(folder: Path, seed: int) -> Iterator[dict[str, Any]]:
+def some_faults(folder: Path, seed: int) -> Iterator[dict[str, Any]]:
     trials = Trials(Bench.of(folder / "retrain", 400, "retrain"), seed)
     yield trials.kill(*trials.boundaries()[8:10], *trials.boundaries()[3:4])
     yield trials.kill(*trials.drawn("change", 1))
@@ -46,17 +45,17 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     short, seed = vars(parser.parse_args()).values()
     with TemporaryDirectory() as name:
-        folder, errors = Path(name), []
+        folder, faults = Path(name), []
         host = init(folder / "prefect", BUNDLED_DIGITS)
         with prefect_server(host) as server, server.connected():
-            for trial in (some_errors if short else all_errors)(folder, seed):
+            for trial in (some_faults if short else all_faults)(folder, seed):
                 print(trial, file=sys.stderr)
-                errors.append(trial)
+                faults.append(trial)
             records, requests, batches = (400, 30, 3) if short else (20_000, 1000, 50)
             soaked = soak(Bench.of(folder / "soak", records, "exact"), requests, batches, seed)
-    result = {"seed": seed, "faults": errors, "soak": soaked}
+    result = {"seed": seed, "faults": faults, "soak": soaked}
     print(json.dumps(result)) if short else write_result("reliability", result)
-    sys.exit(any("failure" in trial for trial in errors))
+    sys.exit(any("failure" in trial for trial in faults))
 
 
 if __name__ == "__main__":

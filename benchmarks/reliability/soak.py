@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.reliability.errors import Moment, erase_until
-
 from benchmarks.reliability.bench import Bench, Target, file, in_process
+from benchmarks.reliability.faults import Moment, erase_until
 from rescind.backends.workspace import Workspace
 
 _AFTER_RESOLVING = Moment("boundary", 2)

@@ -111,9 +111,9 @@ def test_ray_listens_on_loopback_only_and_is_left_running_for_its_starter(on_ray
 JOIN = """
 import sys
 from pathlib import Path
-from rescind.backends.ray_runtime import ray_runtime
-from rescind.backends.ray_pool import RayPool
-from rescind.algorithms.archive import Archive
+from rescind.backends.ray.runtime import ray_runtime
+from rescind.backends.ray.pool import RayPool
+from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.shards import Shards
 from rescind.algorithms.training import train

@@ -31,14 +31,14 @@ class FeatureStatistics:
         return np.flatnonzero(self.present < self.records).tolist()
 
     @classmethod
-    def of(cls, inputs: Inputs, labels: pa.Array) -> "Census":
+    def of(cls, inputs: Inputs, labels: pa.Array) -> "FeatureStatistics":
         present = (~np.isnan(inputs.numbers)).sum(axis=0)
         means = np.nansum(inputs.numbers, axis=0) / np.maximum(present, 1)
         squares = np.nansum((inputs.numbers - means) ** 2, axis=0)
         return cls(len(labels), present, means, squares, [_tally(text) for text in inputs.categories], _tally(labels))
 
     @classmethod
-    def merged(cls, parts: Sequence["Census"]) -> "Census":
+    def merged(cls, parts: Sequence["FeatureStatistics"]) -> "Census":
         """Sums of squares are moved to the common mean, which stays accurate for values far from zero."""
         if len(widths := {len(part.means) for part in parts}) > 1:
             raise InputError(f"The embeddings have different lengths: {sorted(widths)}. Use one model for them all.")
