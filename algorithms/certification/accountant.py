@@ -48,7 +48,7 @@ class PrivacyAccountant:
         return cls(unnoised.weights, released.digest, _settings(params), federation.count(), *rolls)
 
     @classmethod
-    def load(cls, state_store: StateStore) -> "Account | None":
+    def load(cls, state_store: StateStore) -> "PrivacyAccountant | None":
         if not state_store.has(_ENTRY):
             return None
         entry = state_store.get(_ENTRY)

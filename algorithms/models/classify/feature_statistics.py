@@ -38,7 +38,7 @@ class FeatureStatistics:
         return cls(len(labels), present, means, squares, [_tally(text) for text in inputs.categories], _tally(labels))
 
     @classmethod
-    def merged(cls, parts: Sequence["FeatureStatistics"]) -> "Census":
+    def merged(cls, parts: Sequence["FeatureStatistics"]) -> "FeatureStatistics":
         """Sums of squares are moved to the common mean, which stays accurate for values far from zero."""
         if len(widths := {len(part.means) for part in parts}) > 1:
             raise InputError(f"The embeddings have different lengths: {sorted(widths)}. Use one model for them all.")
