@@ -19,7 +19,7 @@ from rescind.domain.params import Params
 from rescind.service.review_pages import publish_review
 from support.browser import chromium
 from support.reviews import audit, registered_shelf
-from support.workspaces import PROGRAMS
+from support.workspaces import PROGRAMS, interruptible
 
 PATIENCE = 60_000
 
@@ -34,18 +34,20 @@ def test_mlflow_shows_the_versions_and_the_review_and_ctrl_c_leaves_nothing(tmp_
         flow(name="erase", flow_run_name="earlier-run")(lambda: None)()
 
     command = [PROGRAMS / "rescind", "-C", shelf.workspace.root, "ui", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
+    with interruptible(command, stdout=subprocess.PIPE, text=True) as ui:
         try:
             links = json.loads("".join(ui.stdout.readline() for _ in range(4)))
             browse(links, tmp_path)
             servers = psutil.Process(ui.pid).children(recursive=True)
-            sockets = [one for server in servers for one in server.net_connections()]
-            assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {"127.0.0.1"}
+            sockets = [socket for server in servers for socket in server.net_connections()]
+            assert {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end} == {"127.0.0.1"}
             for link in links.values():
                 assert httpx.get(link.split("?")[0], trust_env=False).status_code == 403
-        finally:
             ui.send_signal(signal.SIGINT)
-        assert ui.wait(90) == 0
+            assert ui.wait(90) == 0
+        finally:
+            # Leaving the block waits for the process, with no time limit.
+            ui.kill()
     assert (len(servers), [server for server in servers if server.is_running()]) == (2, [])
 
 

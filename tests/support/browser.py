@@ -1,11 +1,10 @@
 """Headless Chromium that can reach nothing but 127.0.0.1."""
 
-import os
-import shutil
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import sync_playwright
+
+from support.programs import program
 
 _OFFLINE = [
     "--disable-background-networking",
@@ -19,11 +18,9 @@ _OFFLINE = [
 
 @contextmanager
 def chromium():
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH.")
+    executable = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+        browser = playwright.chromium.launch(executable_path=executable, args=_OFFLINE)
         try:
             yield browser
         finally:

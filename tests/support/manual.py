@@ -60,7 +60,7 @@ def table(page, first_heading):
             tables[-1].append([])
         elif token.type in ("th_open", "td_open"):
             tables[-1][-1].append(text_of(following))
-    ((header, *rows),) = (one for one in tables if one[0][0] == first_heading)
+    ((header, *rows),) = (rows for rows in tables if rows[0][0] == first_heading)
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 

@@ -1,12 +1,11 @@
 """Run a program where only loopback exists, and read from strace which addresses it tried."""
 
 import re
-import shutil
 import subprocess
 from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address
 
-import pytest
+from support.programs import program, unavailable
 
 # `ip` lies in an sbin folder, which is not on every user's PATH.
 _ISOLATE = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
@@ -49,12 +48,11 @@ def attempts(trace):
 
 
 def isolated(trace_file):
-    """What to put before a command. Skips the test where that cannot run."""
-    for program in ("unshare", "strace"):
-        if not shutil.which(program):
-            pytest.skip(f"{program} is not installed")
+    """What to put before a command to trace it in a network namespace of its own."""
+    for name in ("unshare", "strace"):
+        program(name)
     prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", _ISOLATE, "sh", *_TRACE.split(), "-o", trace_file]
     trial = subprocess.run([*prefix, "true"], capture_output=True, text=True)
     if trial.returncode:
-        pytest.skip(f"no traced network namespace can be made: {trial.stderr.strip()}")
+        unavailable(f"no traced network namespace can be made: {trial.stderr.strip()}")
     return prefix

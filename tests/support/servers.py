@@ -12,20 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pytest
 
 from rescind.backends import QUIET
+from support.programs import program
 from support.workspaces import PROGRAMS
 
 _START_SECONDS = 180
-
-
-def program(name):
-    """From the PATH, or where Debian puts PostgreSQL."""
-    folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))]
-    if (found := shutil.which(name, path=os.pathsep.join(folders))) is None:
-        pytest.skip(f"{name} is not installed")
-    return found
 
 
 def free_port():
@@ -93,7 +85,7 @@ class PostgreSQL(Server):
 
 
 def s3_server(folder):
-    """Returns it with the variables that its clients need."""
+    """Returns the server and the variables that its clients need."""
     port, user, password = free_port(), secrets.token_hex(8), secrets.token_hex(16)
     own = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
     command = [program("minio"), "server", folder / "s3", "--address", f"127.0.0.1:{port}", "-S", folder / "certs"]
@@ -116,7 +108,7 @@ def prefect_server(folder, password):
 
 
 def ray_node(folder, label, hidden, port, role):
-    """In a mount namespace in which `hidden` is empty, and with a disk of its own at `folder`/disk."""
+    """A Ray node in a mount namespace in which `hidden` is empty, and with a disk of its own at `folder`/disk."""
     home = folder / f"home of {label}"
     for path in (home, folder / "disk", folder / f"disk of {label}"):
         path.mkdir(exist_ok=True)

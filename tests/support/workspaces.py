@@ -11,7 +11,6 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from rescind.domain.requests import RequestKind
-from rescind.flows.init import init
 from rescind.service.requests import DeletionRequest, file_requests
 from support.federations import visits
 
@@ -19,13 +18,16 @@ PROGRAMS = Path(sysconfig.get_path("scripts"))
 
 
 def visits_frame(count=600):
-    """As a user holds it. Subjects s0 to s199 are trained on."""
+    """The table of visits as a user holds it. Subjects s0 to s199 are trained on."""
     frame = visits(count).to_pandas().rename(columns=lambda name: name.removeprefix("feature:"))
     later = ["test", "public", "holdout"]
     return frame.assign(split=["train" if row < 400 else later[row // 8 % 3] for row in range(count)])
 
 
 def make_workspace(folder, frame=None, settings=None):
+    # Imported here, so that the other helpers cost no start of Prefect.
+    from rescind.flows.init import init
+
     (visits_frame() if frame is None else frame).to_csv(folder / "source.csv", index=False)
     defaults = {"pool.backend": "local", "federation.rounds": 3}
     return init(folder / "workspace", folder / "source.csv", overrides=defaults | (settings or {}))
@@ -40,15 +42,15 @@ def stored(workspace):
 
 
 def states(workspace):
-    return [one.state for one in workspace.ledger.requests()]
+    return [request.state for request in workspace.ledger.requests()]
 
 
 def statuses(workspace):
-    return [one.status for one in workspace.ledger.versions()]
+    return [version.status for version in workspace.ledger.versions()]
 
 
 def run(program, *arguments, cwd, status=0):
-    """As from a shell in which the environment is not activated."""
+    """Runs one of the environment's programs, as from a shell in which the environment is not activated."""
     path = os.pathsep.join(part for part in os.environ["PATH"].split(os.pathsep) if Path(part) != PROGRAMS)
     command = [PROGRAMS / program, *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env={**os.environ, "PATH": path}, capture_output=True, text=True)
@@ -58,7 +60,7 @@ def run(program, *arguments, cwd, status=0):
 
 
 def interruptible(command, **options):
-    """In a group of its own, as a shell starts it, and with Ctrl-C heeded even if the test run ignores it."""
+    """Starts the command in a group of its own, as a shell does. It heeds Ctrl-C even if the test run ignores it."""
     return subprocess.Popen(["env", "--default-signal=INT", *command], process_group=0, **options)
 
 
