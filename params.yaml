@@ -8,7 +8,7 @@ data:  # Takes effect at ingestion. Fixed once a request is filed.
   columns:  # The source's name for each role.
     id: "id"  # Names a record. Absent: a digest of the row's content.
     subject: "subject"  # Names the person behind a record. Absent: each record is its own subject.
-    client: "client"  # Names the holder of a record. Absent: a seeded partition.
+    client: "client"  # Names the client that holds a record. Absent: a seeded partition.
     split: "split"  # train, test, public or holdout. Splits that are absent are drawn.
     label: "label"  # The class.
     image: "image"  # Image paths or bytes.
@@ -20,9 +20,9 @@ data:  # Takes effect at ingestion. Fixed once a request is filed.
   ignore: []  # Columns that are neither stored nor used as features.
   categorical: []  # Columns of numeric codes to treat as categories.
   splits:  # Drawn by seed and subject, for each split that the source lacks.
-    test: 0.15  # Share of subjects that measure utility.
-    public: 0.1  # Share of subjects whose records the server holds.
-    holdout: 0.1  # Share of subjects never trained on: the audit's non-members.
+    test: 0.15  # Fraction of subjects that measure utility.
+    public: 0.1  # Fraction of subjects whose records the server holds.
+    holdout: 0.1  # Fraction of subjects never trained on: the audit's non-members.
 
 model:  # Takes effect at the next `rescind train`.
   backbone: null  # A timm, open_clip or transformers model, by name or folder.
@@ -58,7 +58,7 @@ federation:  # The clients and their training.
   partition: "iid"  # iid, or dirichlet for clients skewed by label.
   dirichlet_alpha: 0.5  # Smaller is more skewed.
   rounds: 30  # FedAvg rounds.
-  client_fraction: 1.0  # Share of the clients sampled for each round.
+  client_fraction: 1.0  # Fraction of the clients sampled for each round.
   local_epochs: 2  # Passes that a client makes over its records in a round.
   batch_size: 64  # Most records in one step.
   learning_rate: null  # SGD step size. null: the model's own default.
@@ -80,7 +80,7 @@ pool:  # Where the clients run.
   cache: null  # A folder on each of the cluster's nodes for cached features. null: none.
   actors: null  # Actors that share the clients. null: as many as fit, up to 8.
   cpus: 1.0  # CPUs for each actor; rounded up, also its thread count.
-  gpus: null  # GPUs for each actor, such as 0.25. null: an even share of those present.
+  gpus: null  # GPUs for each actor, such as 0.25. null: an even part of those present.
   retries: 2  # Further tries for a failed client, before the run fails.
 
 erase:  # What `rescind erase` does.
@@ -90,9 +90,9 @@ erase:  # What `rescind erase` does.
   promotion: "auto"  # auto promotes exact and certified results; review leaves every result to `rescind promote`.
 
 retain:  # What orthograd and its baselines are given to keep.
-  source: "auto"  # The holder's other records, or the public split. auto: the first of those that has any.
+  source: "auto"  # The forget client's other records, or the public split. auto: the first of those that has any.
   proxy: null  # A table or folder from another source, used in place of either.
-  max_records: null  # Most retained records that a holder uses. null: all.
+  max_records: null  # Most retained records that a forget client uses. null: all.
 
 audit:  # Which attacks test a result.
   level: "standard"  # quick trains nothing; standard, a fifth of a retraining at most; thorough, shadow models.
@@ -108,7 +108,7 @@ gate:  # What a result must show to pass.
 
 compare:  # When the champion is compared with a retrained challenger.
   after_erasures: 10  # Approximate erasures since the last retraining. null: never.
-  after_removed_share: 0.3  # Share of the training records that they removed.
+  after_removed_share: 0.3  # Fraction of the training records that they removed.
   after_utility_drop: 0.1  # Test utility that they lost together.
 
 schedule:  # Takes effect when `rescind serve` starts.

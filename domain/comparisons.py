@@ -7,6 +7,7 @@ from typing import Any
 
 from .gate import Verdict
 from .guarantees import GuaranteeKind
+from .records import JsonRecord
 
 ORIGINAL = "original"
 RETRAIN = "retrain"
@@ -15,7 +16,9 @@ FIGURES = ("forget", "retain", "test", "unseen", "uis", "attack_auc", "seconds",
 
 
 @dataclass(frozen=True)
-class Row:
+class Row(JsonRecord):
+    """One method's figures in a comparison."""
+
     method: str
     guarantee: GuaranteeKind | None = None
     verdict: Verdict | None = None
@@ -26,7 +29,7 @@ class Row:
     attack_auc: float | None = None
     seconds: float | None = None
     bytes: int | None = None
-    """Sent either way after the request; for `original`, in training."""
+    """Bytes sent either way after the request, or in training for `original`."""
     storage: int | None = None
     """Bytes that training stored for this method."""
     note: str | None = None
@@ -45,31 +48,21 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """As the ledger keeps it."""
+class Comparison(JsonRecord):
+    """A comparison as the ledger keeps it."""
 
     created: str
     rows: tuple[Row, ...]
-    """Means over the seeds."""
+    """One row for each method, with means over the seeds."""
     seeds: int
     kinds: tuple[str, ...]
-    """Of what it forgot."""
+    """The kinds of request that it forgot."""
     goal: str
     requests: tuple[str, ...] = ()
     """The filed requests that it forgot. Empty if it forgot anything that is not under one."""
     version: int | None = None
     """If a rule triggered it: the champion, which is its `original` row. Otherwise every row is trained afresh."""
     trigger: str | None = None
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "Comparison":
-        def row(found: Mapping[str, Any]) -> Row:
-            guarantee, verdict = found["guarantee"], found["verdict"]
-            typed = {"guarantee": guarantee and GuaranteeKind(guarantee), "verdict": verdict and Verdict(verdict)}
-            return Row(**{**found, **typed})
-
-        lists = {name: tuple(values[name]) for name in ("kinds", "requests")}
-        return cls(**{**values, **lists, "rows": tuple(map(row, values["rows"]))})
 
 
 def mean_rows(runs: Sequence[Sequence[Row]]) -> list[Row]:

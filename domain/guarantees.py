@@ -12,7 +12,7 @@ BACKBONE_CAVEAT = (
 
 
 class GuaranteeKind(StrEnum):
-    """In order of strength."""
+    """The kinds of guarantee, from the weakest to the strongest."""
 
     EMPIRICAL = "empirical"
     CERTIFIED = "certified"
@@ -32,6 +32,7 @@ class Guarantee:
     """JSON values: the numerical check of an exact result, or every input of a certificate."""
 
     def to_json(self) -> dict[str, Any]:
+        """The stored form is flat: the keys of the evidence stand beside `kind` and `statement`."""
         return {"kind": self.kind.value, "statement": self.statement, **self.evidence}
 
     @classmethod

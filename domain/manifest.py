@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError
 from .formats import refuse_newer
+from .records import JsonRecord
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
@@ -16,7 +17,7 @@ FILE_NAME = "manifest.json"
 @dataclass(frozen=True)
 class ClientShard:
     name: str
-    """A pseudonym if the client is one person."""
+    """The client's name, or its pseudonym if the client is one person."""
     file: str
     stream: int
 
@@ -28,17 +29,17 @@ class Ingestion:
     id: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
     roles: Sequence[str] = ()
-    """Those that the source had a column for."""
+    """The roles that the source had a column for."""
     drawn_splits: Sequence[str] = ()
     classes_are_people: bool = False
     grown_from: Sequence[str] = ()
-    """Its ids before each time that records were added. Those that it had then kept their splits and clients."""
+    """The ids that it had before each addition of records. The earlier records kept their splits and clients."""
 
 
 @dataclass(frozen=True)
-class Manifest:
+class Manifest(JsonRecord):
     clients: Sequence[ClientShard]
-    """In the order of their real names, which no key or erasure changes."""
+    """The shards, in the order of the clients' real names, which no key or erasure changes."""
     ingestion: Ingestion
 
     @classmethod
@@ -46,11 +47,11 @@ class Manifest:
         if not (folder / FILE_NAME).is_file():
             raise InputError(f"There is no data in {folder}. Run `dvc checkout` or `dvc pull`, or else `dvc repro`.")
         values = json.loads((folder / FILE_NAME).read_text())
-        refuse_newer(f"The data in {folder}", values["format"], FORMAT_VERSION)
-        return cls([ClientShard(**client) for client in values["clients"]], Ingestion(**values["ingestion"]))
+        refuse_newer(f"The data in {folder}", values.pop("format"), FORMAT_VERSION)
+        return cls.from_json(values)
 
     def write(self, folder: Path) -> None:
-        (folder / FILE_NAME).write_text(json.dumps({"format": FORMAT_VERSION, **asdict(self)}, indent=1))
+        (folder / FILE_NAME).write_text(json.dumps({"format": FORMAT_VERSION, **self.to_json()}, indent=1))
 
 
 def shard_file(client_pseudonym: str) -> str:

@@ -8,7 +8,7 @@ from .versions import TRAINED, Version
 
 
 def since_retraining(version: Version, versions: Mapping[int, Version]) -> list[Version]:
-    """Its line of descent, from the last model that was trained from scratch."""
+    """The version's line of descent, from the last model that was trained from scratch."""
     line = [version]
     while line[0].guarantee.kind is not GuaranteeKind.EXACT and line[0].parent is not None:
         line.insert(0, versions[line[0].parent])
@@ -24,13 +24,13 @@ def trigger(champion: Version, versions: Mapping[int, Version], rules: ComparePa
     since = f"since version {from_scratch.number}"
     if rules.after_erasures is not None and len(erasures) >= rules.after_erasures:
         return f"Approximate erasures {since}: {len(erasures)} (compare.after_erasures is {rules.after_erasures})."
-    removed = sum(versions[one.parent or 0].training_records - one.training_records for one in erasures)
-    share = removed / (removed + champion.training_records)
-    if rules.after_removed_share is not None and share >= rules.after_removed_share:
+    removed = sum(versions[erasure.parent or 0].training_records - erasure.training_records for erasure in erasures)
+    fraction = removed / (removed + champion.training_records)
+    if rules.after_removed_share is not None and fraction >= rules.after_removed_share:
         limit = f"compare.after_removed_share is {rules.after_removed_share:g}"
-        return f"{share:.1%} of the training records were removed {since} ({limit})."
+        return f"{fraction:.1%} of the training records were removed {since} ({limit})."
     # Each step's own fall, on one test set: an erasure can shrink that set, and so make it easier.
-    steps = [(one.audit["utility_before"]["test"], one.audit["utility"]["test"]) for one in erasures]
+    steps = [(erasure.audit["utility_before"]["test"], erasure.audit["utility"]["test"]) for erasure in erasures]
     fall = sum(before - after for before, after in steps if before is not None and after is not None)
     if rules.after_utility_drop is not None and fall >= rules.after_utility_drop:
         return f"Test utility fell by {fall:.3f} {since} (compare.after_utility_drop is {rules.after_utility_drop:g})."

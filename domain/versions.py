@@ -1,10 +1,12 @@
 """A model version and its lineage."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from .aliases import released_as
 from .attempts import Attempt
@@ -13,9 +15,10 @@ from .goals import Goal
 from .guarantees import Guarantee
 from .params import Params
 from .params.parser import parse
+from .records import JsonRecord
 
 TRAINED = "train"
-"""Stands in place of a method for a version that `train` made."""
+"""The method of a version that `train` made."""
 UNCHANGED = "unchanged"
 """The method of a version that kept its parent's weights."""
 
@@ -34,33 +37,33 @@ class Status(StrEnum):
 
 @released_as(was_brought="is_imported")
 @dataclass(frozen=True)
-class Version:
-    """Stored as JSON: no field is ever removed or changes its meaning, and a new one has a default."""
+class Version(JsonRecord):
+    """A registered model. No stored field is ever removed or changes its meaning, and a new one has a default."""
 
-    number: int
+    number: Annotated[int, Field(alias="version")]
     status: Status
     parent: int | None
     method: str
-    guarantee: Guarantee
+    guarantee: Annotated[Guarantee, PlainValidator(Guarantee.from_json), PlainSerializer(Guarantee.to_json)]
     verdict: Verdict
     reasons: tuple[str, ...]
     requests: tuple[str, ...]
-    """Those that it was made to serve."""
+    """The requests that it was made to serve."""
     excludes: tuple[str, ...]
     """Every request whose records it was trained without or has unlearned. It has seen those of any other."""
     created: str
     token: str
-    """Names its folder in the workspace."""
+    """The name of its folder in the workspace."""
     params: Mapping[str, Any]
     code_version: str
     model_digest: str
     ingestion: str
-    """Names the splits and partition that it was trained on."""
+    """The id of the splits and partition that it was trained on."""
     data_before: str
     data_after: str
     removed_records: int = 0
     removed_digest: str | None = None
-    """Of the removed records' pseudonyms."""
+    """The hash of the removed records' pseudonyms."""
     audit: Mapping[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     bytes: int = 0
@@ -73,9 +76,9 @@ class Version:
     run_id: str = ""
     goal: Goal = Goal.MATCH_RETRAIN
     attempts: tuple[Attempt, ...] = ()
-    """Every method that was tried or passed over for its requests, in order, its own among them."""
+    """Every method that was tried or skipped for its requests, in order, its own among them."""
     training_records: int = 0
-    """Those that it has learned from and not unlearned."""
+    """The number of records that it has learned from and not unlearned."""
 
     @cached_property
     def trained_with(self) -> Params:
@@ -83,17 +86,5 @@ class Version:
 
     @property
     def is_imported(self) -> bool:
-        """It is a pretrained model that Rescind did not train, or descends from one."""
+        """Whether it is a pretrained model that Rescind did not train, or descends from one."""
         return self.trained_with.imports_model
-
-    def to_json(self) -> dict[str, Any]:
-        values = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
-        return {"version": values.pop("number"), **values, "guarantee": self.guarantee.to_json()}
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "Version":
-        plain: dict[str, Any] = {key: tuple(item) if isinstance(item, list) else item for key, item in values.items()}
-        plain |= {"status": Status(plain["status"]), "verdict": Verdict(plain["verdict"])}
-        plain["guarantee"] = Guarantee.from_json(plain["guarantee"])
-        plain |= {"goal": Goal(plain["goal"]), "attempts": tuple(map(Attempt.from_json, plain["attempts"]))}
-        return cls(number=plain.pop("version"), **plain)

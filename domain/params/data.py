@@ -11,7 +11,7 @@ BUNDLED_DIGITS = "bundled:digits"
 class Columns(Section):
     id: str = setting("id", "Names a record. Absent: a digest of the row's content.")
     subject: str = setting("subject", "Names the person behind a record. Absent: each record is its own subject.")
-    client: str = setting("client", "Names the holder of a record. Absent: a seeded partition.")
+    client: str = setting("client", "Names the client that holds a record. Absent: a seeded partition.")
     split: str = setting("split", "train, test, public or holdout. Splits that are absent are drawn.")
     label: str = setting("label", "The class.")
     image: str = setting("image", "Image paths or bytes.")
@@ -24,13 +24,13 @@ class Columns(Section):
 
 @dataclass(frozen=True)
 class Splits(Section):
-    test: float = setting(0.15, "Share of subjects that measure utility.", ge=0, lt=1)
-    public: float = setting(0.1, "Share of subjects whose records the server holds.", ge=0, lt=1)
-    holdout: float = setting(0.1, "Share of subjects never trained on: the audit's non-members.", ge=0, lt=1)
+    test: float = setting(0.15, "Fraction of subjects that measure utility.", ge=0, lt=1)
+    public: float = setting(0.1, "Fraction of subjects whose records the server holds.", ge=0, lt=1)
+    holdout: float = setting(0.1, "Fraction of subjects never trained on: the audit's non-members.", ge=0, lt=1)
 
     def __post_init__(self) -> None:
         if self.test + self.public + self.holdout >= 1:
-            raise ValueError("the shares leave nothing to train on; together they must stay under 1")
+            raise ValueError("the fractions leave nothing to train on; together they must stay under 1")
 
 
 @dataclass(frozen=True)

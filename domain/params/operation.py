@@ -15,7 +15,7 @@ class PoolParams(Section):
     cache: str | None = setting(None, "A folder on each of the cluster's nodes for cached features. null: none.")
     actors: int | None = setting(None, "Actors that share the clients. null: as many as fit, up to 8.", ge=1)
     cpus: float = setting(1.0, "CPUs for each actor; rounded up, also its thread count.", gt=0)
-    gpus: float | None = setting(None, "GPUs for each actor, such as 0.25. null: an even share of those present.", ge=0)
+    gpus: float | None = setting(None, "GPUs for each actor, such as 0.25. null: an even part of those present.", ge=0)
     retries: int = setting(2, "Further tries for a failed client, before the run fails.", ge=0)
 
     def __post_init__(self) -> None:
@@ -42,10 +42,10 @@ class EraseParams(Section):
 @dataclass(frozen=True)
 class RetainParams(Section):
     source: Literal["auto", "client", "public"] = setting(
-        "auto", "The holder's other records, or the public split. auto: the first of those that has any."
+        "auto", "The forget client's other records, or the public split. auto: the first of those that has any."
     )
     proxy: str | None = setting(None, "A table or folder from another source, used in place of either.")
-    max_records: int | None = setting(None, "Most retained records that a holder uses. null: all.", ge=1)
+    max_records: int | None = setting(None, "Most retained records that a forget client uses. null: all.", ge=1)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class GateParams(Section):
 @dataclass(frozen=True)
 class CompareParams(Section):
     after_erasures: int | None = setting(10, "Approximate erasures since the last retraining. null: never.", ge=1)
-    after_removed_share: float | None = setting(0.3, "Share of the training records that they removed.", gt=0, le=1)
+    after_removed_share: float | None = setting(0.3, "Fraction of the training records that they removed.", gt=0, le=1)
     after_utility_drop: float | None = setting(0.1, "Test utility that they lost together.", gt=0, le=1)
 
 

@@ -21,11 +21,11 @@ _UNION_MEMBER = re.compile(r"literal\[.*|(constrained-)?(int|float|str|bool)")
 
 
 def parse(kind: type[S], values: Mapping[str, Any], *, prefix: str = "") -> S:
-    """Check `values` against a section, reporting every fault at once."""
+    """Check `values` against a section, reporting every error at once."""
     try:
         return _adapter(kind).validate_python(values)
-    except ValidationError as error:
-        errors = [_describe(fault, kind, prefix) for fault in _joined(error.errors())]
+    except ValidationError as invalid:
+        errors = [_describe(error, kind, prefix) for error in _joined(invalid.errors())]
         raise Refusal("The parameters cannot be used:", errors) from None
 
 
@@ -64,32 +64,32 @@ def _adapter(kind: type[S]) -> TypeAdapter[S]:
 
 
 def _joined(errors: list[ErrorDetails]) -> list[ErrorDetails]:
-    """A value that fits no member of a union has a fault for each, under the member's name. Make those one."""
+    """A value that fits no member of a union has an error for each, under the member's name. Make those one."""
     joined: dict[tuple[int | str, ...], ErrorDetails] = {}
-    for fault in errors:
-        place = fault["loc"]
-        if fault["type"] != "unexpected_keyword_argument" and place and _UNION_MEMBER.fullmatch(str(place[-1])):
+    for error in errors:
+        place = error["loc"]
+        if error["type"] != "unexpected_keyword_argument" and place and _UNION_MEMBER.fullmatch(str(place[-1])):
             place = place[:-1]
         if place in joined:
-            joined[place]["msg"] += ", or " + fault["msg"].removeprefix("Input should be ")
+            joined[place]["msg"] += ", or " + error["msg"].removeprefix("Input should be ")
         else:
-            joined[place] = fault
-            fault["loc"] = place
+            joined[place] = error
+            error["loc"] = place
     return list(joined.values())
 
 
-def _describe(fault: ErrorDetails, kind: type[Section], prefix: str) -> str:
-    path = [str(part) for part in fault["loc"]]
+def _describe(error: ErrorDetails, kind: type[Section], prefix: str) -> str:
+    path = [str(part) for part in error["loc"]]
     key = (prefix + ".".join(path)).rstrip(".")
-    if fault["type"] == "unexpected_keyword_argument":
+    if error["type"] == "unexpected_keyword_argument":
         return f"{key} is not a parameter. {_near_key(kind, path, prefix)}"
-    if fault["type"] == "value_error":
-        return f"{key}: {fault['msg'].removeprefix('Value error, ')}."
-    if fault["type"] == "tuple_type":
-        return f"{key} is {fault['input']!r}: give a list, such as [{fault['input']}]."
-    if fault["type"] == "dataclass_type":
-        return f"{key} is {fault['input']!r}, but it is a group of parameters: set {key}.<key>."
-    return f"{key} is {fault['input']!r}: {fault['msg'][0].lower()}{fault['msg'][1:]}."
+    if error["type"] == "value_error":
+        return f"{key}: {error['msg'].removeprefix('Value error, ')}."
+    if error["type"] == "tuple_type":
+        return f"{key} is {error['input']!r}: give a list, such as [{error['input']}]."
+    if error["type"] == "dataclass_type":
+        return f"{key} is {error['input']!r}, but it is a group of parameters: set {key}.<key>."
+    return f"{key} is {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}."
 
 
 def _near_key(kind: type[Section], path: list[str], prefix: str) -> str:

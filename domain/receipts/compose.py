@@ -1,7 +1,7 @@
 """What a receipt says, from the ledger's facts. No key is ever removed or given another meaning."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
@@ -19,9 +19,9 @@ OTHER_ATTACKS = (
     "model inversion",
     "reconstruction",
 )
-"""Those that no audit of Rescind's runs."""
+"""The known attacks that Rescind does not have."""
 _FOR_REVIEWERS = ("roc", "histogram", "exposed")
-"""Parts of an attack's result that describe other people's records."""
+"""The parts of an attack's result that describe other people's records."""
 NEVER_REACHED = (
     "The source file that the data was ingested from, and the clients' own copies of the records.",
     "Backups, snapshots and other copies of the workspace, and freed disk blocks: files are deleted, not overwritten.",
@@ -66,16 +66,16 @@ class Purge:
     data_after: str
     files_deleted: Mapping[str, int]
     later_versions: Collection[int]
-    """Made for the request when its records were already gone."""
+    """The versions that were made for the request when its records were already gone."""
     not_reached: Sequence[str] = ()
 
 
 def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> Document:
-    """Of all that people typed, which can hold an identity, it has only the reason for accepting a doubtful result."""
+    """A receipt's body. Typed text can hold an identity, so it has none but the reason for accepting a result."""
     if request.state is not RequestState.CLOSED:
         raise ValueError(f"{request.id} is {request.state}, and only a closed request has a receipt")
     line = _line_of_descent(request, models)
-    if any(one.status.has_weights and request.id not in one.excludes for one in models.versions.values()):
+    if any(kept.status.has_weights and request.id not in kept.excludes for kept in models.versions.values()):
         raise ValueError(f"a stored model has seen the records of {request.id}")
     deleted = [
         version
@@ -83,6 +83,7 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
         if not version.status.has_weights and (request.id not in version.excludes or request.id in version.requests)
     ]
     steps = [_step(version, request, purge, models) for version in line]
+    reasons = [models.accepted_because.get(version.number) for version in reversed(line)]
     dates = {
         "received": request.received,
         "due": request.due,
@@ -104,7 +105,7 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
         "data": {"before": purge.data_before, "after": purge.data_after},
         **(steps[-1] if steps else _without_model(models)),
         "promoted_by": models.promoted_by,
-        "accepted_because": next(filter(None, (models.accepted_because.get(one.number) for one in line[::-1])), None),
+        "accepted_because": next(filter(None, reasons), None),
         "limits": _limits(request, line),
         "earlier_steps": steps[:-1],
         "purged": {
@@ -116,7 +117,7 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
 
 
 def _line_of_descent(request: Request, models: Models) -> list[Version]:
-    """From the first version that was without the records, down to the champion."""
+    """The versions from the first that was without the records, down to the champion."""
     line, version = [], models.champion
     while version and request.id in version.excludes:
         line.insert(0, version)
@@ -126,9 +127,9 @@ def _line_of_descent(request: Request, models: Models) -> list[Version]:
 
 def _limits(request: Request, line: Sequence[Version]) -> list[str]:
     limits = {
-        SUPPRESSION_CAVEAT: Goal.SUPPRESS in {request.goal, *(one.goal for one in line)},
-        # A model that was brought is its backbone, and the erasure worked on what that had learned.
-        BACKBONE_CAVEAT: any(one.trained_with.model.backbone and not one.is_imported for one in line),
+        SUPPRESSION_CAVEAT: Goal.SUPPRESS in {request.goal, *(version.goal for version in line)},
+        # An imported model is its backbone, and the erasure worked on what that had learned.
+        BACKBONE_CAVEAT: any(version.trained_with.model.backbone and not version.is_imported for version in line),
     }
     return [limit for limit, applies in limits.items() if applies]
 
@@ -142,7 +143,7 @@ def _step(version: Version, request: Request, purge: Purge, models: Models) -> D
     return {
         "method": version.method,
         "goal": version.goal.value,
-        "attempts": list(map(asdict, version.attempts)),
+        "attempts": [attempt.to_json() for attempt in version.attempts],
         "model": {
             "version": version.number,
             "digest": version.model_digest,
@@ -192,7 +193,9 @@ def _kept(models: Models) -> list[str]:
     if models.champion and models.champion.is_imported:
         kept.append(PRETRAINED_WEIGHTS)
     return kept + [
-        f"Version {one.number}, which is kept beside the champion. Its guarantee is {one.guarantee.kind}."
-        for one in models.versions.values()
-        if one.status.has_weights and one.status is not Status.CHAMPION and one.guarantee.kind != GuaranteeKind.EXACT
+        f"Version {version.number}, which is kept beside the champion. Its guarantee is {version.guarantee.kind}."
+        for version in models.versions.values()
+        if version.status.has_weights
+        and version.status is not Status.CHAMPION
+        and version.guarantee.kind != GuaranteeKind.EXACT
     ]

@@ -10,7 +10,7 @@ import rfc8785
 
 FORMAT_VERSION = 1
 NO_MODEL = "no_model"
-"""Stands in place of a guarantee's kind where there was only data to delete."""
+"""The guarantee's kind in a receipt for which there was only data to delete."""
 
 Document = dict[str, Any]
 
@@ -64,7 +64,7 @@ class Chain:
 
 
 def parse(text: str | bytes) -> Any:
-    """Raises ValueError for what is not JSON, or could be read in two ways."""
+    """Read a document. Raises ValueError for text that is not JSON, or could be read in two ways."""
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_number, parse_int=_number)
         rfc8785.dumps(value)
