@@ -25,7 +25,7 @@ def train(
     observers: Sequence[Observer] = (),
     resumption: Resumption | None = None,
 ) -> Model:
-    """Fit preprocessing and weights on the retained records. Empties the archive, then lets the keepers fill it.
+    """Fit preprocessing and weights on the retained records. Empties the state store, then lets the hooks fill it.
 
     With certification on, the model returned has its noise added. The observers see the rounds before that.
     """

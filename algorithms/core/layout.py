@@ -4,9 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import Annotated
 
 import torch
+from pydantic import BeforeValidator, PlainSerializer
 from torch import Tensor
+
+Shapes = Annotated[
+    Mapping[str, tuple[int, ...]], BeforeValidator(dict), PlainSerializer(lambda shapes: list(shapes.items()))
+]
+"""Shapes by name. They are stored as a list of pairs, because the flat weights follow their order."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Layout:
         return slices
 
     def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
-        """Views, so gradients reach the flat vector."""
+        """The named tensors as views, so that gradients reach the flat vector."""
         chunks = weights.split(self.sizes)
         return {name: chunk.view(shape) for (name, shape), chunk in zip(self.shapes.items(), chunks, strict=True)}
 

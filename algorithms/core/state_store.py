@@ -27,12 +27,12 @@ class Entry:
 
 @dataclass(frozen=True)
 class StateStore:
-    """Entries under names such as `history/<client>/<round>`. A name's first part is its keeper's."""
+    """Entries under names such as `history/<client>/<round>`. A name's first part is its training hook's."""
 
     folder: Path
 
     def put(self, name: str, tensors: Mapping[str, Tensor], **about: Any) -> None:
-        """Never writes in place, because a copy shares its files with the original."""
+        """Store an entry, and never in place, because a copy shares its files with the original."""
         path = self._file(name)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")

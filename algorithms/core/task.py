@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,7 +18,8 @@ from .layout import Layout
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from ..federation.federation import Federation
+Clients = TypeVar("Clients")
+"""What a task is fitted on: the `Federation`, which is defined in the layer above."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,12 @@ class Assessment:
 
     losses: Tensor
     metrics: Mapping[str, Tensor]
-    """Shares from 0 to 1, the task's `utility_metric` among them, and counts whose means give a pooled rate."""
+    """Fractions from 0 to 1, the task's `utility_metric` among them, and counts whose means give a pooled rate."""
     cosines: Tensor | None = None
-    """Between each record's two sides, if it is a pair."""
+    """The cosine between each record's two sides, if it is a pair."""
 
 
-class LearningTask(ABC):
+class LearningTask(ABC, Generic[Clients]):
     """A fitted model without its trainable weights, which are passed in as one flat vector.
 
     A task travels to the clients with each piece of work, so it holds only small values and loads backbones by name.
@@ -93,13 +94,13 @@ class LearningTask(ABC):
     """μ in the penalty (μ/2)‖w‖² that `objective` adds."""
     default_learning_rate: float
     embedding_kind: Literal["signed", "non-negative"] | None = None
-    """Of what `embedded` gives. None if no trained weight comes before the output layer."""
+    """The range of `embedded`. None if no trained weight comes before the output layer."""
     keeps_records: bool = True
     """False if encoding is quick and no round needs the records, so that a site need never hold them all."""
 
     @classmethod
     @abstractmethod
-    def fit(cls, params: Params, federation: "Federation") -> Self:
+    def fit(cls, params: Params, federation: Clients) -> Self:
         """Fit whatever preprocessing the task has, on the federation's retained records."""
 
     @classmethod
@@ -111,7 +112,7 @@ class LearningTask(ABC):
 
     @abstractmethod
     def initial_weights(self, seed: int) -> Tensor:
-        """Depends on no record."""
+        """The weights that training starts from, which depend on no record."""
 
     @abstractmethod
     def encode(self, rows: "pa.Table", cache: FeatureCache) -> dict[str, Tensor]:
@@ -135,11 +136,11 @@ class LearningTask(ABC):
 
     @property
     def classes(self) -> tuple[str | None, ...]:
-        """A classifier's, in the order of its logits. An erased one is None. Its records' `label` is a place here."""
+        """A classifier's classes in the order of its logits, with None for an erased one. `label` indexes them."""
         return ()
 
     def logits(self, weights: Tensor, batch: Records, seed: int = 0) -> tuple[Tensor, Tensor]:
-        """For distillation: differentiable, finite logits (records, steps, choices), and which steps are not padding.
+        """Differentiable, finite logits (records, steps, choices) to distil from, and which steps are not padding.
 
         A classifier has one step. Shapes and the mask do not depend on the weights.
         """
@@ -152,7 +153,7 @@ class LearningTask(ABC):
     def separate_losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
         """The values of `losses`, and the same gradient of their sum, but each differentiable through its own record.
 
-        Their gradients are what "a record's gradient" means.
+        Their gradients are what "per-sample gradient" means.
         """
         return self.losses(weights, batch, seed)
 
@@ -160,14 +161,14 @@ class LearningTask(ABC):
         """As `assess`, but the metrics may be left out. Attacks call this, so override it where they are costly."""
         return self.assess(weights, records, gallery)
 
-    def export(self, weights: Tensor, folder: Path) -> None:  # noqa: B027
+    def export(self, weights: Tensor, folder: Path) -> None:
         """Write the weights in any further format that other tools read, such as PEFT's."""
 
     def warnings(self, params: Params) -> list[str]:
         """What the user should check about how the columns were read. Never a value from them."""
         return []
 
-    def without_erased_values(self, federation: "Federation") -> Self:
+    def without_erased_values(self, federation: Clients) -> Self:
         """The same layout, with every stored value that only erased records held blanked out."""
         return self
 

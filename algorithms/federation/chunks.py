@@ -1,4 +1,4 @@
-"""Shards are written and read a piece at a time, so that their images and clips are never all in memory."""
+"""Shards are written and read a chunk at a time, so that their images and clips are never all in memory."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
@@ -14,8 +14,8 @@ from ...domain import schema
 
 pc: Any = pyarrow.compute  # its functions are generated on import, out of a type checker's sight
 
-PIECE_BYTES = 16 * 2**20
-"""A piece ends with the row that brings its media to this size. A table without media is one piece."""
+CHUNK_BYTES = 16 * 2**20
+"""A chunk ends with the row that brings its media to this size. A table without media is one chunk."""
 
 
 def media_columns(columns: Collection[str]) -> list[str]:
@@ -25,7 +25,7 @@ def media_columns(columns: Collection[str]) -> list[str]:
 def read_chunks(
     source: "Path | pa.NativeFile", mask: np.ndarray | None = None, columns: Sequence[str] | None = None
 ) -> Iterator[pa.Table]:
-    """The rows that the mask picks, a row group at a time. If there are none, one empty piece."""
+    """The rows that the mask picks, a row group at a time. If there are none, one empty chunk."""
     with pq.ParquetFile(source) as file:
         sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         mask = np.ones(sum(sizes), dtype=bool) if mask is None else mask
@@ -38,7 +38,7 @@ def read_chunks(
 
 
 def only(chunks: Iterable[pa.Table], places: np.ndarray) -> Iterator[pa.Table]:
-    """The rows at those places, counted across the pieces, in their stored order."""
+    """The rows at those places, counted across the chunks, in their stored order."""
     start = 0
     for rows in chunks:
         picked = np.isin(np.arange(start, start + len(rows)), places)
@@ -48,7 +48,7 @@ def only(chunks: Iterable[pa.Table], places: np.ndarray) -> Iterator[pa.Table]:
 
 
 def write_chunks(path: Path, chunks: Iterable[pa.Table]) -> None:
-    """The file's bytes depend on the rows alone, however they came cut. There must be a piece, if only an empty one."""
+    """The file's bytes depend on the rows alone, however they came cut. There must be a chunk, if only an empty one."""
     groups = _cut_again(chunks)
     first = next(groups)
     # Media are compressed already and seldom repeat, and a statistic would be a second copy of a small file.
@@ -73,7 +73,7 @@ def _cut_again(chunks: Iterable[pa.Table]) -> Iterator[pa.Table]:
         lengths = [pc.binary_length(chunk[name]).fill_null(0).to_numpy() for name in media_columns(chunk.column_names)]
         for row, length in enumerate(map(sum, zip(*lengths, strict=True))):
             size += int(length)
-            if size >= PIECE_BYTES:
+            if size >= CHUNK_BYTES:
                 yield pa.concat_tables([*waiting, chunk[start : row + 1]])
                 waiting, size, has_cut, start = [], 0, True, row + 1
         waiting.append(chunk[start:])

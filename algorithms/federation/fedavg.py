@@ -127,7 +127,7 @@ def collect_gradients(
 
 
 def average(updates: Iterable[Update]) -> Tensor:
-    """Weighted by records, and summed in the order given."""
+    """The mean of the updates, weighted by records and summed in the order given."""
     updates = list(updates)
     total = sum(update.records for update in updates)
     if total == 0:

@@ -20,7 +20,7 @@ Reply = TypeVar("Reply")
 class Federation:
     pool: ClientPool
     server: Site
-    """Holds the `test` and `public` splits."""
+    """The site that holds the `test` and `public` splits."""
     scope: Scope
     counts: Mapping[str, Mapping[Part, int]]
     traffic: Traffic = field(default_factory=Traffic)
@@ -40,11 +40,11 @@ class Federation:
         return replace(self, traffic=Traffic())
 
     def clients(self, part: Part = Part.RETAINED) -> list[str]:
-        """Those that hold any such record. A client emptied by an erasure is not among the retained."""
+        """The clients that hold any such record. A client emptied by an erasure is not among the retained."""
         return [name for name, counts in self.counts.items() if counts[part]]
 
     def forget_clients(self) -> list[str]:
-        """Those that trained on records that are to be forgotten."""
+        """The clients that trained on records that are to be forgotten."""
         return self.clients(Part.FORGET)
 
     def count(self, part: Part = Part.RETAINED) -> int:

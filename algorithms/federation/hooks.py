@@ -1,4 +1,4 @@
-"""A keeper maintains one part of the archive, for the methods that declare it."""
+"""A training hook maintains one part of the state store, for the methods that declare it."""
 
 from typing import ClassVar
 
@@ -10,11 +10,11 @@ from .federation import Federation
 
 class TrainingHook:
     name: ClassVar[str]
-    """The first part of its entries' names. Methods that need the same thing share one keeper."""
+    """The first part of its entries' names. Methods that need the same thing share one hook."""
     holds: ClassVar[str]
-    """What it stores, in a few plain words."""
+    """What the hook stores, in a few plain words."""
     keeps_influence: ClassVar[bool] = True
-    """Whether erased records still shape what it stores, until the next rebuild."""
+    """Whether erased records still shape what it stores, until the next retraining from scratch."""
     sees_unnoised: ClassVar[bool] = False
     """Whether certified training shows it the rounds, which carry no noise. Only if its methods add that noise."""
 
@@ -29,5 +29,5 @@ class TrainingHook:
         """Called once training from scratch has ended."""
 
     def after_erasure(self, state_store: StateStore, federation: Federation, model: Model) -> None:
-        """Delete or recompute what was stored about `federation.holders()`. Called unless the model was rebuilt."""
+        """Delete or recompute what was stored about `federation.forget_clients()`. Not called after a retraining."""
         raise NotImplementedError

@@ -66,9 +66,9 @@ def train_locally(
     lock: ForgetLock | None = None,
 ) -> Tensor:
     for batch, seed in batches(records, schedule, round_index):
-        if (slope := task.direct_gradient(weights, batch, seed)) is None:
-            slope = gradient(task.objective, weights, batch, seed)
-        step = slope.mul_(schedule.learning_rate)
+        if (direction := task.direct_gradient(weights, batch, seed)) is None:
+            direction = gradient(task.objective, weights, batch, seed)
+        step = direction.mul_(schedule.learning_rate)
         if lock is not None:
             step += lock.penalty_step(weights)
         weights = torch.sub(weights, step, out=step)

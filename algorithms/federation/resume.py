@@ -18,7 +18,7 @@ _LAST_ROUND = "last round"
 
 @dataclass
 class Resumption:
-    """By default nothing is saved."""
+    """Where the rounds of a training are saved. By default they are not."""
 
     folder: Path | None = None
     key: str = ""
@@ -34,12 +34,12 @@ class Resumption:
         hooks: Sequence[TrainingHook] = (),
         observers: Sequence[Observer] = (),
     ) -> Model:
-        """The keepers fill the archive, which must be empty. The observers miss the rounds of an earlier run."""
+        """The hooks fill the state store, which must be empty. The observers miss the rounds of an earlier run."""
         if self.folder is None:
             return loop(
-                start, rounds, [*(partial(one.on_round, state_store) for one in hooks if state_store), *observers]
+                start, rounds, [*(partial(hook.on_round, state_store) for hook in hooks if state_store), *observers]
             )
-        kept = [[one.name, repr(vars(one))] for one in hooks]
+        kept = [[hook.name, repr(vars(hook))] for hook in hooks]
         own = self.folder / digest_of([self.key, start.digest, start.rounds, rounds, sorted(kept)])[:32]
         for other in set(self.folder.glob("*")) - {own}:
             shutil.rmtree(other)
@@ -53,7 +53,7 @@ class Resumption:
         def save(finished: Round) -> None:
             saved.put(_LAST_ROUND, {"weights": finished.end}, rounds=finished.index + 1)
 
-        watchers = [*(partial(one.on_round, filled) for one in hooks), *observers, save]
+        watchers = [*(partial(hook.on_round, filled) for hook in hooks), *observers, save]
         model = loop(model, start.rounds + rounds - model.rounds, watchers)
         if state_store:
             filled.copy_to(state_store.folder)

@@ -63,16 +63,16 @@ class Site:
         return int(self.mask(part).sum())
 
     def chunks(self, part: Part, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """The part's rows, with few enough images or clips at a time. There is always a piece, if only an empty one."""
+        """The part's rows, with few enough images or clips at a time. There is always a chunk, if only an empty one."""
         with self.open() as file:
             yield from read_chunks(file, self.mask(part), columns)
 
     def rows(self, part: Part) -> pa.Table:
-        """All at once, media included."""
+        """All the part's rows at once, media included."""
         return pa.concat_tables(self.chunks(part))
 
     def records(self, task: LearningTask, part: Part = Part.RETAINED) -> Records:
-        """Encoded once and shared between calls, so never change the tensors in place."""
+        """The part's records, encoded once and shared between calls. Never change the tensors in place."""
         return self.derived(part, ("records", task.digest), lambda chunks: self._encoded(task, chunks))
 
     def in_turn(self, task: LearningTask, part: Part = Part.RETAINED) -> Iterator[Records]:
@@ -104,7 +104,7 @@ class Site:
         compute: Callable[[Iterable[pa.Table]], T],
         columns: Sequence[str] | None = None,
     ) -> T:
-        """`compute` of the part's pieces, remembered under `key` for as long as their rows are the same."""
+        """`compute` of the part's chunks, remembered under `key` for as long as their rows are the same."""
         which_rows = hashlib.blake2b(self.mask(part).tobytes(), digest_size=16).digest()
         return self.remembered((key, which_rows), lambda: compute(self.chunks(part, columns)))
 

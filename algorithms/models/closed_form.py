@@ -14,7 +14,7 @@ from ..federation.scope import Part
 from .classify.feature_statistics import FeatureStatistics
 from .classify.gram import LocalGram, local_gram, normal_equations
 from .classify.inputs import InputSpec, infer_schema
-from .classify.task import Classify, public_census, public_survey
+from .classify.task import Classify, public_statistics, public_text_columns
 
 
 def is_closed_form(params: Params) -> bool:
@@ -41,30 +41,34 @@ def solve_from_statistics(federation: Federation, params: Params, state_store: S
 
     on_public = params.model.fit_on == "public"
     known = {name for gram in grams.values() for name in gram.text_columns}
-    surveys = (
-        [public_survey(federation)]
+    text_columns = (
+        [public_text_columns(federation)]
         if on_public
         else [known, *federation.run(infer_schema, missing, known=known).values()]
     )
-    spec = InputSpec.of(params, federation.server.columns, surveys)
+    spec = InputSpec.of(params, federation.server.columns, text_columns)
     # If the erased rows held a column's only text, it is a column of numbers now, and every client must say so.
     stale = [name for name in federation.clients() if name not in grams or grams[name].spec != spec]
     collected = federation.run(local_gram, stale, spec=spec)
     _store(state_store, collected)
     current = [(grams | collected)[name] for name in federation.clients()]
 
-    census = (
-        public_census(federation, spec) if on_public else FeatureStatistics.merged([gram.census for gram in current])
+    statistics = (
+        public_statistics(federation, spec)
+        if on_public
+        else FeatureStatistics.merged([gram.statistics for gram in current])
     )
-    task = Classify.of(params, spec, census)
+    task = Classify.of(params, spec, statistics)
     return Model(task, _solved(*normal_equations(task.preprocessor, current), task.ridge))
 
 
 def stored_grams(state_store: StateStore, federation: Federation) -> dict[str, LocalGram]:
-    """Those of the retained clients that cover as many records as the client now retains."""
+    """The stored Gram matrices that cover as many records as their client now retains."""
     entries = {name: state_store.get(_entry(name)) for name in federation.clients() if state_store.has(_entry(name))}
     grams = {name: LocalGram.from_stored(entry.tensors, entry.about) for name, entry in entries.items()}
-    return {name: gram for name, gram in grams.items() if gram.census.records == federation.counts[name][Part.RETAINED]}
+    return {
+        name: gram for name, gram in grams.items() if gram.statistics.records == federation.counts[name][Part.RETAINED]
+    }
 
 
 def _solved(gram: np.ndarray, moments: np.ndarray, ridge: float) -> torch.Tensor:

@@ -70,7 +70,7 @@ class MediaStore:
         while True:
             contents: dict[str, list[bytes | None]] = {name: [] for name in names}
             stop, size = start, 0
-            while stop < len(rows) and size < chunks.PIECE_BYTES:
+            while stop < len(rows) and size < chunks.CHUNK_BYTES:
                 for name in names:
                     contents[name].append(content := self.read(digests[name][stop]))
                     size += len(content or b"")

@@ -49,7 +49,7 @@ def main() -> None:
         parser.error(f"Rescind would run on {compute_device()} here. CUDA_VISIBLE_DEVICES shows or hides the cards")
     torch.set_num_threads(1)
     hardware = Hardware.named(options.device)
-    name = torch.cuda.get_device_name() if hardware.is_card else "cpu"
+    name = torch.cuda.get_device_name() if hardware.is_gpu else "cpu"
     result: dict[str, Any] = {"device": name, "bfloat16": hardware.bfloat16}
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)

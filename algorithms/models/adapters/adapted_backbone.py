@@ -25,7 +25,7 @@ class AdaptedBackbone:
     """At depth `output` the model gets no adapter, and a state is the tower's embedding."""
 
     remedy = "Use model.lora.depth=output."
-    """For a model that cannot be split."""
+    """The advice given when a model cannot be split."""
 
     def __init__(self, name: str, image_size: int | None, lora: LoraParams, device: str) -> None:
         pretrained, self._towers = self._load(locate(name), image_size)
@@ -40,7 +40,7 @@ class AdaptedBackbone:
         self.variances: dict[str, float] = {}
         self.state_widths: dict[str, int] = {}
         *_, tower = self._towers
-        # A card's convolutions round to TF32 by default, which is about as coarse as `_check_split` allows.
+        # A GPU's convolutions round to TF32 by default, which is about as coarse as `_check_split` allows.
         with loading(name), torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             self.width: int = self._towers[tower].encode(self._sample(tower)).shape[1]
             if lora.depth != "output":
@@ -84,7 +84,7 @@ class AdaptedBackbone:
         return pretrained, towers_of(source, pretrained)
 
     def _batch_size(self, tower: str) -> int | None:
-        """Of states. None is the hardware's own."""
+        """The size of a batch of states. None is the hardware's own."""
         return None
 
     def _each(

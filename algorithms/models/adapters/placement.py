@@ -38,7 +38,7 @@ def trace_layers(model: nn.Module, tower: Tower, sample: Tensor) -> tuple[Tensor
 def place_adapters(name: str, tower: Tower, gains: Mapping[str, float], lora: LoraParams) -> dict[str, float]:
     """The chosen layers, each with the variance of its A.
 
-    A·x is made as long as the layer's output, shared out among the tower's adapters, so that one learning rate suits
+    A·x is made as long as the layer's output, divided among the tower's adapters, so that one learning rate suits
     every backbone and depth. At a fixed scale, SigLIP's last block needs a thousand times the rate of its output.
     The variance is a power of two, so that machines which round differently agree on it.
     """

@@ -42,7 +42,9 @@ class SplitTower:
         self._block: Any = model.get_submodule(path)
         self._shortcuts = quick_poolings(model) | {model.get_submodule(p): _pass_on for p in tower.blocks[:first]}
         adapters: list[Any] = [model.get_submodule(layer) for layer in layers]
-        self._shortcuts |= quick_convolutions(one.base_layer for one in adapters if hasattr(one, "base_layer"))
+        self._shortcuts |= quick_convolutions(
+            adapter.base_layer for adapter in adapters if hasattr(adapter, "base_layer")
+        )
 
         kind = type(self._block)
         norm, scale = _ENDS_IN_MLP.get(f"{kind.__module__}.{kind.__name__}", ("", ""))

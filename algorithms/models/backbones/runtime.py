@@ -25,18 +25,18 @@ class Hardware:
         """bfloat16 only where it is native: emulated, it is slower than float32."""
         if device == "cpu":
             return Hardware(torch.device(device), torch.cpu._is_avx512_bf16_supported())
-        cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-        usable = ["cpu", "cuda", *cards] if cards else ["cpu"]
+        gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        usable = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
         if device not in usable:
             raise InputError(f"The device {device!r} is not available here. Choose from: {', '.join(usable)}.")
         return Hardware(torch.device(device), torch.cuda.is_bf16_supported(including_emulation=False))
 
     @property
-    def is_card(self) -> bool:
+    def is_gpu(self) -> bool:
         return self.device.type == "cuda"
 
     def upload(self, batch: torch.Tensor) -> torch.Tensor:
-        """From pinned memory, so that the CPU goes on while a card copies."""
+        """From pinned memory, so that the CPU goes on while a GPU copies."""
         return self._pinned(batch).to(self.device, non_blocking=True)
 
     def autocast(self) -> torch.autocast:
@@ -58,7 +58,7 @@ class Hardware:
         Every batch is padded to one size. Kernels are chosen by shape and round differently, so an item's output
         would otherwise change when an erasure shortens its batch.
         """
-        size = size or (64 if self.is_card else 8)
+        size = size or (64 if self.is_gpu else 8)
         starts = range(0, len(items), size)
 
         def load(start: int) -> torch.Tensor:
@@ -66,14 +66,14 @@ class Hardware:
             return self._pinned(torch.stack(inputs + inputs[-1:] * (size - len(inputs))))
 
         # On a CPU, loading ahead would only take a core from another client.
-        for start, batch in zip(starts, (prefetched if self.is_card else map)(load, starts), strict=True):
+        for start, batch in zip(starts, (prefetched if self.is_gpu else map)(load, starts), strict=True):
             progress.debug("Running the backbone: %d of %d", start, len(items))
             with torch.no_grad(), self.autocast():
                 outputs = forward(self.upload(batch))
             yield outputs[: len(items) - start].float().cpu()
 
     def _pinned(self, batch: torch.Tensor) -> torch.Tensor:
-        return batch.pin_memory() if self.is_card else batch
+        return batch.pin_memory() if self.is_gpu else batch
 
 
 def prefetched(load: Callable[[Item], Loaded], items: Sequence[Item]) -> Iterator[Loaded]:

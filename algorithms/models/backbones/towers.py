@@ -35,7 +35,7 @@ class Tower:
     pick_token: PickToken | None
     """None where the pooling reads several tokens."""
     digest: str
-    """Of everything that shapes its output."""
+    """A hash of everything that shapes its output."""
 
 
 def towers_of(source: Source, pretrained: Pretrained) -> dict[str, Tower]:
@@ -73,7 +73,7 @@ def towers_of(source: Source, pretrained: Pretrained) -> dict[str, Tower]:
 
 
 def image_tower_of(source: Source, pretrained: Pretrained) -> Tower:
-    """Of a CLIP-style model, or the whole of a model that reads only images."""
+    """The image tower of a CLIP-style model, or the whole of a model that reads only images."""
     model = pretrained.model
     with loading(source.name):
         gradients = (Image.radial_gradient("L"), Image.linear_gradient("L"))
@@ -114,7 +114,7 @@ def _open_clip_tokenizer(source: Source) -> tuple[Callable[[str], Tensor], dict[
 
 
 def _pools_first_token(visual: nn.Module) -> bool:
-    """Of a timm or an open_clip image model. A distilled ViT reads two tokens."""
+    """Whether a timm or an open_clip image model reads only its first token. A distilled ViT reads two tokens."""
     image = getattr(visual, "trunk", visual)
     pool = getattr(image, "pool_type", None) or getattr(image, "global_pool", None)
     return pool in ("tok", "token") and getattr(image, "attn_pool", None) is None and not hasattr(image, "dist_token")

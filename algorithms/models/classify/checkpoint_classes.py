@@ -11,7 +11,7 @@ from typing import Any
 from ....domain.errors import InputError, Refusal
 
 _IMAGENET_TAG = re.compile(r"in(1|12|21|22)k")
-_FAULTS_SHOWN = 10
+_ERRORS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,12 @@ class CheckpointClasses:
                 fix = f"Did you mean {' or '.join(map(repr, near))}?" if near else "Rename it, or leave its rows out."
                 errors.append(f"{shown(label)} matches {len(found) or 'none'} of its classes. {fix}")
         if errors:
-            more = [f"and {len(errors) - _FAULTS_SHOWN} more."] if len(errors) > _FAULTS_SHOWN else []
+            more = [f"and {len(errors) - _ERRORS_SHOWN} more."] if len(errors) > _ERRORS_SHOWN else []
             indices = "" if self._numbered else f", or by index from 0 to {len(self.names) - 1}"
             raise Refusal(
                 f"With model.head=pretrained, each label must be a class of the checkpoint, by name{indices}. "
                 "To learn new classes, use model.head=softmax.",
-                errors[:_FAULTS_SHOWN] + more,
+                errors[:_ERRORS_SHOWN] + more,
             )
 
     def _is_index(self, label: str) -> bool:
@@ -92,7 +92,7 @@ class CheckpointClasses:
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
-        """By whole name and by each of its synonyms, which commas part."""
+        """The classes by whole name and by each synonym, which commas separate."""
         places = defaultdict(list)
         for place, name in enumerate(self.names):
             spellings = [name, *name.removesuffix(f" ({place})").split(",")]

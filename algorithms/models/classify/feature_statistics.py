@@ -26,7 +26,7 @@ class FeatureStatistics:
     labels: Mapping[str, int]
 
     @property
-    def with_gaps(self) -> list[int]:
+    def with_missing(self) -> list[int]:
         """The columns of numbers in which some record has none."""
         return np.flatnonzero(self.present < self.records).tolist()
 
@@ -50,11 +50,11 @@ class FeatureStatistics:
         return cls(sum(part.records for part in parts), present, means, squares, categories, labels)
 
 
-def take_census(site: Site, spec: InputSpec, part: Part = Part.RETAINED) -> FeatureStatistics:
+def collect_statistics(site: Site, spec: InputSpec, part: Part = Part.RETAINED) -> FeatureStatistics:
     def count(chunks: Iterable[pa.Table]) -> FeatureStatistics:
         return FeatureStatistics.of(*spec.read_labelled(chunks, site.cache))
 
-    return site.derived(part, ("census", spec), count, [*spec.columns, schema.LABEL])
+    return site.derived(part, ("statistics", spec), count, [*spec.columns, schema.LABEL])
 
 
 def _tally(text: pa.Array) -> dict[str, int]:

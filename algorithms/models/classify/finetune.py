@@ -4,9 +4,9 @@ Its features are what the first trained tensor receives, so everything before th
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 import torch
@@ -18,8 +18,10 @@ from ....domain import schema
 from ....domain.errors import InputError
 from ....domain.params import Params
 from ....domain.params.retrieval import LoraParams
+from ....domain.records import JsonRecord
 from ...core.devices import compute_device
 from ...core.feature_cache import FeatureCache
+from ...core.layout import Shapes
 from ..adapters.lora import ADAPTER_FOLDER, A, path_of, save_adapter, seeded_a
 from ..backbones.images import naming_the_bad_image
 from ..backbones.sources import locate, require_weights
@@ -34,7 +36,7 @@ EMBEDDING_LENGTH = 8.0
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Tuning(JsonRecord):
     """Small enough to send: the backbone is named here, and loaded once by each process that needs it."""
 
     backbone: str
@@ -43,8 +45,8 @@ class Tuning:
     lora: LoraParams | None
     """None trains the last block itself."""
     seed: int
-    shapes: Mapping[str, tuple[int, ...]]
-    """Of every tensor that is put into the backbone, trained or not."""
+    shapes: Shapes
+    """The shape of every tensor that is put into the backbone, trained or not."""
     variances: Mapping[str, float]
     state_width: int
     width: int
@@ -67,19 +69,6 @@ class Tuning:
         sizes = (loaded.state_widths[TOWER], loaded.width)
         described = (loaded.shapes, loaded.variances, *sizes, loaded.non_negative, loaded.classes)
         return cls(name, model.image_size, loaded.weights_digest, lora, params.seed, *described)
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
-        parts = {
-            "lora": values["lora"] and LoraParams(**values["lora"]),
-            "classes": values["classes"] and CheckpointClasses(**values["classes"]),
-            "shapes": {name: tuple(shape) for name, shape in values["shapes"]},
-        }
-        return cls(**{**values, **parts})
-
-    def to_json(self) -> dict[str, Any]:
-        # A list keeps the order, which is that of the flat weights.
-        return {**asdict(self), "shapes": list(self.shapes.items())}
 
     def seeded(self, seed: int) -> dict[str, Tensor]:
         """Every A."""

@@ -26,13 +26,13 @@ from .preprocessor import Preprocessor, positions
 class LocalGram:
     """The blocks of [D S]ᵀ[D S].
 
-    D holds the numbers less the client's own means (0 at gaps), then a constant 1. S holds indicators: of the gaps in
-    each column that has any, of every category, and of every label, in the order of the census.
+    D holds the numbers less the client's own means (0 where missing), then a constant 1. S holds indicators:
+    of the missing values in each column that has any, of every category, and of every label, in the statistics' order.
     """
 
     spec: InputSpec
     text_columns: tuple[str, ...]
-    census: FeatureStatistics
+    statistics: FeatureStatistics
     dense: np.ndarray
     mixed: np.ndarray
     """DᵀS."""
@@ -40,11 +40,11 @@ class LocalGram:
     """The upper triangle of SᵀS, which is sparse, as three rows: row, column and count."""
 
     def to_stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        census = self.census
-        arrays = {"present": census.present, "means": census.means, "squares": census.squares}
+        statistics = self.statistics
+        arrays = {"present": statistics.present, "means": statistics.means, "squares": statistics.squares}
         arrays |= {"dense": self.dense, "mixed": self.mixed, "indicators": self.indicators}
-        about = {"spec": self.spec.to_json(), "text_columns": self.text_columns, "records": census.records}
-        about |= {"categories": census.categories, "labels": census.labels}
+        about = {"spec": self.spec.to_json(), "text_columns": self.text_columns, "records": statistics.records}
+        about |= {"categories": statistics.categories, "labels": statistics.labels}
         return {name: torch.tensor(array) for name, array in arrays.items()}, about
 
     @classmethod
@@ -52,18 +52,20 @@ class LocalGram:
         present, means, squares, dense, mixed, indicators = (
             tensors[name].numpy() for name in ("present", "means", "squares", "dense", "mixed", "indicators")
         )
-        census = FeatureStatistics(about["records"], present, means, squares, about["categories"], about["labels"])
-        return cls(InputSpec.from_json(about["spec"]), tuple(about["text_columns"]), census, dense, mixed, indicators)
+        statistics = FeatureStatistics(about["records"], present, means, squares, about["categories"], about["labels"])
+        return cls(
+            InputSpec.from_json(about["spec"]), tuple(about["text_columns"]), statistics, dense, mixed, indicators
+        )
 
 
 def local_gram(site: Site, spec: InputSpec) -> LocalGram:
     def compute(chunks: Iterable[pa.Table]) -> LocalGram:
         inputs, labels = spec.read_labelled(chunks, site.cache)
-        census = FeatureStatistics.of(inputs, labels)
-        gaps = np.isnan(inputs.numbers)
-        dense = np.column_stack([np.where(gaps, 0, inputs.numbers - census.means), np.ones(len(labels))])
-        tallied = zip([*inputs.categories, labels], [*census.categories, census.labels], strict=True)
-        blocks = [sparse.csr_array(gaps[:, census.with_gaps].astype(np.float64))]
+        statistics = FeatureStatistics.of(inputs, labels)
+        missing = np.isnan(inputs.numbers)
+        dense = np.column_stack([np.where(missing, 0, inputs.numbers - statistics.means), np.ones(len(labels))])
+        tallied = zip([*inputs.categories, labels], [*statistics.categories, statistics.labels], strict=True)
+        blocks = [sparse.csr_array(missing[:, statistics.with_missing].astype(np.float64))]
         blocks += [_one_hot(positions(text, list(tally)), len(tally)) for text, tally in tallied]
         indicators: Any = sparse.hstack(blocks, format="csr")
         pairs = sparse.triu(indicators.T @ indicators, format="coo")
@@ -72,7 +74,7 @@ def local_gram(site: Site, spec: InputSpec) -> LocalGram:
         squared = (torch.from_numpy(dense).T @ torch.from_numpy(dense)).numpy()
         # A column that was read as numbers has no word, or reading it would have failed.
         text = columns_with_words(dict(zip(spec.categorical, inputs.categories, strict=True)))
-        return LocalGram(spec, text, census, squared, (indicators.T @ dense).T, triples)
+        return LocalGram(spec, text, statistics, squared, (indicators.T @ dense).T, triples)
 
     return site.derived(Part.RETAINED, ("gram", spec), compute, [*spec.columns, schema.LABEL])
 
@@ -87,8 +89,8 @@ def normal_equations(preprocessor: Preprocessor, grams: Sequence[LocalGram]) -> 
     size, mapped = width + len(preprocessor.classes) + 1, [*range(numbers + len(preprocessor.flagged)), width - 1]
     squares, cross, pairs = np.zeros((len(mapped),) * 2), np.zeros((size, len(mapped))), np.zeros(size * size)
     for gram in grams:
-        change, places = _change_of_basis(preprocessor, gram.census), _places(preprocessor, gram.census)
-        dense, mixed = _with_gaps_in_d(gram)
+        change, places = _change_of_basis(preprocessor, gram.statistics), _places(preprocessor, gram.statistics)
+        dense, mixed = _with_missing_in_d(gram)
         squares += change @ (change @ dense).T
         known = places < size - 1
         cross[places[known]] += (change @ mixed[:, known]).T
@@ -100,52 +102,52 @@ def normal_equations(preprocessor: Preprocessor, grams: Sequence[LocalGram]) -> 
     total[np.ix_(mapped, mapped)] = squares
     total[numbers : width - 1] *= preprocessor.indicator
     total[:, numbers : width - 1] *= preprocessor.indicator
-    total /= sum(gram.census.records for gram in grams)
+    total /= sum(gram.statistics.records for gram in grams)
     return total[:width, :width], total[:width, width:-1]
 
 
-def _with_gaps_in_d(gram: LocalGram) -> tuple[np.ndarray, np.ndarray]:
-    """DᵀD and DᵀS, for a D that ends with the indicators of the gaps."""
-    gaps = len(gram.census.with_gaps)
-    row, column, count = gram.indicators[:, gram.indicators[0] < gaps]
-    of_gaps = np.zeros((gaps, gram.mixed.shape[1]))
-    of_gaps[row, column] = count
-    of_gaps[:, :gaps] += np.triu(of_gaps[:, :gaps], k=1).T
-    mixed = np.vstack([gram.mixed, of_gaps])
-    return np.hstack([np.vstack([gram.dense, gram.mixed[:, :gaps].T]), mixed[:, :gaps]]), mixed
+def _with_missing_in_d(gram: LocalGram) -> tuple[np.ndarray, np.ndarray]:
+    """DᵀD and DᵀS, for a D that ends with the indicators of the missing values."""
+    missing = len(gram.statistics.with_missing)
+    row, column, count = gram.indicators[:, gram.indicators[0] < missing]
+    of_missing = np.zeros((missing, gram.mixed.shape[1]))
+    of_missing[row, column] = count
+    of_missing[:, :missing] += np.triu(of_missing[:, :missing], k=1).T
+    mixed = np.vstack([gram.mixed, of_missing])
+    return np.hstack([np.vstack([gram.dense, gram.mixed[:, :missing].T]), mixed[:, :missing]]), mixed
 
 
-def _change_of_basis(preprocessor: Preprocessor, census: FeatureStatistics) -> sparse.csr_array:
+def _change_of_basis(preprocessor: Preprocessor, statistics: FeatureStatistics) -> sparse.csr_array:
     """From that D to the scaled numbers, their flags as 0 or 1, and the constant."""
-    numbers = constant = len(census.means)
-    gap_columns = {number: constant + 1 + offset for offset, number in enumerate(census.with_gaps)}
+    numbers = constant = len(statistics.means)
+    missing_columns = {number: constant + 1 + offset for offset, number in enumerate(statistics.with_missing)}
     entries = [(numbers + len(preprocessor.flagged), constant, 1.0)]
     for number, gain in enumerate(preprocessor.gains):
-        shift = gain * (census.means[number] - preprocessor.means[number])
+        shift = gain * (statistics.means[number] - preprocessor.means[number])
         entries += [(number, number, gain), (number, constant, shift)]
-        if number in gap_columns:
-            entries.append((number, gap_columns[number], -shift))
+        if number in missing_columns:
+            entries.append((number, missing_columns[number], -shift))
     for offset, number in enumerate(preprocessor.flagged):
-        if number in gap_columns:
-            entries.append((numbers + offset, gap_columns[number], 1.0))
+        if number in missing_columns:
+            entries.append((numbers + offset, missing_columns[number], 1.0))
     rows, columns, values = zip(*entries, strict=True)
-    return sparse.csr_array((values, (rows, columns)), shape=(rows[0] + 1, constant + 1 + len(gap_columns)))
+    return sparse.csr_array((values, (rows, columns)), shape=(rows[0] + 1, constant + 1 + len(missing_columns)))
 
 
-def _places(preprocessor: Preprocessor, census: FeatureStatistics) -> np.ndarray:
+def _places(preprocessor: Preprocessor, statistics: FeatureStatistics) -> np.ndarray:
     """For each column of S, its column of [X Y]. Both go column by column, so an upper triangle stays one."""
     spare = preprocessor.width + len(preprocessor.classes)
-    places = [spare] * len(census.with_gaps)
+    places = [spare] * len(statistics.with_missing)
 
     def match(names: Sequence[str | None], tally: Mapping[str, int], start: int) -> None:
         ours = {name: place for place, name in enumerate(names, start)}
         places.extend([ours.get(value, spare) for value in tally])
 
     start = len(preprocessor.means) + len(preprocessor.flagged)
-    for vocabulary, tally in zip(preprocessor.vocabularies, census.categories, strict=True):
+    for vocabulary, tally in zip(preprocessor.vocabularies, statistics.categories, strict=True):
         match(vocabulary, tally, start)
         start += len(vocabulary)
-    match(preprocessor.classes, census.labels, preprocessor.width)
+    match(preprocessor.classes, statistics.labels, preprocessor.width)
     return np.array(places, dtype=np.int64)
 
 

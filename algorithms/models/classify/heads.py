@@ -149,7 +149,7 @@ def squared_error(outputs: Tensor, labels: Tensor) -> Tensor:
 
 
 def smelu(values: Tensor) -> Tensor:
-    """ReLU with a parabola from −1 to 1 (Shamir et al. 2020). Its slope is from 0 to 1, and ½-Lipschitz."""
+    """ReLU with a parabola from −1 to 1 (Shamir et al. 2020). Its derivative is from 0 to 1, and ½-Lipschitz."""
     return torch.where(values < 1, (values + 1).relu().square() / 4, values)
 
 

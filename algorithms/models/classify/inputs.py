@@ -1,8 +1,7 @@
 """Which columns a classifier reads, and their values as numbers and categories."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ import torch
 from ....domain import schema
 from ....domain.errors import InputError
 from ....domain.params import Params
+from ....domain.records import JsonRecord
 from ...core.devices import compute_device
 from ...core.feature_cache import FeatureCache
 from ...federation.chunks import pc
@@ -23,24 +23,24 @@ from ..retrieval.columns import read_items
 from .pixels import channels_of, read_pixels
 
 MAX_FEATURES = 20_000
-GAP = ""
+MISSING = ""
 # A leading zero marks a code, such as 007. Two digits of exponent keep every square finite.
 _NUMBER = r"^[+-]?((0|[1-9]\d{0,39})(\.\d*)?|\.\d+)([eE][+-]?0?\d{1,2})?$"
 _LARGEST = 1e140
-# Among numbers these are gaps. Among categories they are categories: "None" may be a lab result.
-_GAP_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])
+# Among numbers these are missing values. Among categories they are categories: "None" may be a lab result.
+_MISSING_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])
 
 
 @dataclass(frozen=True)
 class Inputs:
     numbers: np.ndarray
-    """(records, columns) in float64, with NaN for gaps."""
+    """(records, columns) in float64, with NaN for missing values."""
     categories: list[pa.Array]
-    """Text, with GAP for gaps."""
+    """Text, with MISSING for missing values."""
 
 
 @dataclass(frozen=True)
-class InputSpec:
+class InputSpec(JsonRecord):
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     vector: str | None = None
@@ -51,8 +51,8 @@ class InputSpec:
     """Set when images are read as raw pixels."""
 
     @classmethod
-    def of(cls, params: Params, columns: Collection[str], surveys: Iterable[Collection[str]]) -> "InputSpec":
-        """`surveys` are the sites' answers to `survey`."""
+    def of(cls, params: Params, columns: Collection[str], text_columns: Iterable[Collection[str]]) -> "InputSpec":
+        """`text_columns` are the sites' answers to `infer_schema`."""
         model = params.model
         if model.head == "cnn" and schema.IMAGE not in columns:
             raise InputError("model.head is cnn, and the data has no images. Name data.columns.image, or use mlp.")
@@ -72,19 +72,12 @@ class InputSpec:
                 "The data holds images. Set model.backbone, for example to timm/resnet18.a1_in1k, "
                 "or set model.image_size alone to train on raw pixels."
             )
-        text = {name for found in surveys for name in found}
+        text = {name for found in text_columns for name in found}
         text |= {schema.FEATURE_PREFIX + name for name in params.data.categorical}
         features = sorted(name for name in columns if name.startswith(schema.FEATURE_PREFIX))
         if not features:
             raise InputError("The data has no column to learn from. Add features or images, or shorten data.ignore.")
         return cls(tuple(name for name in features if name not in text), tuple(filter(text.__contains__, features)))
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "InputSpec":
-        return cls(**with_tuples(values))
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -106,7 +99,7 @@ class InputSpec:
         return Inputs(numbers, [as_categories(rows[name]) for name in self.categorical])
 
     def read_labelled(self, chunks: Iterable[pa.Table], cache: FeatureCache) -> tuple[Inputs, pa.Array]:
-        """Of all the pieces' rows. Only one piece's images are held at a time."""
+        """The inputs and labels of all the chunks' rows. Only one chunk's images are held at a time."""
         parts, labels = zip(
             *((self.read(rows, cache), as_categories(rows[schema.LABEL])) for rows in chunks), strict=True
         )
@@ -124,20 +117,15 @@ class InputSpec:
         return torch.stack(features) if features else torch.empty(0, backbone.width)
 
 
-def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON has lists where the frozen records have tuples."""
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
-
-
 def infer_schema(site: Site, part: Part = Part.RETAINED, known: Collection[str] = ()) -> tuple[str, ...]:
-    """The feature columns, other than the known ones, in which the site holds text that is no number and no gap."""
+    """The feature columns, other than the known ones, in which the site has a value that is no number."""
     features = [name for name in site.columns if name.startswith(schema.FEATURE_PREFIX) and name not in known]
 
     def with_text(chunks: Iterable[pa.Table]) -> tuple[str, ...]:
         rows = pa.concat_tables(chunks)
         return columns_with_words({name: rows[name] for name in features if _is_text(rows[name].type)})
 
-    return site.derived(part, ("survey", *features), with_text, features) if features else ()
+    return site.derived(part, ("text columns", *features), with_text, features) if features else ()
 
 
 def columns_with_words(columns: Mapping[str, "pa.Array | pa.ChunkedArray"]) -> tuple[str, ...]:
@@ -151,12 +139,12 @@ def columns_with_words(columns: Mapping[str, "pa.Array | pa.ChunkedArray"]) -> t
 
 def is_word(text: "pa.Array | pa.ChunkedArray") -> np.ndarray:
     text = as_categories(text)
-    readable = pc.or_(pc.match_substring_regex(text, _NUMBER), pc.is_in(pc.utf8_lower(text), _GAP_WORDS))
+    readable = pc.or_(pc.match_substring_regex(text, _NUMBER), pc.is_in(pc.utf8_lower(text), _MISSING_WORDS))
     return ~readable.to_numpy(zero_copy_only=False)
 
 
 def as_categories(column: "pa.Array | pa.ChunkedArray") -> pa.Array:
-    text = column.cast(pa.string()).fill_null(GAP)
+    text = column.cast(pa.string()).fill_null(MISSING)
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 

@@ -22,7 +22,7 @@ class Labels:
 def held_labels(federation: Federation, *server_parts: Part, clients: bool = True) -> Labels:
     found = [_labels(federation.server, part) for part in server_parts]
     found += federation.run(_labels).values() if clients else []
-    return Labels(*(frozenset().union(*(getattr(one, side) for one in found)) for side in ("names", "private")))
+    return Labels(*(frozenset().union(*(getattr(labels, side) for labels in found)) for side in ("names", "private")))
 
 
 def _labels(site: Site, part: Part = Part.RETAINED) -> Labels:

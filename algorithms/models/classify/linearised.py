@@ -4,34 +4,34 @@ import base64
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
+from pydantic import PlainSerializer, PlainValidator
 from safetensors.torch import load, save
 from torch import Tensor
 from torch.func import jvp, vjp
 
+from ....domain.records import JsonRecord
 from ...core.layout import Layout
 from .heads import Head, SquaredError
 
 # Forward-mode differentiation calls this inside torch when it is first used.
 warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
 
+_Packed = Annotated[
+    Tensor,
+    PlainValidator(lambda text: load(base64.b64decode(text))["weights"]),
+    PlainSerializer(lambda weights: base64.b64encode(save({"weights": weights})).decode()),
+]
+
 
 @dataclass(frozen=True)
-class Pretrained:
-    """Fitted on the public records, and so part of the model."""
+class Pretrained(JsonRecord):
+    """The point of the expansion, which is fitted on the public records and so is part of the model."""
 
-    weights: Tensor
+    weights: _Packed
     learning_rate: float
     """A stable SGD step for the expansion about these weights."""
-
-    def to_json(self) -> dict[str, Any]:
-        packed = base64.b64encode(save({"weights": self.weights})).decode()
-        return {"weights": packed, "learning_rate": self.learning_rate}
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "Pretrained":
-        return cls(load(base64.b64decode(values["weights"]))["weights"], values["learning_rate"])
 
 
 class Linearised(SquaredError):
@@ -49,8 +49,8 @@ class Linearised(SquaredError):
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor:
         anchor = self.initial(0)
         change = {name: tensors[name] - anchor[name] for name in anchor}
-        value, slope = jvp(lambda at: self.network.outputs(at, features), (anchor,), (change,))[:2]
-        return value + slope
+        value, tangent = jvp(lambda at: self.network.outputs(at, features), (anchor,), (change,))[:2]
+        return value + tangent
 
 
 def gram_product(network: Head, weights: Tensor, features: Tensor) -> Callable[[Tensor], Tensor]:

@@ -1,14 +1,14 @@
 """From raw columns to a feature vector. Everything here is fitted on data, and so is part of the model."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from math import sqrt
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ....domain.params.model import ModelParams
+from ....domain.records import JsonRecord
 from .feature_statistics import FeatureStatistics
 from .inputs import Inputs, InputSpec, pc
 
@@ -16,8 +16,8 @@ _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
-class Preprocessor:
-    """Features are the centred and scaled numbers, flags for their gaps, one-hot categories, and a constant 1.
+class Preprocessor(JsonRecord):
+    """Features are the centred and scaled numbers, missing-value flags, one-hot categories, and a constant 1.
 
     Without that constant a vector has about unit length, so one ridge and one step size suit every table.
     """
@@ -26,33 +26,26 @@ class Preprocessor:
     means: Sequence[float]
     gains: Sequence[float]
     flagged: Sequence[int]
-    """The positions of the numbers that had gaps."""
+    """The positions of the numbers that had missing values."""
     vocabularies: Sequence[Sequence[str | None]]
     """None stands where an erased value was."""
     classes: Sequence[str | None]
 
     @classmethod
-    def fit(cls, spec: InputSpec, census: FeatureStatistics, settings: ModelParams) -> "Preprocessor":
-        spreads = np.sqrt(census.squares / np.maximum(census.present, 1))
+    def fit(cls, spec: InputSpec, statistics: FeatureStatistics, settings: ModelParams) -> "Preprocessor":
+        spreads = np.sqrt(statistics.squares / np.maximum(statistics.present, 1))
         if spec.vector:
             spreads = np.full_like(spreads, np.linalg.norm(spreads))
-        varies = spreads > _ROUNDING * np.abs(census.means)
+        varies = spreads > _ROUNDING * np.abs(statistics.means)
         gains = np.divide(1 / sqrt(len(spec.columns)), spreads, out=np.zeros_like(spreads), where=varies)
         return cls(
             spec,
-            census.means.tolist(),
+            statistics.means.tolist(),
             gains.tolist(),
-            census.with_gaps,
-            [_vocabulary(tally, settings) for tally in census.categories],
-            in_natural_order(census.labels),
+            statistics.with_missing,
+            [_vocabulary(tally, settings) for tally in statistics.categories],
+            in_natural_order(statistics.labels),
         )
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "Preprocessor":
-        return cls(**{**values, "spec": InputSpec.from_json(values["spec"])})
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     @property
     def width(self) -> int:
@@ -64,11 +57,11 @@ class Preprocessor:
         return 1 / sqrt(len(self.spec.columns))
 
     def features(self, inputs: Inputs) -> np.ndarray:
-        """A gap counts as the mean. A category outside the vocabulary sets nothing."""
+        """A missing value counts as the mean. A category outside the vocabulary sets nothing."""
         features = np.zeros((len(inputs.numbers), self.width))
-        start, gaps = len(self.means), np.isnan(inputs.numbers)
-        features[:, :start] = np.where(gaps, 0, (inputs.numbers - np.array(self.means)) * np.array(self.gains))
-        features[:, start : start + len(self.flagged)] = gaps[:, list(self.flagged)] * self.indicator
+        start, missing = len(self.means), np.isnan(inputs.numbers)
+        features[:, :start] = np.where(missing, 0, (inputs.numbers - np.array(self.means)) * np.array(self.gains))
+        features[:, start : start + len(self.flagged)] = missing[:, list(self.flagged)] * self.indicator
         start += len(self.flagged)
         for text, vocabulary in zip(inputs.categories, self.vocabularies, strict=True):
             found = positions(text, vocabulary)
@@ -84,15 +77,15 @@ class Preprocessor:
         shifts = (np.array(self.means) - other.means) * self.gains
         return np.allclose(shifts, 0, atol=1e-9) and np.allclose(self.gains, other.gains, rtol=1e-9, atol=0)
 
-    def limited_to(self, census: FeatureStatistics) -> "Preprocessor":
+    def limited_to(self, statistics: FeatureStatistics) -> "Preprocessor":
         """The same layout, without the categories, classes and means that none of the counted records has."""
-        pairs = zip(self.vocabularies, census.categories, strict=True)
+        pairs = zip(self.vocabularies, statistics.categories, strict=True)
         return replace(
             self,
-            means=np.where(census.present > 0, self.means, 0.0).tolist(),
-            gains=np.where(census.present > 0, self.gains, 0.0).tolist(),
+            means=np.where(statistics.present > 0, self.means, 0.0).tolist(),
+            gains=np.where(statistics.present > 0, self.gains, 0.0).tolist(),
             vocabularies=[[value if value in tally else None for value in vocabulary] for vocabulary, tally in pairs],
-        ).with_only(census.labels)
+        ).with_only(statistics.labels)
 
     def with_only(self, labels: Container[str | None]) -> "Preprocessor":
         return replace(self, classes=[name if name in labels else None for name in self.classes])

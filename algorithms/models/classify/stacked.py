@@ -19,7 +19,7 @@ from .task import Classify
 
 
 def is_stackable(params: Params) -> bool:
-    """Clipping is no linear map."""
+    """Whether such heads can be stacked. Clipped ones cannot, since clipping is no linear map."""
     model = params.model
     is_plain = model.clip_norm is None and not (model.linearise or model.tunes_backbone)
     return params.task == "classify" and model.head in ("softmax", "mlp") and is_plain
@@ -46,10 +46,12 @@ class Stack:
         own = [task.preprocessor for task in tasks]
         common = _covering(own)
         numbers, (gains, shifts) = len(common.means), np.zeros((2, len(own), common.width))
-        for gain, shift, one in zip(gains, shifts, own, strict=True):
-            gain[_columns(one, common)] = 1
-            gain[:numbers] = np.divide(one.gains, common.gains, out=np.zeros(numbers), where=np.array(one.gains) > 0)
-            shift[:numbers] = np.subtract(common.means, one.means) * one.gains
+        for gain, shift, preprocessor in zip(gains, shifts, own, strict=True):
+            gain[_columns(preprocessor, common)] = 1
+            gain[:numbers] = np.divide(
+                preprocessor.gains, common.gains, out=np.zeros(numbers), where=np.array(preprocessor.gains) > 0
+            )
+            shift[:numbers] = np.subtract(common.means, preprocessor.means) * preprocessor.gains
         task = Classify(tasks[0].settings, common, tasks[0].backbone_digest)
         return cls(task, torch.from_numpy(gains).float(), torch.from_numpy(shifts).float())
 
@@ -65,22 +67,22 @@ class Stack:
         parts = zip(weights.split(layout.sizes, dim=1), layout.shapes.values(), strict=True)
         return [part.unflatten(1, shape).clone(memory_format=torch.contiguous_format) for part, shape in parts]
 
-    def step(self, tensors: Sequence[Tensor], features: Tensor, labels: Tensor, shares: Tensor, rate: float) -> None:
+    def step(self, tensors: Sequence[Tensor], features: Tensor, labels: Tensor, fractions: Tensor, rate: float) -> None:
         """One SGD step on each head's objective, in place.
 
-        `shares` (heads, records) is each record's weight in a head's mean loss. A head with none stays as it is.
+        `fractions` (heads, records) is each record's weight in a head's mean loss. A head with none stays as it is.
         """
         first, *later = tensors
         hidden = (features @ self._folded(first).flatten(0, 1).T).T.unflatten(0, first.shape[:2]).contiguous()
         leaves = [tensor.detach().requires_grad_() for tensor in (hidden, *later)]
         with torch.enable_grad():
-            losses = self.common.head.losses(self._outputs(*leaves), labels.expand_as(shares))
-            slopes, *gradients = torch.autograd.grad((losses * shares).sum(), leaves)
+            losses = self.common.head.losses(self._outputs(*leaves), labels.expand_as(fractions))
+            hidden_gradient, *gradients = torch.autograd.grad((losses * fractions).sum(), leaves)
         if self.common.ridge:
-            decay = 1 - rate * self.common.ridge * shares.any(dim=1).double()
+            decay = 1 - rate * self.common.ridge * fractions.any(dim=1).double()
             for tensor in tensors:
                 tensor.flatten(1).mul_(decay.to(tensor.dtype)[:, None])
-        self._descend(first, slopes @ features, rate)
+        self._descend(first, hidden_gradient @ features, rate)
         for tensor, gradient in zip(later, gradients, strict=True):
             tensor.sub_(gradient, alpha=rate)
 
@@ -93,7 +95,7 @@ class Stack:
         return folded
 
     def _descend(self, first: Tensor, folded_gradient: Tensor, rate: float) -> None:
-        """By the transpose of `_folded`."""
+        """Step the first layers by the transpose of `_folded`."""
         first.addcmul_(folded_gradient, self.gains[:, None], value=-rate)
         first.addcmul_(folded_gradient[..., -1:], self.shifts[:, None], value=-rate)
         if numbers := list(self.common.preprocessor.flagged):
@@ -118,22 +120,27 @@ class Stack:
 
 def _covering(own: Sequence[Preprocessor]) -> Preprocessor:
     """Each number is scaled as by the head that sees it most finely, so one's outlier rounds away no other's values."""
-    means, gains = np.array([one.means for one in own]), np.array([one.gains for one in own])
+    means, gains = (
+        np.array([preprocessor.means for preprocessor in own]),
+        np.array([preprocessor.gains for preprocessor in own]),
+    )
     finest = gains.argmax(axis=0), np.arange(gains.shape[1])
-    columns = zip(*(one.vocabularies for one in own), strict=True)
+    columns = zip(*(preprocessor.vocabularies for preprocessor in own), strict=True)
     return replace(
         own[0],
         means=means[finest].tolist(),
         gains=gains[finest].tolist(),
-        flagged=sorted({number for one in own for number in one.flagged}),
+        flagged=sorted({number for preprocessor in own for number in preprocessor.flagged}),
         vocabularies=[sorted(set().union(*vocabularies)) for vocabularies in columns],
     )
 
 
-def _columns(one: Preprocessor, common: Preprocessor) -> list[int]:
+def _columns(preprocessor: Preprocessor, common: Preprocessor) -> list[int]:
     """The place of each of its features among the common ones."""
-    columns, start = list(range(len(one.means))), len(one.means)
-    for own, every in zip([one.flagged, *one.vocabularies], [common.flagged, *common.vocabularies], strict=True):
+    columns, start = list(range(len(preprocessor.means))), len(preprocessor.means)
+    for own, every in zip(
+        [preprocessor.flagged, *preprocessor.vocabularies], [common.flagged, *common.vocabularies], strict=True
+    ):
         place = {value: start + index for index, value in enumerate(every)}
         columns += [place[value] for value in own]
         start += len(every)

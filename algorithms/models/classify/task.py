@@ -1,7 +1,7 @@
 """The `classify` task."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,16 +13,17 @@ from ....domain import schema
 from ....domain.errors import InputError
 from ....domain.params import Params
 from ....domain.params.model import ModelParams
+from ....domain.records import JsonRecord
 from ...core.feature_cache import FeatureCache
 from ...core.layout import Layout
 from ...core.task import Assessment, LearningTask, Records
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ..backbones.sources import require_weights
-from .feature_statistics import FeatureStatistics, take_census
+from .feature_statistics import FeatureStatistics, collect_statistics
 from .finetune import FineTuned, Tuning
 from .heads import make_head
-from .inputs import MAX_FEATURES, InputSpec, as_categories, infer_schema, is_word, with_tuples
+from .inputs import MAX_FEATURES, InputSpec, as_categories, infer_schema, is_word
 from .labels import held_labels
 from .linearised import Linearised, Pretrained
 from .preprocessor import Preprocessor, in_natural_order, positions
@@ -32,7 +33,16 @@ from .pretrain import pretrain
 _CLIP_MARGIN = 1 - 1e-6
 
 
-class Classify(LearningTask):
+@dataclass(frozen=True)
+class _Stored(JsonRecord):
+    model: ModelParams
+    preprocessor: Preprocessor
+    backbone_digest: str | None
+    pretrained: Pretrained | None = None
+    tuning: Tuning | None = None
+
+
+class Classify(LearningTask[Federation]):
     """Records hold `features` and `label`, a place in the class list or -1."""
 
     name = "classify"
@@ -78,9 +88,9 @@ class Classify(LearningTask):
     def fit_preprocessing(cls, params: Params, federation: Federation) -> Self:
         """All of `fit` but the pretraining."""
         on_public = params.model.fit_on == "public"
-        surveys = [public_survey(federation)] if on_public else federation.run(infer_schema).values()
-        spec = InputSpec.of(params, federation.server.columns, surveys)
-        return cls.of(params, spec, _census(federation, spec, params.model))
+        text_columns = [public_text_columns(federation)] if on_public else federation.run(infer_schema).values()
+        spec = InputSpec.of(params, federation.server.columns, text_columns)
+        return cls.of(params, spec, _statistics(federation, spec, params.model))
 
     @classmethod
     def _for_fine_tuning(cls, params: Params, federation: Federation) -> Self:
@@ -94,8 +104,8 @@ class Classify(LearningTask):
         return cls(params.model, Preprocessor(spec, [], [], [], [], classes), tuning.weights_digest, tuning=tuning)
 
     @classmethod
-    def of(cls, params: Params, spec: InputSpec, census: FeatureStatistics) -> Self:
-        preprocessor = Preprocessor.fit(spec, census, params.model)
+    def of(cls, params: Params, spec: InputSpec, statistics: FeatureStatistics) -> Self:
+        preprocessor = Preprocessor.fit(spec, statistics, params.model)
         if preprocessor.width > MAX_FEATURES:
             raise InputError(
                 f"The columns make {preprocessor.width:,} features, and the limit is {MAX_FEATURES:,}. "
@@ -105,21 +115,14 @@ class Classify(LearningTask):
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        settings = ModelParams(**with_tuples(values["model"]))
-        pretrained = Pretrained.from_json(values["pretrained"]) if "pretrained" in values else None
-        tuning = Tuning.from_json(values["tuning"]) if "tuning" in values else None
-        preprocessor = Preprocessor.from_json(values["preprocessor"])
-        return cls(settings, preprocessor, values["backbone_digest"], pretrained, tuning)
+        stored = _Stored.from_json(values)
+        return cls(stored.model, stored.preprocessor, stored.backbone_digest, stored.pretrained, stored.tuning)
 
     def to_json(self) -> dict[str, Any]:
-        settings = {
-            item.name: getattr(self.settings, item.name)
-            for item in fields(ModelParams)
-            if item.name not in ("lora", "speech")
-        }
-        fitted = {"preprocessor": self.preprocessor.to_json(), "backbone_digest": self.backbone_digest}
-        optional = {"pretrained": self.pretrained, "tuning": self.tuning}
-        return {"model": settings, **fitted, **{key: part.to_json() for key, part in optional.items() if part}}
+        stored = _Stored(self.settings, self.preprocessor, self.backbone_digest, self.pretrained, self.tuning).to_json()
+        # The digest covers the stored form, which has no key for a part that the model lacks.
+        del stored["model"]["lora"], stored["model"]["speech"]
+        return {key: value for key, value in stored.items() if value is not None or key == "backbone_digest"}
 
     def initial_weights(self, seed: int) -> Tensor:
         return self.layout.flatten(self.head.initial(seed))
@@ -186,8 +189,10 @@ class Classify(LearningTask):
         if self.tuning:
             preprocessor = self.preprocessor.with_only(_labels(federation, self.settings))
             return type(self)(self.settings, preprocessor, self.backbone_digest, tuning=self.tuning)
-        census = _census(federation, self.preprocessor.spec, self.settings)
-        return type(self)(self.settings, self.preprocessor.limited_to(census), self.backbone_digest, self.pretrained)
+        statistics = _statistics(federation, self.preprocessor.spec, self.settings)
+        return type(self)(
+            self.settings, self.preprocessor.limited_to(statistics), self.backbone_digest, self.pretrained
+        )
 
     def _places(self, labels: pa.Array) -> Tensor:
         if self.tuning and self.tuning.classes:
@@ -215,13 +220,13 @@ class Classify(LearningTask):
         return features.to(self.head.dtype)
 
 
-def public_survey(federation: Federation) -> tuple[str, ...]:
+def public_text_columns(federation: Federation) -> tuple[str, ...]:
     _require_public_records(federation)
     return infer_schema(federation.server, Part.PUBLIC)
 
 
-def public_census(federation: Federation, spec: InputSpec) -> FeatureStatistics:
-    return take_census(federation.server, spec, Part.PUBLIC)
+def public_statistics(federation: Federation, spec: InputSpec) -> FeatureStatistics:
+    return collect_statistics(federation.server, spec, Part.PUBLIC)
 
 
 def _require_public_records(federation: Federation) -> None:
@@ -236,7 +241,7 @@ def _labels(federation: Federation, settings: ModelParams) -> frozenset[str]:
     return held_labels(federation, Part.PUBLIC, clients=False).names
 
 
-def _census(federation: Federation, spec: InputSpec, settings: ModelParams) -> FeatureStatistics:
+def _statistics(federation: Federation, spec: InputSpec, settings: ModelParams) -> FeatureStatistics:
     if settings.fit_on == "public":
-        return public_census(federation, spec)
-    return FeatureStatistics.merged(list(federation.run(take_census, spec=spec).values()))
+        return public_statistics(federation, spec)
+    return FeatureStatistics.merged(list(federation.run(collect_statistics, spec=spec).values()))

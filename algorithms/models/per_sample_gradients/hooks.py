@@ -72,9 +72,9 @@ class GradientHook(TorchFunctionMode):
         places = tuple(self._places[view.storage_offset(), view.numel()] for view in views.values())
         self.signature.append((func, places, tuple(length % count == 0 for length in inputs.shape)))
 
-        def collect(saved: Tensor, slopes: Tensor) -> None:
+        def collect(saved: Tensor, backprops: Tensor) -> None:
             for (name, view), place in zip(views.items(), places, strict=True):
-                found = layer.rules[name]((count, *view.shape), saved.to(view.dtype), slopes.to(view.dtype), others)
+                found = layer.rules[name]((count, *view.shape), saved.to(view.dtype), backprops.to(view.dtype), others)
                 rows = (found if view.is_contiguous() else found.mT).flatten(1).to(view.device)
                 self._found[place] = self._found[place] + rows if place in self._found else rows
 
@@ -91,6 +91,6 @@ class _Collecting(torch.autograd.Function):
         return output.detach()
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor, None, None, None]:
-        ctx.collect(*ctx.saved_tensors, *slopes)
-        return slopes[0], None, None, None
+    def backward(ctx: Any, *backprops: Tensor) -> tuple[Tensor, None, None, None]:
+        ctx.collect(*ctx.saved_tensors, *backprops)
+        return backprops[0], None, None, None

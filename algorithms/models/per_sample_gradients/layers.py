@@ -45,56 +45,58 @@ class _Window:
             patches = patches.unfold(2 + axis, self.dilation[axis] * (self.kernel[axis] - 1) + 1, self.stride[axis])
         return patches[..., :: self.dilation[0], :: self.dilation[1]]
 
-    def spread(self, slopes: Tensor, size: torch.Size) -> Tensor:
+    def spread(self, backprops: Tensor, size: torch.Size) -> Tensor:
         """Each output position's value, put where each tap read its input: (records, channels, *taps, *size)."""
         (height, width), (rows, columns) = size, self.padding
-        canvas = slopes.new_zeros(*slopes.shape[:2], *self.kernel, height + 2 * rows, width + 2 * columns)
+        canvas = backprops.new_zeros(*backprops.shape[:2], *self.kernel, height + 2 * rows, width + 2 * columns)
         *outer, tap_row, tap_column, row, _ = canvas.stride()
         taps = (tap_row + self.dilation[0] * row, tap_column + self.dilation[1])
         strides = (*outer, *taps, self.stride[0] * row, self.stride[1])
-        canvas.as_strided((*canvas.shape[:4], *slopes.shape[2:]), strides).copy_(slopes[:, :, None, None])
+        canvas.as_strided((*canvas.shape[:4], *backprops.shape[2:]), strides).copy_(backprops[:, :, None, None])
         return canvas[..., rows : rows + height, columns : columns + width]
 
 
-def _linear(shape: Shape, inputs: Tensor, slopes: Tensor, _: Arguments) -> Tensor:
+def _linear(shape: Shape, inputs: Tensor, backprops: Tensor, _: Arguments) -> Tensor:
     count, outputs, width = shape
-    return slopes.reshape(count, -1, outputs).mT @ inputs.reshape(count, -1, width)
+    return backprops.reshape(count, -1, outputs).mT @ inputs.reshape(count, -1, width)
 
 
-def _right_factor(shape: Shape, inputs: Tensor, slopes: Tensor, arguments: Arguments) -> Tensor:
-    return _linear(shape, slopes, inputs, arguments)
+def _right_factor(shape: Shape, inputs: Tensor, backprops: Tensor, arguments: Arguments) -> Tensor:
+    return _linear(shape, backprops, inputs, arguments)
 
 
-def _convolution(shape: Shape, inputs: Tensor, slopes: Tensor, arguments: Arguments) -> Tensor:
+def _convolution(shape: Shape, inputs: Tensor, backprops: Tensor, arguments: Arguments) -> Tensor:
     count, outputs, width, *kernel = shape
     window = _Window(tuple(kernel), *(_pair(arguments.get(name, default)) for name, default in _WINDOW_DEFAULTS))
     groups = inputs.shape[1] // width
     if groups > 1 or len(inputs) > count:
-        parts = (part.unflatten(1, (groups, -1)).unflatten(0, (count, -1)) for part in (slopes, window.patches(inputs)))
+        parts = (
+            part.unflatten(1, (groups, -1)).unflatten(0, (count, -1)) for part in (backprops, window.patches(inputs))
+        )
         return torch.einsum("nrgohw,nrgihwpq->ngoipq", *parts).flatten(1, 2)
     # One side is copied once for each tap, and it should be the narrow one. For LoRA's A, that is the output.
-    if kernel != [1, 1] and outputs * (inputs[0, 0].numel() + width) < width * slopes[0, 0].numel():
-        product = window.spread(slopes, inputs.shape[2:]).flatten(1, 3).flatten(2) @ inputs.flatten(2).mT
+    if kernel != [1, 1] and outputs * (inputs[0, 0].numel() + width) < width * backprops[0, 0].numel():
+        product = window.spread(backprops, inputs.shape[2:]).flatten(1, 3).flatten(2) @ inputs.flatten(2).mT
         return product.unflatten(1, (outputs, *kernel)).permute(0, 1, 4, 2, 3)
     columns = window.patches(inputs).permute(0, 1, 4, 5, 2, 3).flatten(1, 3).flatten(2)
-    return (slopes.flatten(2) @ columns.mT).view(shape)
+    return (backprops.flatten(2) @ columns.mT).view(shape)
 
 
 def _pair(value: int | tuple[int, ...]) -> tuple[int, ...]:
     return (value, value) if isinstance(value, int) else (*value, *value)[:2]
 
 
-def _trailing_bias(shape: Shape, _: Tensor, slopes: Tensor, __: Arguments) -> Tensor:
-    return slopes.reshape(shape[0], -1, *shape[1:]).sum(dim=1)
+def _trailing_bias(shape: Shape, _: Tensor, backprops: Tensor, __: Arguments) -> Tensor:
+    return backprops.reshape(shape[0], -1, *shape[1:]).sum(dim=1)
 
 
-def _channel_bias(shape: Shape, _: Tensor, slopes: Tensor, __: Arguments) -> Tensor:
-    return slopes.reshape(shape[0], len(slopes) // shape[0], shape[1], -1).sum(dim=(1, 3))
+def _channel_bias(shape: Shape, _: Tensor, backprops: Tensor, __: Arguments) -> Tensor:
+    return backprops.reshape(shape[0], len(backprops) // shape[0], shape[1], -1).sum(dim=(1, 3))
 
 
 def _norm(function: Callable[..., Tensor], arguments: tuple[str, ...], bias: Rule) -> Layer:
-    def scale(shape: Shape, inputs: Tensor, slopes: Tensor, given: Arguments) -> Tensor:
-        return bias(shape, inputs, slopes * function(inputs, **{**given, "weight": None, "bias": None}), given)
+    def scale(shape: Shape, inputs: Tensor, backprops: Tensor, given: Arguments) -> Tensor:
+        return bias(shape, inputs, backprops * function(inputs, **{**given, "weight": None, "bias": None}), given)
 
     # In training mode, batch norm mixes the records.
     return Layer(("input", *arguments), {"weight": scale, "bias": bias}, lambda given: not given.get("training"))

@@ -38,11 +38,11 @@ def looped_gradients(task: LearningTask, weights: Tensor, batch: Records, seed: 
 @torch.enable_grad()
 def batched_gradients(task: LearningTask, weights: Tensor, batch: Records, seed: int = 0) -> list[Tensor] | None:
     """One forward and one backward pass. None if the model uses its weights in a way that this cannot follow."""
-    tap = GradientHook(task.layout, weights, len(batch))
-    with tap:
-        total = task.separate_losses(tap.leaf, batch, seed).sum()
-    escaped = torch.autograd.grad(total, (tap.leaf, tap.anchor), allow_unused=True)[0]
-    blocks, key = tap.take_gradients(), (task.digest, len(batch), tuple(tap.signature))
+    hook = GradientHook(task.layout, weights, len(batch))
+    with hook:
+        total = task.separate_losses(hook.leaf, batch, seed).sum()
+    escaped = torch.autograd.grad(total, (hook.leaf, hook.anchor), allow_unused=True)[0]
+    blocks, key = hook.take_gradients(), (task.digest, len(batch), tuple(hook.signature))
     if escaped is None and (key in _sound or not all(block.isfinite().all() for block in blocks)):
         return blocks
     if escaped is not None or not _agrees(task, weights, batch, seed, blocks):

@@ -64,7 +64,7 @@ def read_items(rows: pa.Table, name: str, width: int | None = None) -> Items:
     _require(counts > 0, row_of, name, "is an empty list", "Give it a caption or remove the row.")
     if listed:
         column, row_of = column.flatten(), row_of.repeat(counts)
-        _require(_present(column), row_of, name, "has a gap in its list", "Take the gap out.")
+        _require(_present(column), row_of, name, "has a missing value in its list", "Take it out.")
 
     if embedded:
         values = _embeddings(column, row_of, name, width)
@@ -88,9 +88,9 @@ def _embeddings(column: pa.Array, row_of: np.ndarray, name: str, width: int | No
     return torch.from_numpy(matrix)
 
 
-def _require(holds: np.ndarray, row_of: np.ndarray, name: str, fault: str, fix: str) -> None:
+def _require(holds: np.ndarray, row_of: np.ndarray, name: str, problem: str, fix: str) -> None:
     if not holds.all():
-        raise InputError(f"Row {row_of[holds.argmin()] + 1} of column {name!r} {fault}. {fix}")
+        raise InputError(f"Row {row_of[holds.argmin()] + 1} of column {name!r} {problem}. {fix}")
 
 
 def _is_list(kind: pa.DataType) -> bool:

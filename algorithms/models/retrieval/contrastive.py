@@ -31,7 +31,7 @@ def in_batch_losses(images: Tensor, texts: Tensor, image_keys: Tensor, scale: fl
 
 
 def in_batch_logits(images: Tensor, texts: Tensor, image_keys: Tensor, scale: float) -> Tensor:
-    """(images, texts). Another pair with the same image is no rival."""
+    """The logits, (images, texts). Another pair with the same image is no rival."""
     same_image = (image_keys[:, None] == image_keys).fill_diagonal_(False)
     # Scaling the small matrix of products is much cheaper to differentiate than normalising the embeddings.
     image_scales, text_scales = ((vectors * vectors).sum(1).rsqrt() for vectors in (images, texts))
@@ -39,7 +39,7 @@ def in_batch_logits(images: Tensor, texts: Tensor, image_keys: Tensor, scale: fl
 
 
 def mean_loss_gradients(images: Tensor, texts: Tensor, image_keys: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """Of the mean of `in_batch_losses`, by the images and by the texts."""
+    """The gradients of the mean of `in_batch_losses`, by the images and by the texts."""
     same_image = (image_keys[:, None] == image_keys).fill_diagonal_(False)
     image_squares, text_squares = ((vectors * vectors).sum(1) for vectors in (images, texts))
     scales = torch.outer(scale * image_squares.rsqrt(), text_squares.rsqrt())

@@ -1,8 +1,8 @@
 """The two towers as a frozen part and an adapted part, wherever the adapters sit."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import pyarrow as pa
 import torch
@@ -10,8 +10,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ....domain.params.retrieval import LoraParams
+from ....domain.records import JsonRecord
 from ...core.devices import compute_device
 from ...core.feature_cache import FeatureCache
+from ...core.layout import Shapes
 from ..adapters.adapted_backbone import AdaptedBackbone, load_adapted
 from ..adapters.lora import A, seeded_a
 from ..backbones.images import naming_the_bad_image
@@ -26,18 +28,18 @@ class Backbone:
     image_size: int | None
     weights_digest: str
     variances: Mapping[str, float]
-    """Of each A inside its blocks."""
+    """The variance of each A inside its blocks."""
 
 
 @dataclass(frozen=True)
-class DualEncoder:
+class DualEncoder(JsonRecord):
     """Small enough to send: the backbone is named here, and loaded once by each process that needs it."""
 
     lora: LoraParams
     seed: int
     width: int
-    shapes: Mapping[str, tuple[int, ...]]
-    """Of every A and B, trained or not."""
+    shapes: Shapes
+    """The shape of every A and B, trained or not."""
     backbone: Backbone | None = None
 
     @classmethod
@@ -51,16 +53,6 @@ class DualEncoder:
     @classmethod
     def on_embeddings(cls, width: int, lora: LoraParams, seed: int) -> Self:
         return cls(lora, seed, width, output_shapes(width, lora.rank))
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
-        shapes = {name: tuple(shape) for name, shape in values["shapes"]}
-        backbone = Backbone(**values["backbone"]) if values["backbone"] else None
-        return cls(LoraParams(**values["lora"]), values["seed"], values["width"], shapes, backbone)
-
-    def to_json(self) -> dict[str, Any]:
-        # A list keeps the order, which is that of the flat weights.
-        return {**asdict(self), "shapes": [[name, list(shape)] for name, shape in self.shapes.items()]}
 
     @property
     def in_blocks(self) -> bool:

@@ -33,9 +33,9 @@ def adapt_output(tower: str, factors: Mapping[str, Tensor], embeddings: Tensor) 
 def b_gradients(
     factors: Mapping[str, Tensor], images: Tensor, texts: Tensor, image_keys: Tensor, scale: float
 ) -> dict[str, Tensor]:
-    """Of a batch's mean loss, by each tower's B."""
+    """The gradients of a batch's mean loss, by each tower's B."""
     layers = {f"{tower}.{tower}_output": side for tower, side in zip(TOWERS, (images, texts), strict=True)}
     low = {layer: side @ factors[layer + A].T for layer, side in layers.items()}
     images, texts = (torch.addmm(side, low[layer], factors[layer + B].T) for layer, side in layers.items())
-    slopes = mean_loss_gradients(images, texts, image_keys, scale)
-    return {layer + B: slope.T @ low[layer] for layer, slope in zip(layers, slopes, strict=True)}
+    gradients = mean_loss_gradients(images, texts, image_keys, scale)
+    return {layer + B: gradient.T @ low[layer] for layer, gradient in zip(layers, gradients, strict=True)}

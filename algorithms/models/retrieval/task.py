@@ -27,7 +27,7 @@ _NEVER = -1e4
 """A finite logit whose probability is 0."""
 
 
-class Retrieve(LearningTask):
+class Retrieve(LearningTask[Federation]):
     """Records hold `image` and `text` (n, most captions, ...) as the first adapter receives them, `captions`
     (how many each has) and `image_key` (equal for equal images). Weights are named `image.…`, then `text.…`.
     """
@@ -104,7 +104,7 @@ class Retrieve(LearningTask):
 
     @torch.no_grad()
     def direct_gradient(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor | None:
-        """For output adapters with A frozen, whose step is so small that autograd would take much of its time."""
+        """The formula for output adapters with A frozen, where autograd would take much of a step's time."""
         if self.encoder.in_blocks or self.lora.train_a:
             return None
         pairs = batch["image"], self.drawn_captions(batch, seed), batch["image_key"]
@@ -119,8 +119,10 @@ class Retrieve(LearningTask):
         images, texts = held = [side.detach().requires_grad_() for side in pairs]
         with torch.enable_grad():
             losses = in_batch_losses(images, texts, batch["image_key"], self.lora.logit_scale)
-            slopes = torch.autograd.grad(losses.sum(), held)
-        changes = [(slope * (side - side.detach())).sum(dim=1) for slope, side in zip(slopes, pairs, strict=True)]
+            gradients = torch.autograd.grad(losses.sum(), held)
+        changes = [
+            (gradient * (side - side.detach())).sum(dim=1) for gradient, side in zip(gradients, pairs, strict=True)
+        ]
         return losses.detach() + changes[0] + changes[1]
 
     def logits(self, weights: Tensor, batch: Records, seed: int = 0) -> tuple[Tensor, Tensor]:

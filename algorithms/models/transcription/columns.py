@@ -37,11 +37,11 @@ def naming_the_bad_clip(clips: Sequence[bytes], max_seconds: float) -> AbstractC
     return naming_the_bad_row(schema.AUDIO, clips, lambda clip: read_clip(clip, max_seconds))
 
 
-def _cells(rows: pa.Table, name: str, kind: type, fault: str) -> list[Any]:
+def _cells(rows: pa.Table, name: str, kind: type, problem: str) -> list[Any]:
     if name not in rows.column_names:
         raise InputError(f"The data has no column {name!r}. Name one with data.columns.{name}.")
     cells = rows[name].to_pylist()
     for row, cell in enumerate(cells, 1):
         if not isinstance(cell, kind):
-            raise InputError(f"Row {row} of column {name!r} {fault}, or remove the row.")
+            raise InputError(f"Row {row} of column {name!r} {problem}, or remove the row.")
     return cells

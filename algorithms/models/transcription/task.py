@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import dataclass
 from math import ceil, prod
 from pathlib import Path
 from typing import Any, Self
@@ -17,9 +17,10 @@ from ....domain.errors import InputError
 from ....domain.params import Params
 from ....domain.params.speech import SpeechParams
 from ....domain.progress import progress
+from ....domain.records import JsonRecord
 from ...core.devices import compute_device
 from ...core.feature_cache import FeatureCache
-from ...core.layout import Layout
+from ...core.layout import Layout, Shapes
 from ...core.task import Assessment, LearningTask, Records
 from ...federation.federation import Federation
 from ..adapters.lora import ADAPTER_FOLDER, A, save_adapter, seeded_a
@@ -35,7 +36,16 @@ _A_SQUARED_NORM = 32
 """The same at every rank and width, so that one learning rate suits them all."""
 
 
-class Transcribe(LearningTask):
+@dataclass(frozen=True)
+class _Stored(JsonRecord):
+    backbone: str
+    weights_digest: str
+    speech: SpeechParams
+    seed: int
+    shapes: Shapes
+
+
+class Transcribe(LearningTask[Federation]):
     """Records hold `state` (the encoder's output), `seconds`, `tokens` (padded with the end) and their `length`."""
 
     name = "transcribe"
@@ -63,18 +73,10 @@ class Transcribe(LearningTask):
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        shapes = {name: tuple(shape) for name, shape in values["shapes"]}
-        return cls(**{**values, "speech": SpeechParams(**values["speech"]), "shapes": shapes})
+        return cls(**vars(_Stored.from_json(values)))
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "backbone": self.backbone,
-            "weights_digest": self.weights_digest,
-            "speech": asdict(self.speech),
-            "seed": self.seed,
-            # As pairs, since the flat weights follow their order.
-            "shapes": [[name, list(shape)] for name, shape in self.shapes.items()],
-        }
+        return _Stored(self.backbone, self.weights_digest, self.speech, self.seed, self.shapes).to_json()
 
     def initial_weights(self, seed: int) -> Tensor:
         """B is zero, so this is the pretrained model."""

@@ -15,11 +15,11 @@ from ..adapters.lora import A, B
 from .task import Transcribe
 
 _SPEAKER_WEIGHT = 0.3
-"""Of the speaker's clips together, where the others together weigh 1."""
+"""The weight of the speaker's clips together, where the others together weigh 1."""
 _CLIP_WEIGHT = 3.0
-"""Of the error in a clip's mean, beside that of its tokens: a steady error does more harm than a flickering one."""
+"""The weight of the error in a clip's mean against its tokens': a steady error harms more than a flickering one."""
 _RIDGE = 0.01
-"""As a share of the inputs' mean square."""
+"""The ridge, as a fraction of the inputs' mean square."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Moments:
 
 
 def moments(records: Records, task: Transcribe, weights: Tensor) -> Moments:
-    """There must be a record."""
+    """The moments of the records, of which there must be at least one."""
 
     def of_clip(inputs: Tensor) -> Moments:
         mean = inputs.mean(dim=1)

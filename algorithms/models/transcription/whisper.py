@@ -76,7 +76,7 @@ class AdaptedWhisper:
 
     @torch.no_grad()
     def adapter_inputs(self, factors: Mapping[str, Tensor], state: Tensor, targets: Tensor) -> Tensor:
-        """Of one clip. The decoder runs no further than its last adapter."""
+        """What each adapter is given for one clip. The decoder runs no further than its last adapter."""
         *earlier, last = self._layers.values()
         given, seen = torch.tensor([self.vocabulary.prompt + targets[:-1].tolist()]), []
         with self.adapted(factors) as model, ExitStack() as hooks:

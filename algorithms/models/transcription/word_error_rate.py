@@ -25,7 +25,7 @@ def normaliser_for(language: str, spellings: Mapping[str, str]) -> Normaliser:
 
 
 def word_metrics(references: Sequence[str], transcripts: Sequence[str], normalise: Normaliser) -> dict[str, Tensor]:
-    """Of each clip. The mean of `word_errors` over the mean of `words` is the usual WER: pooled, and not clipped.
+    """Each clip's metrics. The mean of `word_errors` over that of `words` is the usual WER: pooled, not clipped.
 
     Inserted words alone can take the accuracy to 0, so `words_recovered` says how many of the true ones still came out.
     """

@@ -1,4 +1,4 @@
-"""Shards in many pieces, against the same records in one."""
+"""Shards in many chunks, against the same records in one."""
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from support.federations import PSEUDONYM, Trained, federation_of, params_with, 
 from support.pictures import PIXELS, digit_images
 from support.speech import TRANSCRIBE, spoken
 
-SMALL_PIECE = 500
+SMALL_CHUNK = 500
 
 
 def with_noise(records):
@@ -33,7 +33,7 @@ def with_noise(records):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "PIECE_BYTES", SMALL_PIECE)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", SMALL_CHUNK)
 
 
 @pytest.mark.parametrize("records", [visits(120), captioned(120), with_noise(captioned(120))])
@@ -54,12 +54,12 @@ def test_a_rewritten_shard_is_a_fresh_one_byte_for_byte(tmp_path, small_chunks, 
         assert erased and all(file in before and file[:16] not in after for file in erased)
 
 
-def test_pieces_are_bounded_and_name_the_same_files(tmp_path, small_chunks):
+def test_chunks_are_bounded_and_name_the_same_files(tmp_path, small_chunks):
     site = Shards.write(tmp_path, with_noise(visits(120)).append_column("split", [["train"] * 120]), PSEUDONYM).sites()[
         0
     ]
     sizes = [sum(map(len, rows["image"].to_pylist())) for rows in site.chunks(Part.RETAINED)]
-    assert len(sizes) > 5 and max(sizes) < SMALL_PIECE + 300
+    assert len(sizes) > 5 and max(sizes) < SMALL_CHUNK + 300
     whole, last = pq.read_table(site.path), selector("subject", "s8")
     assert cached_names(site) == set(map(file_name, whole["image"].to_pylist()))
     theirs = whole.filter(pc.field("subject") == "s8")["image"].to_pylist()
@@ -71,7 +71,7 @@ def test_pieces_are_bounded_and_name_the_same_files(tmp_path, small_chunks):
     ("records", "settings"),
     [(lambda: digit_images(120), PIXELS), (lambda: with_noise(captioned(120)), RETRIEVE), (spoken, TRANSCRIBE)],
 )
-def test_records_are_the_same_encoded_in_pieces_or_at_once(tmp_path, small_chunks, records, settings):
+def test_records_are_the_same_encoded_in_chunks_or_at_once(tmp_path, small_chunks, records, settings):
     params = params_with(settings)
     federation = federation_of(records(), params, tmp_path)
     task, site = task_type(params.task).fit(params, federation), site_of(federation, "c1")
@@ -84,7 +84,7 @@ def test_records_are_the_same_encoded_in_pieces_or_at_once(tmp_path, small_chunk
     )
 
 
-def test_a_ridge_head_does_not_depend_on_the_size_of_a_piece(tmp_path, monkeypatch):
+def test_a_ridge_head_does_not_depend_on_the_size_of_a_chunk(tmp_path, monkeypatch):
     whole = Trained(digit_images(120), params_with(PIXELS), tmp_path / "whole").model
-    monkeypatch.setattr(chunks, "PIECE_BYTES", SMALL_PIECE)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", SMALL_CHUNK)
     assert Trained(digit_images(120), params_with(PIXELS), tmp_path / "cut").model.digest == whole.digest

@@ -35,7 +35,9 @@ def test_a_stopped_training_goes_on_to_the_same_result_unless_anything_changed(t
     with pytest.raises(KeyboardInterrupt):
         train(federation, params, lost, hooks, [stop_in_round_four], Resumption(saved, "the same"))
 
-    model = train(federation, params, resumed, hooks, [lambda one: rounds.append(one.index)], Resumption(saved, key))
+    model = train(
+        federation, params, resumed, hooks, [lambda finished: rounds.append(finished.index)], Resumption(saved, key)
+    )
     assert (rounds, model.rounds, list(saved.iterdir())) == (rounds_left, 5, [])
     assert contents(resumed) == contents(whole) and contents(whole)[0]
     assert (model.digest == unbroken.digest) is (settings is SAMPLED)

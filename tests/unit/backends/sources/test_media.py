@@ -27,7 +27,7 @@ CELLS = {
 
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "PIECE_BYTES", 500)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 500)
     for name, image in zip(NAMES, IMAGES, strict=True):
         (tmp_path / name).write_bytes(image)
 

@@ -1,4 +1,4 @@
-"""What a card's code path does, as far as a machine without one can show."""
+"""What a GPU's code path does, as far as a machine without one can show."""
 
 from threading import Event
 
@@ -48,37 +48,39 @@ class AsOnACard(TorchDispatchMode):
             return torch.ones(args[0].shape, dtype=kwargs.get("dtype", args[0].dtype))
         if func in (aten.index.Tensor, aten.index_put.default, aten.index_put_.default, aten.copy_.default):
             tensors = [args[0], *args[2:3]] if func is not aten.copy_.default else [args[0]]
-        assert all(one.is_meta or not one.dim() for one in tensors if torch.is_tensor(one)), f"{func} mixes devices"
+        assert all(tensor.is_meta or not tensor.dim() for tensor in tensors if torch.is_tensor(tensor)), (
+            f"{func} mixes devices"
+        )
         return func(*args, **kwargs)
 
 
 @pytest.fixture
-def card(monkeypatch):
+def gpu(monkeypatch):
     monkeypatch.setattr(Hardware, "named", lambda _: Hardware(torch.device("meta"), False))
     monkeypatch.setattr(Hardware, "autocast", lambda _: torch.autocast("cpu", enabled=False))
     monkeypatch.setattr(decomposition, "compute_device", lambda: "meta")
     return AsOnACard()
 
 
-def test_the_stand_in_refuses_what_a_card_would(card):
+def test_the_stand_in_refuses_what_a_gpu_would(gpu):
     there = torch.ones(2, 2, device="meta")
-    for fault in (lambda: there @ torch.ones(2, 2), lambda: torch.ones(2)[there[0].long()]):
-        with card, pytest.raises(AssertionError, match="mixes devices"):
-            fault()
+    for mistake in (lambda: there @ torch.ones(2, 2), lambda: torch.ones(2)[there[0].long()]):
+        with gpu, pytest.raises(AssertionError, match="mixes devices"):
+            mistake()
 
 
 @pytest.mark.parametrize(
     ("build", "load"),
     [
-        (tiny.transformers_clip, lambda name: AdaptedBackbone(name, None, LoraParams(1, "mlp_output", 2), "card")),
-        (tiny.transformers_siglip, lambda name: AdaptedBackbone(name, None, LoraParams(2, "all", 2), "card")),
-        (tiny.open_clip_clip, lambda name: AdaptedBackbone(name, None, LoraParams(1, "mlp", 2), "card")),
-        (tiny.timm_resnet, lambda name: TunedBackbone(name, 32, None, True, "card")),
+        (tiny.transformers_clip, lambda name: AdaptedBackbone(name, None, LoraParams(1, "mlp_output", 2), "gpu")),
+        (tiny.transformers_siglip, lambda name: AdaptedBackbone(name, None, LoraParams(2, "all", 2), "gpu")),
+        (tiny.open_clip_clip, lambda name: AdaptedBackbone(name, None, LoraParams(1, "mlp", 2), "gpu")),
+        (tiny.timm_resnet, lambda name: TunedBackbone(name, 32, None, True, "gpu")),
     ],
 )
-def test_a_backbone_mixes_no_devices_and_answers_on_the_cpu(build, load, card, tmp_path_factory):
+def test_a_backbone_mixes_no_devices_and_answers_on_the_cpu(build, load, gpu, tmp_path_factory):
     name = str(tiny.saved(build, tmp_path_factory))
-    with card:
+    with gpu:
         backbone = load(name)
         assert all(parameter.is_meta for parameter in backbone.model.parameters())
         for tower in backbone.state_widths:
@@ -86,13 +88,13 @@ def test_a_backbone_mixes_no_devices_and_answers_on_the_cpu(build, load, card, t
             contents = tiny.pictures(2) if tower == "image" else ["a dog", "snow"]
             states = backbone.states(tower, contents, factors, FeatureCache())
             trained = [factor.requires_grad_() for key, factor in factors.items() if "lora_A" not in key]
-            slopes = torch.autograd.grad(backbone.embed(tower, factors, states).sum(), trained)
+            gradients = torch.autograd.grad(backbone.embed(tower, factors, states).sum(), trained)
             with torch.no_grad():
-                assert all(one.is_cpu for one in (states, backbone.embed(tower, factors, states), *slopes))
+                assert all(tensor.is_cpu for tensor in (states, backbone.embed(tower, factors, states), *gradients))
 
 
-def test_a_linear_probe_and_a_gram_matrix_mix_no_devices(card, tmp_path_factory):
+def test_a_linear_probe_and_a_gram_matrix_mix_no_devices(gpu, tmp_path_factory):
     name = str(tiny.saved(tiny.timm_resnet, tmp_path_factory))
-    with card:
-        assert ImageEncoder.load(name, 32, "card").embed(tiny.pictures(2)).is_cpu
+    with gpu:
+        assert ImageEncoder.load(name, 32, "gpu").embed(tiny.pictures(2)).is_cpu
         assert decomposition.gram_matrix(Columns([torch.ones(5)], [torch.ones(5).__getitem__]), slice(1, 4)).is_cpu

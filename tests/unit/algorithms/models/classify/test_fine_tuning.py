@@ -118,12 +118,12 @@ def test_training_learns_and_leaves_the_backbone_and_its_norm_layers_alone(how, 
 def test_a_gradient_matches_finite_differences(trained):
     task = trained.model.task
     weights, records = moved(task), trained.federation.server.records(task, Part.TEST)
-    slope = gradient(task.objective, weights, records)
+    direction = gradient(task.objective, weights, records)
     for part in task.layout.slices.values():
         step = torch.zeros_like(weights)
-        step[part] = 3e-3 * normalize(slope[part], dim=0)
+        step[part] = 3e-3 * normalize(direction[part], dim=0)
         rise = (task.objective(weights + step, records) - task.objective(weights - step, records)) / 2
-        assert rise.item() == pytest.approx((slope @ step).item(), rel=0.05)
+        assert rise.item() == pytest.approx((direction @ step).item(), rel=0.05)
 
 
 def test_a_record_is_assessed_alike_in_any_company(trained):

@@ -32,7 +32,7 @@ def test_each_head_learns_digits_from_pixels_and_survives_saving(tmp_path, head,
     np.testing.assert_equal(loaded.task.predict(loaded.weights, rows), predicted)
 
 
-def test_smelu_has_the_stated_values_and_a_continuous_slope():
+def test_smelu_has_the_stated_values_and_a_continuous_derivative():
     points = torch.tensor([-3.0, -1.0, 0.0, 0.5, 1.0, 3.0], requires_grad=True)
     values = smelu(points)
     assert values.tolist() == [0, 0, 0.25, 0.5625, 1, 3]

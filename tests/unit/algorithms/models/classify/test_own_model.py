@@ -22,7 +22,7 @@ ROWS = swatches(30)
 PETS = CheckpointClasses(["tabby, tabby cat", "crane (1)", "crane (2)", "Great_Dane"], ["n1", "n2", "n3", "n4"])
 
 
-def brought(build, rows, folder, tmp_path_factory, **overrides):
+def imported(build, rows, folder, tmp_path_factory, **overrides):
     settings = {"model.backbone": str(tiny.saved(build, tmp_path_factory)), "model.image_size": 32}
     params = params_with({**settings, "model.head": "pretrained", "federation.rounds": 0, **overrides})
     assert params.imports_model
@@ -36,14 +36,14 @@ def relabelled(**columns):
 @pytest.mark.parametrize("build", [classifiers.resnet, classifiers.transformers_vit])
 @pytest.mark.parametrize("how", [None, "last_block"])
 def test_the_saved_model_predicts_as_the_checkpoint_does(build, how, tmp_path, tmp_path_factory):
-    run = brought(build, ROWS, tmp_path, tmp_path_factory, **{"model.fine_tune": how})
+    run = imported(build, ROWS, tmp_path, tmp_path_factory, **{"model.fine_tune": how})
     run.model.save(tmp_path / "model")
     model = Model.load(tmp_path / "model")
     found = model.task.predict(model.weights, ROWS.select(["image"]))
 
     checkpoint = load_pretrained(locate(run.params.model.backbone), 32, as_classifier=True)
     outputs = checkpoint.model(
-        torch.stack([checkpoint.preprocess(decode_image(one)) for one in ROWS["image"].to_pylist()])
+        torch.stack([checkpoint.preprocess(decode_image(image)) for image in ROWS["image"].to_pylist()])
     )
     expected = getattr(outputs, "logits", outputs).softmax(dim=1).double()
     scores = torch.stack([torch.from_numpy(found[f"score_{name}"]) for name in COLOURS], dim=1)
@@ -52,7 +52,7 @@ def test_the_saved_model_predicts_as_the_checkpoint_does(build, how, tmp_path, t
 
 
 def test_labels_take_the_checkpoints_order_and_its_classes_outlive_an_erasure(tmp_path, tmp_path_factory):
-    run = brought(classifiers.resnet, relabelled(label=["Blue", "0", "Blue"] * 10), tmp_path, tmp_path_factory)
+    run = imported(classifiers.resnet, relabelled(label=["Blue", "0", "Blue"] * 10), tmp_path, tmp_path_factory)
     assert run.federation.server.records(run.model.task, Part.PUBLIC)["label"].tolist() == [2, 0, 2]
     erased = run.model.task.without_erased_values(run.erasure(selector("class", "Blue")).federation)
     assert list(erased.classes) == list(COLOURS)
@@ -61,7 +61,7 @@ def test_labels_take_the_checkpoints_order_and_its_classes_outlive_an_erasure(tm
 def test_a_label_that_the_checkpoint_lacks_is_named_unless_it_is_an_id(tmp_path, tmp_path_factory):
     labels = ["gren", "red", "red", "r3", *["red"] * 26]
     with pytest.raises(Refusal, match=r"'gren' matches none of its classes. Did you mean 'green'") as refusal:
-        brought(classifiers.resnet, relabelled(label=labels), tmp_path, tmp_path_factory)
+        imported(classifiers.resnet, relabelled(label=labels), tmp_path, tmp_path_factory)
     assert len(refusal.value.errors) == 2
     assert "r3" not in str(refusal.value)
 
@@ -69,16 +69,16 @@ def test_a_label_that_the_checkpoint_lacks_is_named_unless_it_is_an_id(tmp_path,
 @pytest.mark.parametrize("build", [tiny.open_clip_clip, tiny.transformers_clip])
 def test_a_model_without_a_classifier_is_refused(build, tmp_path, tmp_path_factory):
     with pytest.raises(InputError, match="no classifier of its own"):
-        brought(build, ROWS, tmp_path, tmp_path_factory)
+        imported(build, ROWS, tmp_path, tmp_path_factory)
 
 
 @pytest.mark.parametrize("build", [tiny.open_clip_clip, tiny.transformers_clip])
 def test_retrieval_with_no_rounds_is_the_checkpoint(build, tmp_path, tmp_path_factory):
     rows = relabelled(captions=tiny.captions(30))
-    run = brought(build, rows, tmp_path, tmp_path_factory, task="retrieve", **{"model.head": "ridge"})
+    run = imported(build, rows, tmp_path, tmp_path_factory, task="retrieve", **{"model.head": "ridge"})
     found = torch.tensor(run.model.task.predict(run.model.weights, rows.select(["image"]))["image_embedding"])
     checkpoint = load_pretrained(locate(run.params.model.backbone), 32)
-    pixels = torch.stack([checkpoint.preprocess(decode_image(one)) for one in rows["image"].to_pylist()])
+    pixels = torch.stack([checkpoint.preprocess(decode_image(image)) for image in rows["image"].to_pylist()])
     assert torch.cosine_similarity(found, checkpoint.encode_image(pixels)).min() > 0.999
 
 

@@ -59,7 +59,7 @@ def test_features_fitted_across_clients_are_scikit_learns_on_the_pooled_rows(fit
 
 
 @pytest.mark.parametrize("values", [["1", "NA", "+3.", ""], ["1e0", "?", "3", None], [1, None, 3, float("nan")]])
-def test_a_gap_among_numbers_counts_as_the_mean_and_sets_a_flag(fit, values):
+def test_a_missing_value_among_numbers_counts_as_the_mean_and_sets_a_flag(fit, values):
     records = table(x=values)
     assert features(fit(records), records).tolist() == [[-1, 0, 1], [0, 1, 1], [1, 0, 1], [0, 1, 1]]
 
@@ -190,4 +190,4 @@ def test_values_that_only_erased_records_held_are_blanked(tmp_path):
     predicted = blanked.predict(weights, records)
     assert set(predicted) == {"prediction", "score_a", "score_b"} and set(predicted["prediction"]) == {"a", "b"}
     retained = records.filter(pc.not_equal(records["id"], "r0"))
-    assert torch.equal(*(one.encode(retained, FeatureCache())["features"] for one in (task, blanked)))
+    assert torch.equal(*(fitted.encode(retained, FeatureCache())["features"] for fitted in (task, blanked)))

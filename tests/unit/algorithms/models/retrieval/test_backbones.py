@@ -140,17 +140,17 @@ def test_a_towers_adapters_are_as_large_as_its_layers_outputs(federation, folder
     """Otherwise the learning rate that suits one backbone leaves another unmoved."""
     task = fitted(federation, str(folder), depth=2, rank=64)
     model, embed = as_its_library_loads_it(folder)
-    shares = {"image": 0.0, "text": 0.0}
+    fractions = {"image": 0.0, "text": 0.0}
 
     def measure(tower, a, layer, inputs, output):
         reduced = linear(inputs[0], a) if a.ndim == 2 else conv2d(inputs[0], a, None, layer.stride, layer.padding)
-        shares[tower] += (reduced.square().sum() / output.square().sum()).item()
+        fractions[tower] += (reduced.square().sum() / output.square().sum()).item()
 
     for name, a in task.encoder.seeded(0).items():
         tower, _, path = name.removesuffix(".lora_A.weight").partition(".")
         model.get_submodule(path).register_forward_hook(partial(measure, tower, a))
     embed()
-    assert all(0.5 < share < 2 for share in shares.values()), shares
+    assert all(0.5 < fraction < 2 for fraction in fractions.values()), fractions
 
 
 @pytest.mark.parametrize("build", [tiny.open_clip_clip])

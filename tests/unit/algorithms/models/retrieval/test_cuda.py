@@ -8,7 +8,7 @@ from rescind.algorithms.models.retrieval import encoder
 from support import tiny_models as tiny
 from support.pairs import federation_of, fitted, moved_weights, records_of
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
 ROWS = pa.table({"image": tiny.pictures(12), "captions": tiny.captions(12)})
 

@@ -165,7 +165,7 @@ def test_the_untrained_model_predicts_its_inputs_direction(task):
     [
         (None, "is empty"),
         ([], "is an empty list"),
-        ([[1.0] * 12, None], "has a gap"),
+        ([[1.0] * 12, None], "has a missing value"),
         ([[1.0] * 12, [1.0] * 11], "does not have 12 numbers"),
         ([[0.0] * 12], "is all zeros"),
         ([[1.0] * 11 + [None]], "is all zeros or has a number that is not finite"),

@@ -28,7 +28,7 @@ def trained(tmp_path_factory):
 
 
 def suppressing(trained, *speakers):
-    return replace(trained.erasure(*(selector("subject", one) for one in speakers)), goal=Goal.SUPPRESS)
+    return replace(trained.erasure(*(selector("subject", speaker) for speaker in speakers)), goal=Goal.SUPPRESS)
 
 
 def noise(size):
@@ -48,10 +48,10 @@ def test_the_detector_is_the_least_squares_fit_to_the_adapters_inputs(trained):
         return seen
 
     rows, wanted = [], []
-    for clips, share, value in ((inputs(theirs), 0.3, 1), (inputs(others), 1, 0)):
+    for clips, fraction, value in ((inputs(theirs), 0.3, 1), (inputs(others), 1, 0)):
         for clip in clips:
             for given, weight in ((clip, 1 / len(clip)), (clip.mean(dim=0, keepdim=True), 3)):
-                scale = (share * weight / len(clips)) ** 0.5
+                scale = (fraction * weight / len(clips)) ** 0.5
                 rows.append(scale * given)
                 wanted += [scale * value] * len(given)
     ridge = 0.01 * torch.stack([clip.square().mean() for clip in inputs(others)]).mean()
@@ -71,7 +71,7 @@ def test_a_second_speaker_takes_another_rank_and_the_folded_model_is_the_aimed_o
     columns = noise(aimed.layout.size)
     after = aimed.folded(columns)
     assert task is trained.model.task and torch.equal(outcome.model.weights, before)
-    assert [unused_ranks(task, one).tolist() for one in (before, after)] == [[1, 2], [2]]
+    assert [unused_ranks(task, weights).tolist() for weights in (before, after)] == [[1, 2], [2]]
     assert_close(aimed.losses(aimed.initial_weights(0), records), task.losses(before, records))
     assert_close(aimed.losses(columns, records), task.losses(after, records))
     assert_close(batched_gradients(aimed, columns, records), looped_gradients(aimed, columns, records))

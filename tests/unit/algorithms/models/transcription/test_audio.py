@@ -40,11 +40,11 @@ def test_thirty_seconds_are_accepted_and_one_more_sample_is_not():
 
 
 @pytest.mark.parametrize(("kind", "subtype"), [("WAV", None), ("FLAC", None), ("OGG", "VORBIS"), ("OGG", "OPUS")])
-@pytest.mark.parametrize("share", [0.001, 0.5, 0.95])
-def test_a_file_that_was_cut_short_is_refused(kind, subtype, share):
+@pytest.mark.parametrize("fraction", [0.001, 0.5, 0.95])
+def test_a_file_that_was_cut_short_is_refused(kind, subtype, fraction):
     data = clip_file(NOISE, kind=kind, subtype=subtype)
     with pytest.raises(InputError, match=r"damaged|ends too early|no samples"):
-        read_clip(data[: int(share * len(data))])
+        read_clip(data[: int(fraction * len(data))])
 
 
 def test_a_wav_that_was_written_to_a_pipe_is_read_to_its_end():
@@ -61,7 +61,7 @@ def test_a_flac_that_was_written_to_a_pipe_is_refused_and_not_misread():
 
 
 @pytest.mark.parametrize(
-    ("data", "fault"),
+    ("data", "message"),
     [
         (b"", "unknown format"),
         (b"version https://git-lfs.github.com/spec/v1", "unknown format"),
@@ -72,6 +72,6 @@ def test_a_flac_that_was_written_to_a_pipe_is_refused_and_not_misread():
     ],
     ids=range(6),
 )
-def test_what_is_no_sound_is_refused(data, fault):
-    with pytest.raises(InputError, match=fault):
+def test_what_is_no_sound_is_refused(data, message):
+    with pytest.raises(InputError, match=message):
         read_clip(data)

@@ -134,12 +134,12 @@ def test_federated_training_lowers_the_loss_and_the_error_rate(tmp_path):
     model, test = trained.model, trained.federation.server.records(trained.model.task, Part.TEST)
     start = replace(model, weights=model.task.initial_weights(0))
     assert model.task.objective(model.weights, test) < 0.7 * model.task.objective(start.weights, test)
-    before, after = (measure_utility(trained.federation, one).metrics["retain"] for one in (start, model))
+    before, after = (measure_utility(trained.federation, measured).metrics["retain"] for measured in (start, model))
     assert after["word_errors"] < before["word_errors"]
 
 
 @pytest.mark.parametrize(
-    ("column", "value", "fault"),
+    ("column", "value", "message"),
     [
         ("audio", b"RIFF", "Row 2 of column 'audio': The clip .* is damaged"),
         ("audio", None, "Row 2 of column 'audio' is empty"),
@@ -149,21 +149,21 @@ def test_federated_training_lowers_the_loss_and_the_error_rate(tmp_path):
     ],
     ids=range(5),
 )
-def test_a_bad_row_is_named(rows, column, value, fault):
+def test_a_bad_row_is_named(rows, column, value, message):
     first = rows.select(["audio", "text"]).to_pylist()[0]
-    with pytest.raises(InputError, match=fault):
+    with pytest.raises(InputError, match=message):
         encoded(fitted(), pa.Table.from_pylist([first, first | {column: value}]))
 
 
 def test_params_that_cannot_be_served_are_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "wav2vec2"}')
-    for key, value, fault in (
+    for key, value, message in (
         ("model.backbone", None, "model.backbone is not set"),
         ("model.backbone", str(tmp_path), "is no Whisper"),
         ("model.speech.language", "dee", "Did you mean 'de'"),
         ("model.speech.blocks", 2, "decoder has 1"),
     ):
-        with pytest.raises(InputError, match=fault):
+        with pytest.raises(InputError, match=message):
             fitted(**{key: value})
     with pytest.raises(Refusal, match=r"set in model\.speech"):
         fitted(**{"model.lora.rank": 4})
@@ -174,8 +174,8 @@ def test_a_backbone_that_has_changed_or_is_incomplete_is_refused(rows, tmp_path)
     task, tensors = fitted(**{"model.backbone": str(folder)}), load_file(folder / "model.safetensors")
     name = "model.decoder.layer_norm.bias"
     others = {key: tensor.clone() for key, tensor in tensors.items() if key != name}
-    for saved, fault in (({**others, name: tensors[name] + 1}, "no longer has"), (others, f"lacks {name}")):
+    for saved, message in (({**others, name: tensors[name] + 1}, "no longer has"), (others, f"lacks {name}")):
         save_file(saved, folder / "model.safetensors", {"format": "pt"})
         load_whisper.cache_clear()
-        with pytest.raises(InputError, match=fault):
+        with pytest.raises(InputError, match=message):
             task.predict(task.initial_weights(0), rows)

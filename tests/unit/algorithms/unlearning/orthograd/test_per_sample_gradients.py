@@ -66,7 +66,7 @@ def assert_routes_agree(task, weights, batch, route=batched_gradients):
     expected = torch.cat(looped_gradients(task, weights, batch, 7), 1)
     assert expected.norm(dim=1).all()
     found = torch.cat(route(task, weights, batch, 7), 1)
-    # Some CPUs and cards run a backbone in bfloat16.
+    # Some CPUs and GPUs run a backbone in bfloat16.
     tolerance = 0.1 if torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported() else 1e-4
     assert ((found - expected).norm(dim=1) <= tolerance * expected.norm(dim=1)).all()
     of_the_batch = gradient(lambda *given: task.losses(*given).mean(), weights, batch, 7)
