@@ -137,7 +137,7 @@ class Scorer:
             audit = auditor.audit(None, Outcome(model, Guarantee(row.guarantee, ""), calibrated=entrant.calibrated))
             row = replace(row, verdict=judge(row.guarantee, audit, self.erasure.params.gate, self.erasure.goal).verdict)
         reading = auditor.reading(model)
-        if found := attack(auditor.roster.scores(self._baseline - reading.signals.losses, audit_half=self.audit_half)):
+        if found := attack(auditor.index.scores(self._baseline - reading.signals.losses, audit_half=self.audit_half)):
             row = replace(row, attack_auc=found.auc, attack_low=found.low, attack_high=found.high)
         figures = {name: getattr(reading.utility, name) for name in ("forget", "retain", "test", "unseen")}
         return replace(row, uis=self._uis(reading.utility), metrics=reading.utility.metrics, **figures)

@@ -13,13 +13,13 @@ _DELTA, _CAP = 1e-5, 50.0
 def many_runs_epsilon(
     *, false_positives: int, false_negatives: int, runs: int, delta: float = 0.0, alpha: float = 0.05
 ) -> float:
-    """From a test that was fixed beforehand, on `runs` independent runs with the record and as many without."""
+    """A lower bound on ε, from a fixed test on `runs` independent runs with the record and as many without."""
     fpr, fnr = (clopper_pearson(errors, runs, alpha / 2)[1] for errors in (false_positives, false_negatives))
     return log(max(1.0, (1 - delta - fpr) / fnr, (1 - delta - fnr) / fpr))
 
 
 def forgetting_quality(unlearned: np.ndarray, retrained: np.ndarray) -> float:
-    """Of the NeurIPS 2023 unlearning competition, from log odds as (runs, records).
+    """The score of the NeurIPS 2023 unlearning competition, from log odds as (runs, records).
 
     It is no confidence bound, and a perfect method scores near 0.2. Always show it for retraining against retraining.
     """
@@ -43,11 +43,11 @@ def _separation(*samples: np.ndarray) -> float:
 
 
 def _best_rule(positives: np.ndarray, negatives: np.ndarray, lefts: np.ndarray, rights: np.ndarray) -> float:
-    def share_inside(sample: np.ndarray) -> np.ndarray:
+    def fraction_inside(sample: np.ndarray) -> np.ndarray:
         ordered = np.sort(sample)
         return (ordered.searchsorted(rights, "right") - ordered.searchsorted(lefts)).clip(min=0) / len(sample)
 
-    fpr, fnr = share_inside(negatives), 1 - share_inside(positives)
+    fpr, fnr = fraction_inside(negatives), 1 - fraction_inside(positives)
     if ((fpr == 0) & (fnr == 0)).any():
         return _CAP
     usable = (fpr > 0) & (fnr > 0)

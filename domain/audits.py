@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
-
-from pydantic import TypeAdapter
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 from .formats import refuse_newer
+from .records import JsonRecord
 
 FORMAT_VERSION = 1
 
@@ -64,7 +63,7 @@ class Utility:
     metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """Every metric of the task, under forget, retain and test."""
     unseen: float | None = None
-    """On the test and held-out records that the requests remove."""
+    """The utility on the test and held-out records that the requests remove."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class Attack:
 
 @dataclass(frozen=True)
 class Rate:
-    """A share from 0 to 1, and its interval."""
+    """A fraction from 0 to 1, and its interval."""
 
     value: float
     low: float
@@ -106,7 +105,7 @@ class Exposed:
     """The start of a forgotten record's keyed pseudonym."""
     score: float
     outranks: float
-    """The share of comparable held-out records that score lower. Near 0, the record stands out as over-forgotten."""
+    """The fraction of comparable held-out records that score lower. Near 0, the record stands out as over-forgotten."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ class Result:
 
     attack: Attack
     tpr_at_1_percent: Rate | None = None
-    """The share of forgotten records caught while 1% of the held-out ones are. None if those are too few."""
+    """The fraction of forgotten records caught while 1% of the held-out ones are. None if those are too few."""
     tpr_at_01_percent: Rate | None = None
     roc: tuple[tuple[float, float], ...] = ()
     """(FPR, TPR), spaced for logarithmic axes. FPR is above 0, and TPR may be 0."""
@@ -141,7 +140,7 @@ class Relearning:
     target: float
     """The old model's mean loss on the forgotten records."""
     losses: tuple[float, ...]
-    """The new model's, after 0, 1, … rounds of training on them."""
+    """The new model's mean loss after 0, 1, … rounds of training on them."""
     rounds: int | None
     """The first to reach the target. None if none did."""
     retrained_losses: tuple[float, ...] = ()
@@ -171,12 +170,12 @@ class Suppressed:
 
 
 @dataclass(frozen=True)
-class Audit:
+class Audit(JsonRecord):
     utility_before: Utility
     utility: Utility
     attack_before: Attack | None
     attack: Attack | None
-    """That of `findings[headline]`."""
+    """The attack of `findings[headline]`."""
     level: Level = "quick"
     headline: str | None = None
     findings: Mapping[str, Finding] = field(default_factory=dict)
@@ -187,30 +186,30 @@ class Audit:
     relearning: Relearning | None = None
     canary: CanaryBound | None = None
     removed_class_recall: float | None = None
-    """The share of a removed class's records that the new weights still give that class."""
+    """The fraction of a removed class's records that the new weights still give that class."""
     not_run: Mapping[str, str] = field(default_factory=dict)
     """Every other name in ATTACKS, with the reason."""
     failed: tuple[str, ...] = ()
     """Those of `not_run` that were due to run, and gave no result."""
     share: float = 1.0
-    """This attempt's share of the request's error budget."""
+    """This attempt's fraction of the request's error budget."""
     suppressed: tuple[Suppressed, ...] = ()
-    """Under the goal suppress, for each of several requests. Pooled, one could hide behind the others."""
+    """The utility on each of several requests to suppress. Pooled, one could hide behind the others."""
 
     @property
     def attacks_run(self) -> list[str]:
         return [name for name in ATTACKS if name in self.findings or getattr(self, name, None)]
 
     def to_json(self) -> dict[str, Any]:
-        """A figure that is not finite becomes null."""
-        return json.loads(json.dumps({"format": FORMAT_VERSION, **asdict(self)}), parse_constant=lambda _: None)
+        """The stored form, in which a figure that is not finite is null."""
+        return json.loads(json.dumps({"format": FORMAT_VERSION, **super().to_json()}), parse_constant=lambda _: None)
 
     @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "Audit":
-        """Of a version that an erasure made. A trained one holds only `utility`."""
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        """The audit of a version that an erasure made. A trained version stores only `utility`."""
         refuse_newer("An audit", values.get("format", FORMAT_VERSION), FORMAT_VERSION)
         utilities = {name: _without_null_metrics(values[name]) for name in ("utility_before", "utility")}
-        return TypeAdapter(cls).validate_python({**values, **utilities})
+        return super().from_json({**values, **utilities})
 
 
 @dataclass(frozen=True)
@@ -220,16 +219,16 @@ class AuditCost:
     level: Level
     attacks: tuple[str, ...]
     trainings: float
-    """As a multiple of one retraining."""
+    """The training, as a multiple of one retraining."""
     unlearnings: int
     """Further runs of the method."""
     scoring_passes: int
-    """Of one model over the forgotten and held-out records."""
+    """Passes of one model over the forgotten and held-out records."""
     not_run: Mapping[str, str]
 
 
 def _without_null_metrics(utility: Mapping[str, Any]) -> dict[str, Any]:
-    """They are a task's own figures. Every other number in an audit is finite or may be None."""
+    """A stored utility without the task's null metrics. Every other number in an audit is finite or may be None."""
     parts = utility.get("metrics", {}).items()
     metrics = {part: {name: value for name, value in named.items() if value is not None} for part, named in parts}
     return {**utility, "metrics": metrics}

@@ -13,7 +13,7 @@ from .params.operation import GateParams
 
 CHANCE = 0.5
 ERROR_RATE = 0.05
-"""Of a wrong pass, and of a wrong fail, over all the attacks and methods that one request tries."""
+"""The probability of a wrong pass, and of a wrong fail, over all the attacks and methods that one request tries."""
 NO_RECORDS = "A membership attack needs forgotten records and held-out ones like them."
 
 
@@ -49,11 +49,11 @@ def judge(guarantee: GuaranteeKind, audit: Audit, policy: GateParams, goal: Goal
     return Judgement(worst, (*(reason for verdict, reason in checks if verdict is worst), *caveats))
 
 
-def confidence_for(share: float) -> float:
-    """Of an attempt's intervals. A wrong pass needs one end to be wrong, so each end may use the whole share."""
-    if not 0 < share <= 1:
-        raise ValueError(f"a share of the error budget must be above 0 and at most 1, not {share}")
-    return max(0.95, 1 - 2 * ERROR_RATE * share)
+def confidence_for(budget: float) -> float:
+    """The confidence of an attempt's intervals. A wrong pass needs one wrong end, so each may use all the budget."""
+    if not 0 < budget <= 1:
+        raise ValueError(f"a fraction of the error budget must be above 0 and at most 1, not {budget}")
+    return max(0.95, 1 - 2 * ERROR_RATE * budget)
 
 
 def normal_reach(confidence: float) -> float:
@@ -61,10 +61,10 @@ def normal_reach(confidence: float) -> float:
     return NormalDist().inv_cdf((1 + confidence) / 2)
 
 
-def simultaneous(attack: Attack, attacks: int, share: float) -> tuple[float, float]:
+def simultaneous(attack: Attack, attacks: int, budget: float) -> tuple[float, float]:
     """The interval, widened so that it holds for all the attempt's attacks at once (Bonferroni)."""
     error = max(attack.high - attack.auc, attack.auc - attack.low) / normal_reach(attack.confidence)
-    reach = error * normal_reach(1 - ERROR_RATE * share / attacks)
+    reach = error * normal_reach(1 - ERROR_RATE * budget / attacks)
     return attack.auc - reach, attack.auc + reach
 
 
@@ -80,9 +80,9 @@ def why_too_few(blind: Attack | None, margin: float) -> str | None:
     return None
 
 
-def why_undetected(before: Collection[Attack], share: float) -> str | None:
+def why_undetected(before: Collection[Attack], budget: float) -> str | None:
     """Why these attacks on the old model could vouch for no new one."""
-    if any(simultaneous(attack, len(before), share)[0] > CHANCE for attack in before):
+    if any(simultaneous(attack, len(before), budget)[0] > CHANCE for attack in before):
         return None
     best = max((attack.auc for attack in before), default=CHANCE)
     return f"No attack detects the records in the old model (best AUC {best:.2f}), so none can vouch for a new one."
@@ -121,11 +121,11 @@ def _utility(audit: Audit, policy: GateParams) -> Checks:
 def _suppression(audit: Audit, most: float) -> Checks:
     utility = audit.utility
     each = audit.suppressed or (Suppressed(utility.forget, utility.unseen),)
-    if any(one.unseen is None for one in each):
+    if any(request.unseen is None for request in each):
         yield Verdict.INCONCLUSIVE, "A request matches no test or held-out record to show the suppression on."
     whose = " of the least suppressed request" if len(each) > 1 else ""
     for records, part in (("forgotten", "forget"), ("unseen", "unseen")):
-        if values := [value for one in each if (value := getattr(one, part)) is not None]:
+        if values := [value for request in each if (value := getattr(request, part)) is not None]:
             holds = all(value <= most for value in values)
             verdict, side = (Verdict.PASS, "within") if holds else (Verdict.FAIL, "above")
             found = f"On the {records} records{whose} {utility.metric} is {max(values):.3f}"

@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 class Auditor:
-    """Works only when asked, and reads each model once. Only level thorough writes to `cache_folder`."""
+    """The auditor of one batch. It reads each model once, and writes to `cache_folder` only at level thorough."""
 
     def __init__(self, erasure: Erasure, cache_folder: Path, triggers: "pa.Table | None" = None) -> None:
         # An audit's messages are no part of what a method costs.
@@ -44,13 +44,13 @@ class Auditor:
         self._cache_folder, self._triggers = cache_folder, triggers
         self._known: dict[tuple[str, ...], Any] = {}
 
-    def audit(self, method: Method | None, outcome: Outcome, share: float = 1.0) -> Audit:
-        """`share` is this attempt's part of the request's error budget. Only level thorough needs the method."""
-        confidence, half = confidence_for(share), outcome.calibrated
+    def audit(self, method: Method | None, outcome: Outcome, budget: float = 1.0) -> Audit:
+        """`budget` is this attempt's fraction of the request's error rate. Only level thorough needs the method."""
+        confidence, half = confidence_for(budget), outcome.calibrated
         old, new = self.reading(self.erasure.model), self.reading(outcome.model)
 
         def result(values: Tensor) -> Result:
-            scores, names = self.roster.scores(values, audit_half=half), self.roster.names(audit_half=half)
+            scores, names = self.index.scores(values, audit_half=half), self.index.names(audit_half=half)
             if (found := result_of(scores, names, confidence)) is None:
                 raise RunFailed("The scores are not numbers, or no forgotten record has a held-out one like it.")
             return found
@@ -62,7 +62,7 @@ class Auditor:
             "mia_u": lambda: result(log_odds(old.signals.losses) - log_odds(new.signals.losses)),
             "backdoor": lambda: self._backdoor(outcome.model, confidence),
             "relearning": lambda: self._relearning(outcome.model),
-            "canary": lambda: self._canary(method, outcome, share),
+            "canary": lambda: self._canary(method, outcome, budget),
         }
         skipped, found, failed = self._not_run(outcome.guarantee.kind), {}, {}
         for name in (name for name in ATTACKS if name not in skipped):
@@ -70,7 +70,7 @@ class Auditor:
                 found[name] = others.get(name, partial(finding, name))()
             except RescindError as error:
                 failed[name] = error.one_line
-        findings: dict[str, Finding] = {name: one for name, one in found.items() if name not in others}
+        findings: dict[str, Finding] = {name: value for name, value in found.items() if name not in others}
         headline = next((name for name in ("reference", "loss") if name in findings), None)
         federation = self.erasure.federation
         suppresses_several = self.erasure.goal is Goal.SUPPRESS and len(federation.scope.forget) > 1
@@ -86,16 +86,16 @@ class Auditor:
             removed_class_recall=new.removed_class_recall,
             not_run=skipped | failed,
             failed=tuple(failed),
-            share=share,
+            share=budget,
             suppressed=suppressed_by_request(federation, outcome.model) if suppresses_several else (),
         )
 
-    def why_no_pass(self, share: float = 1.0) -> str | None:
+    def why_no_pass(self, budget: float = 1.0) -> str | None:
         """Why no empirical result could pass, whatever the method. None if one might, and under the goal suppress."""
         if self.erasure.goal is Goal.SUPPRESS:
             return None
-        confidence = confidence_for(share)
-        if reason := why_too_few(attack(self.roster.blank, confidence), self.erasure.params.gate.leakage_margin):
+        confidence = confidence_for(budget)
+        if reason := why_too_few(attack(self.index.blank, confidence), self.erasure.params.gate.leakage_margin):
             return reason
         skipped, old = self._not_run(GuaranteeKind.EMPIRICAL), self.reading(self.erasure.model)
         try:
@@ -103,18 +103,18 @@ class Auditor:
         except RescindError as error:
             return f"An attack that the gate needs gives no result. {error.one_line}"
         return why_undetected(
-            [found for one in scores if (found := attack(self.roster.scores(one), confidence))], share
+            [found for values in scores if (found := attack(self.index.scores(values), confidence))], budget
         )
 
     def reading(self, model: Model) -> Reading:
         return self._once(("reading", model.digest), lambda: read(self.erasure.federation, model))
 
     @cached_property
-    def roster(self) -> AuditIndex:
+    def index(self) -> AuditIndex:
         return AuditIndex.of(self.erasure.federation, self.erasure.model.task, self.erasure.params.seed)
 
     def _scores(self, name: str, target: Reading, method: Method | None = None) -> Tensor:
-        """Higher looks more like a member. With no method, U-LiRA's shadows are as the old model: not unlearned."""
+        """An attack's scores, higher for a likely member. With no method, U-LiRA's shadows are not unlearned."""
         losses = target.signals.losses
         match name:
             case "loss":
@@ -142,25 +142,25 @@ class Auditor:
         assert triggers is not None
         before, after = (
             self._once(
-                ("backdoor", one.digest, str(confidence)),
-                partial(backdoor_success, self.erasure.federation, one, triggers, confidence),
+                ("backdoor", audited.digest, str(confidence)),
+                partial(backdoor_success, self.erasure.federation, audited, triggers, confidence),
             )
-            for one in (self.erasure.model, model)
+            for audited in (self.erasure.model, model)
         )
         return Backdoor(before, after, len(triggers))
 
     def _relearning(self, model: Model) -> Relearning:
         members, retrained = (
-            self.roster.blank.members,
+            self.index.blank.members,
             None if self.erasure.params.imports_model else self._reference(),
         )
         target = self.reading(self.erasure.model).signals.losses[members].mean().item()
         return relearning(self.erasure, model, retrained, members, target)
 
-    def _canary(self, method: Method | None, outcome: Outcome, share: float) -> CanaryBound:
+    def _canary(self, method: Method | None, outcome: Outcome, budget: float) -> CanaryBound:
         assert method is not None
-        blank, reference = self.roster.blank, self._reference()
-        return canary_bound(self.erasure, method, outcome.guarantee, blank, reference, self._cache, share)
+        blank, reference = self.index.blank, self._reference()
+        return canary_bound(self.erasure, method, outcome.guarantee, blank, reference, self._cache, budget)
 
     def _reference(self) -> Model:
         erasure, params = self.erasure, self.erasure.params
@@ -189,4 +189,4 @@ class Auditor:
 
     @cached_property
     def _shadows(self) -> Shadows:
-        return Shadows(self.erasure, self._cache, self.roster.blank.subjects)
+        return Shadows(self.erasure, self._cache, self.index.blank.subjects)

@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class AuditCache:
-    """For one set of shards, one batch of requests and one way to train."""
+    """The cache for one set of shards, one batch of requests and one way to train."""
 
     folder: Path
 
@@ -49,7 +49,7 @@ class AuditCache:
         return Model.load(self._model_folder(name)), StateStore(self._model_folder(name) / "archive")
 
     def store(self, names: Sequence[str], train: Callable[[list[StateStore]], Sequence[Model]]) -> None:
-        """`train` gives a model for each name, and fills its archive. None is found before it is whole."""
+        """`train` gives a model for each name, and fills its state store. None is found before it is whole."""
         with self.scratch() as scratch:
             models = train([StateStore(Path(scratch, name, "archive")) for name in names])
             for name, model in zip(names, models, strict=True):

@@ -22,7 +22,13 @@ from .shadows import Shadow
 
 
 def canary_bound(
-    erasure: Erasure, method: Method, claim: Guarantee, blank: Scores, reference: Model, cache: AuditCache, share: float
+    erasure: Erasure,
+    method: Method,
+    claim: Guarantee,
+    blank: Scores,
+    reference: Model,
+    cache: AuditCache,
+    budget: float,
 ) -> CanaryBound:
     """The run removes a part of what the real one does, so a certificate that covers the one covers the other."""
     labels = tuple(name for name in erasure.model.task.classes if name is not None)
@@ -40,10 +46,10 @@ def canary_bound(
     # Wrong labels make a model less sure of everything, so a plain difference would mostly rank the reference's losses.
     trend = torch.stack([expected, torch.ones_like(expected)], dim=1)
     gains = trend @ (trend.pinverse() @ losses) - losses
-    return bound_from(subject_of.bincount(gains) / subject_of.bincount(), draw.includes(subjects), claim, share)
+    return bound_from(subject_of.bincount(gains) / subject_of.bincount(), draw.includes(subjects), claim, budget)
 
 
-def bound_from(scores: Tensor, included: Tensor, claim: Guarantee, share: float) -> CanaryBound:
+def bound_from(scores: Tensor, included: Tensor, claim: Guarantee, budget: float) -> CanaryBound:
     """Guess "in" for the top quarter and "out" for the bottom one, or the reverse, which finds over-forgetting."""
     by_score, quarter = included[torch.argsort(scores, stable=True)], len(scores) // 4
     right = int((~by_score[:quarter]).sum() + by_score[len(scores) - quarter :].sum())
@@ -55,7 +61,7 @@ def bound_from(scores: Tensor, included: Tensor, claim: Guarantee, share: float)
         delta = min((1 + exp(min(claimed, 700))) * claim.evidence["delta"], 1.0)
 
     def bound(hits: int) -> float:
-        alpha = ERROR_RATE * share / 2
+        alpha = ERROR_RATE * budget / 2
         return one_run_epsilon(canaries=len(scores), guesses=2 * quarter, right=hits, delta=delta, alpha=alpha) / 2
 
     return CanaryBound(bound(right), claimed, bound(2 * quarter), len(scores), 2 * quarter, right)

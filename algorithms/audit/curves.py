@@ -4,7 +4,7 @@ import numpy as np
 
 from ...domain.audits import Exposed, Histogram, Rate, Result
 from ...domain.gate import CHANCE
-from ..evaluation.membership import Scores, attack, comparable, share_below
+from ..evaluation.membership import Scores, attack, comparable, fraction_below
 from .epsilon import clopper_pearson
 
 FALSE_POSITIVES_NEEDED = 10
@@ -14,7 +14,7 @@ _LARGEST = 1e30
 
 
 def result_of(scores: Scores, names: np.ndarray, confidence: float = 0.95) -> Result | None:
-    """None where `attack` is. `names` holds each record's pseudonym."""
+    """An attack's whole result, or None where `attack` gives none. `names` holds each record's pseudonym."""
     if (found := attack(scores, confidence)) is None:
         return None
     values, members, strata, subjects = (column.numpy() for column in vars(scores).values())
@@ -22,7 +22,7 @@ def result_of(scores: Scores, names: np.ndarray, confidence: float = 0.95) -> Re
     for inside, outside in comparable(members, strata):
         # The held-out records of a stratum weigh what its members do, so that with no leak TPR equals FPR.
         weights[inside], weights[outside] = 1, inside.sum() / outside.sum()
-        outranks[inside] = share_below(values[inside], values[outside])
+        outranks[inside] = fraction_below(values[inside], values[outside])
     kept = weights > 0
     values, members, subjects, weights = values[kept], members[kept], subjects[kept], weights[kept]
     outranks, names = outranks[kept], names[kept]
@@ -35,14 +35,14 @@ def result_of(scores: Scores, names: np.ndarray, confidence: float = 0.95) -> Re
         tuple((_short(fpr), _short(curve.at(fpr))) for fpr in curve.log_spaced(found.non_members)),
         _histogram(values, members),
         tuple(
-            Exposed(str(names[one]), _short(values[one]), _short(float(outranks[one])))
-            for one in np.flatnonzero(members)[outliers]
+            Exposed(str(names[row]), _short(values[row]), _short(float(outranks[row])))
+            for row in np.flatnonzero(members)[outliers]
         ),
     )
 
 
 class Roc:
-    """Of one threshold for all strata. Tied scores give a straight stretch, as a coin between them would."""
+    """The ROC curve of one threshold for all strata. Ties give a straight stretch, as a coin between them would."""
 
     def __init__(self, values: np.ndarray, members: np.ndarray, subjects: np.ndarray, weights: np.ndarray) -> None:
         rank = np.unique(-values, return_inverse=True)[1]
@@ -61,17 +61,17 @@ class Roc:
         return np.unique([*np.geomspace(1 / non_members, 1, _ROC_POINTS).round(9), 1.0])
 
     def rate_at(self, fpr: float, confidence: float) -> Rate | None:
-        """The threshold and the share of members above it are both uncertain, and each gets half of the error."""
+        """The TPR at an FPR. The threshold and the rate above it are both uncertain, and each gets half the error."""
         if round(self.outsiders * fpr, 6) < FALSE_POSITIVES_NEEDED:
             return None
         tail = (1 - confidence) / 4
         thresholds = clopper_pearson(fpr * self.outsiders, self.outsiders, tail)
-        lows, highs = (clopper_pearson(self.at(one) * self.insiders, self.insiders, tail) for one in thresholds)
+        lows, highs = (clopper_pearson(self.at(limit) * self.insiders, self.insiders, tail) for limit in thresholds)
         return Rate(_short(self.at(fpr)), _short(lows[0]), _short(highs[1]))
 
 
 def _effective_count(subjects: np.ndarray, weights: np.ndarray) -> float:
-    """Kish's, as if all of a subject's records scored alike."""
+    """Kish's effective sample size, as if all of a subject's records scored alike."""
     by_subject = np.bincount(np.unique(subjects, return_inverse=True)[1], weights)
     return float(by_subject.sum() ** 2 / np.square(by_subject).sum())
 

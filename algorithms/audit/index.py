@@ -30,7 +30,7 @@ class AuditIndex:
 
     @classmethod
     def of(cls, federation: Federation, task: LearningTask, seed: int) -> "AuditIndex":
-        parts = federation.run(_holders_roster, federation.forget_clients(), task=task, seed=seed).values()
+        parts = federation.run(_client_index, federation.forget_clients(), task=task, seed=seed).values()
         return cls(
             Scores.joined([part.blank for part in parts]),
             torch.cat([torch.empty(0, dtype=torch.bool), *(part.calibrating for part in parts)]),
@@ -48,12 +48,12 @@ class AuditIndex:
 
 
 def subject_numbers(keys: pa.Table) -> Tensor:
-    """From the keyed pseudonyms. A subject's random stream is an unkeyed hash, which a guessed id would match."""
+    """Subjects' numbers, from their keyed pseudonyms. Their streams are unkeyed, so a guessed id would match."""
     pseudonyms = keys[schema.pseudonym_column(RequestKind.SUBJECT)].to_pylist()
     return torch.tensor([int(pseudonym[:15], 16) for pseudonym in pseudonyms], dtype=torch.int64)
 
 
-def _holders_roster(site: Site, task: LearningTask, seed: int) -> AuditIndex:
+def _client_index(site: Site, task: LearningTask, seed: int) -> AuditIndex:
     blank, keys = blank_scores(site, task), site.keys.take(np.concatenate([site.mask(p).nonzero()[0] for p in AUDITED]))
     records = keys[schema.pseudonym_column(RequestKind.RECORD)].to_pylist()
     return AuditIndex(

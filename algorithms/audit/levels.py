@@ -46,7 +46,7 @@ def not_run(erasure: Erasure, level: Level, guarantee: GuaranteeKind, *, has_tri
 
 
 def audit_costs(erasure: Erasure, method: Method) -> list[AuditCost]:
-    """At most, for each level, if the method gives the strongest guarantee that it can on this model."""
+    """The most that each level costs, if the method gives the strongest guarantee that it can on this model."""
     guarantee = method.guarantee
     if erasure.guarantee and guarantee is not GuaranteeKind.EXACT:
         guarantee = min(guarantee, erasure.guarantee.kind, key=lambda kind: kind.strength)

@@ -42,15 +42,15 @@ def rmia_ratios(losses: Tensor, shadow_losses: Tensor, included: Tensor, a: floa
 
 
 def rmia(ratios: Tensor, population: Tensor) -> Tensor:
-    """The share of the population whose ratio is lower, which is the test with γ = 1."""
+    """The fraction of the population whose ratio is lower, which is the test with γ = 1."""
     if population.isnan().any():
         return torch.full_like(ratios, torch.nan)
-    shares = torch.searchsorted(population.sort().values, ratios).double() / len(population)
-    return shares.masked_fill(ratios.isnan(), torch.nan)
+    fractions = torch.searchsorted(population.sort().values, ratios).double() / len(population)
+    return fractions.masked_fill(ratios.isnan(), torch.nan)
 
 
 def _gaussian(shadows: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
-    """The variance is that of residuals, so differences between records are no part of it."""
+    """Each record's mean and deviation. The latter is of residuals, so differences between records are left out."""
     count = which.sum(0)
     mean = shadows.where(which, 0).sum(0) / count
     variance = (shadows - mean).where(which, 0).square().sum(0) / (count - 1)

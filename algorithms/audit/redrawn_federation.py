@@ -26,7 +26,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Draw:
     scope: Scope
-    """The real erasure's, which says what the audited records are."""
+    """The real erasure's scope, which says what the audited records are."""
     seed: int
     side: int | None
     """The side of a subject's coin, 0 or 1, that has it trained on. None leaves every record in its split."""
@@ -59,7 +59,7 @@ class Draw:
 
 
 def redrawn(federation: Federation, draw: Draw) -> Federation:
-    """Training and any method run on it unchanged, and each client's rows still stay in that client's work."""
+    """The federation under a draw. Training and methods run on it unchanged, and rows stay at their clients."""
     return Federation.open(_RedrawnPool(federation.pool, draw), federation.server, federation.scope)
 
 
@@ -74,7 +74,7 @@ class _RedrawnPool(ClientPool):
 
 @dataclass(frozen=True)
 class _RedrawnSite(Site):
-    """Shares the real site's memory, under keys that name the draw wherever the draw matters."""
+    """A site under a draw. It uses the real site's memory, under keys that name the draw where it matters."""
 
     draw: Draw = field(kw_only=True)
 

@@ -17,10 +17,10 @@ MOST_ROUNDS = 10
 
 
 def relearning(erasure: Erasure, model: Model, retrained: Model | None, members: Tensor, target: float) -> Relearning:
-    """`target` is the old model's mean loss on the members."""
+    """The rounds until the members' mean loss is `target` again, which is the old model's."""
     own = _losses(erasure, model, members, target)
     control = () if retrained is None else _losses(erasure, retrained, members, target)
-    rounds, control_rounds = (len(one) - 1 if one and one[-1] <= target else None for one in (own, control))
+    rounds, control_rounds = (len(run) - 1 if run and run[-1] <= target else None for run in (own, control))
     return Relearning(target, own, rounds, control, control_rounds)
 
 

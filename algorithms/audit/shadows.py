@@ -80,7 +80,7 @@ class Shadow:
 
 
 class Shadows:
-    """In pairs with opposite coins, so that exactly half of them train on each audited subject."""
+    """The shadow models, in pairs with opposite coins, so that exactly half train on each audited subject."""
 
     def __init__(self, erasure: Erasure, cache: AuditCache, subjects: Tensor) -> None:
         self._erasure, self._cache, params = erasure, cache, erasure.params
@@ -102,7 +102,7 @@ class Shadows:
                 self._cache.store(names, partial(train_together, self._erasure, draws))
 
     def losses(self, on: str = "audited") -> Tensor:
-        """(shadows, records) before any unlearning, on the `audited` or the `test` records."""
+        """The losses (shadows, records) before any unlearning, on the `audited` or the `test` records."""
         self.train()
         return torch.stack([self._trained_losses(shadow)[on] for shadow in self.each])
 

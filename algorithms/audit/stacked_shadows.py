@@ -98,8 +98,8 @@ def _local_changes(
     tensors = stack.unflatten(weights)
     for epoch in range(schedule.local_epochs):
         order = keyed_draws(streams, keyed_int(schedule.seed, "epoch", index, epoch)).argsort()
-        for span, shares in _aligned_batches(included[:, order], schedule.batch_size):
-            stack.step(tensors, features[order[span]], labels[order[span]], shares, schedule.learning_rate)
+        for span, fractions in _aligned_batches(included[:, order], schedule.batch_size):
+            stack.step(tensors, features[order[span]], labels[order[span]], fractions, schedule.learning_rate)
     return torch.cat([tensor.flatten(1) for tensor in tensors], dim=1) - weights
 
 
@@ -110,7 +110,7 @@ def _included(site: Site, draws: Sequence[Draw], parts: Sequence[Part]) -> Tenso
 
 
 def _aligned_batches(included: Tensor, batch_size: int) -> Iterator[tuple[slice, Tensor]]:
-    """For each step, a stretch of the shuffled records, and their shares (heads, stretch) in each head's batch.
+    """For each step, a stretch of the shuffled records, and their fractions (heads, stretch) in each head's batch.
 
     A head's batches are those that `batches` cuts from its own records. One with fewer of them sits out some steps,
     evenly spaced, which keeps the heads near one another and the stretches short.
@@ -120,7 +120,7 @@ def _aligned_batches(included: Tensor, batch_size: int) -> Iterator[tuple[slice,
     short, longer = counts // steps, counts % steps
     # The first `longer` batches hold one record more.
     batch = torch.maximum(ranks // (short + 1), (ranks - longer) // short.clamp(min=1))
-    shares = included / (short + (batch < longer)).clamp(min=1)
+    fractions = included / (short + (batch < longer)).clamp(min=1)
     most = int(steps.max())
     step = (2 * batch + 1) * most // (2 * steps)
     # Along a head's row the steps never fall, so each has a first and a last place.
@@ -130,4 +130,4 @@ def _aligned_batches(included: Tensor, batch_size: int) -> Iterator[tuple[slice,
     starts = bounds[:, :-1].masked_fill(~is_taken, included.shape[1]).amin(dim=0)
     stops = bounds[:, 1:].masked_fill(~is_taken, 0).amax(dim=0)
     for number, span in enumerate(map(slice, starts.tolist(), stops.tolist())):
-        yield span, shares[:, span] * (step[:, span] == number)
+        yield span, fractions[:, span] * (step[:, span] == number)

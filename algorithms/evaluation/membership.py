@@ -42,7 +42,10 @@ def attack(scores: Scores, confidence: float = 0.95) -> Attack | None:
         return None
     influence, weighted_auc, chance_variance, compared = np.zeros(len(values)), 0.0, 0.0, np.zeros(len(values), bool)
     for inside, outside in comparable(members, strata):
-        wins, losses = share_below(values[inside], values[outside]), 1 - share_below(values[outside], values[inside])
+        wins, losses = (
+            fraction_below(values[inside], values[outside]),
+            1 - fraction_below(values[outside], values[inside]),
+        )
         weight, auc = inside.sum(), wins.mean()
         influence[inside] = wins - auc
         influence[outside] = (losses - auc) * weight / outside.sum()
@@ -65,7 +68,7 @@ def comparable(members: np.ndarray, strata: np.ndarray) -> Iterator[tuple[np.nda
         yield (strata == stratum) & members, (strata == stratum) & ~members
 
 
-def share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each value, the share of the others that are lower, with ties as half."""
+def fraction_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each value, the fraction of the others that are lower, with ties as half."""
     ordered = np.sort(others)
     return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(others))

@@ -19,7 +19,7 @@ from ..federation.site import Site
 from .membership import Scores
 
 AUDITED = (Part.FORGET, Part.NON_MEMBERS)
-"""The order of a holder's records in every list of scores."""
+"""The order of a forget client's records in every list of scores."""
 
 _AT_CLIENTS = {"forget": Part.FORGET, "retain": Part.RETAINED, "unseen": Part.FORGET_UNSEEN}
 _REQUESTED = {"forget": Part.FORGET, "unseen": Part.FORGET_UNSEEN}
@@ -90,16 +90,16 @@ def suppressed_by_request(federation: Federation, model: Model) -> tuple[Suppres
     task, scope, found = model.task, federation.scope, []
     shared = {"task": task, "weights": model.weights, "gallery": gallery_of(federation, task)}
     for selector in sorted(scope.forget):
-        one = federation.within(replace(scope, forget=frozenset({selector})))
-        asked = {*one.forget_clients(), *one.clients(Part.FORGET_UNSEEN)}
-        replies = [*one.run(_requested_sums, asked, **shared).values(), _requested_sums(one.server, **shared)]
+        request = federation.within(replace(scope, forget=frozenset({selector})))
+        asked = {*request.forget_clients(), *request.clients(Part.FORGET_UNSEEN)}
+        replies = [*request.run(_requested_sums, asked, **shared).values(), _requested_sums(request.server, **shared)]
         means = [_means([reply[name] for reply in replies if name in reply]) for name in _REQUESTED]
         found.append(Suppressed(*(metrics.get(task.utility_metric) for metrics in means)))
     return tuple(found)
 
 
 def signals_of(federation: Federation, model: Model) -> Signals:
-    """With no utility measured, so only the holders work, and speech is not decoded."""
+    """A model's signals alone. Only the forget clients work, and speech is not decoded."""
     shared = {"task": model.task, "weights": model.weights, "gallery": gallery_of(federation, model.task)}
     return Signals.joined(list(federation.run(_client_signals, federation.forget_clients(), **shared).values()))
 
@@ -121,7 +121,7 @@ def membership_scores(federation: Federation, model: Model, reference: Model | N
 
 
 def blank_scores(site: Site, task: LearningTask) -> Scores:
-    """Zeros, for a holder's audited records."""
+    """Scores of zero for a forget client's audited records."""
     return Scores.joined(
         [
             Scores(
@@ -142,7 +142,7 @@ def calibration_half(subjects: Tensor, seed: int) -> Tensor:
 
 
 def strata_of(site: Site, part: Part) -> Tensor:
-    """Two for each client: the records that a class request picks, and the others."""
+    """Each record's stratum. A client has two: the records that a class request picks, and the others."""
     return site.stream // 2 * 2 + _of_removed_class(site, part).long()
 
 
@@ -173,9 +173,11 @@ def _assessor(
 ) -> Assessor:
     def of(part: Part) -> Assessment:
         found = [assess(weights, records, gallery) for records in site.in_turn(task, part)]
-        metrics = {name: torch.cat([one.metrics[name] for one in found]) for name in found[0].metrics}
-        cosines = [one.cosines for one in found if one.cosines is not None]
-        return Assessment(torch.cat([one.losses for one in found]), metrics, torch.cat(cosines) if cosines else None)
+        metrics = {name: torch.cat([chunk.metrics[name] for chunk in found]) for name in found[0].metrics}
+        cosines = [chunk.cosines for chunk in found if chunk.cosines is not None]
+        return Assessment(
+            torch.cat([chunk.losses for chunk in found]), metrics, torch.cat(cosines) if cosines else None
+        )
 
     return cache(of)
 

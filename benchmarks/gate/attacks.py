@@ -44,25 +44,27 @@ def coverage(trial: Trial) -> dict[str, Any]:
 
 def many_runs(trial: Trial) -> dict[str, Any]:
     """Fine-tuning from one model, and retraining, each against other retrainings."""
-    erasure, members = trial.erasure, trial.auditor.roster.blank.members
+    erasure, members = trial.erasure, trial.auditor.index.blank.members
 
     def sample(method: Method, group: int) -> np.ndarray:
         seeds = range(group * RUNS_A_SIDE, (group + 1) * RUNS_A_SIDE)
         models = (method.run(replace(erasure, params=replace(erasure.params, seed=seed))).model for seed in seeds)
-        return np.stack([log_odds(signals_of(erasure.federation, one).losses[members]).numpy() for one in models])
+        return np.stack([log_odds(signals_of(erasure.federation, model).losses[members]).numpy() for model in models])
 
     def epsilon(ours: np.ndarray, theirs: np.ndarray) -> float:
         """The test thresholds the records' mean score. A quarter of the runs set the threshold, and the rest try it."""
-        (our_fit, ours), (their_fit, theirs) = (np.split(one.mean(1), [RUNS_A_SIDE // 4]) for one in (ours, theirs))
+        (our_fit, ours), (their_fit, theirs) = (np.split(side.mean(1), [RUNS_A_SIDE // 4]) for side in (ours, theirs))
         threshold, sign = (our_fit.mean() + their_fit.mean()) / 2, np.sign(our_fit.mean() - their_fit.mean())
-        misses, alarms = (int(one.sum()) for one in (sign * (ours - threshold) <= 0, sign * (theirs - threshold) > 0))
+        misses, alarms = (
+            int(wrong.sum()) for wrong in (sign * (ours - threshold) <= 0, sign * (theirs - threshold) > 0)
+        )
         return many_runs_epsilon(false_positives=alarms, false_negatives=misses, runs=len(ours))
 
     retrained = sample(Unproved(Section()), 1)
     samples = {"fine-tuning": sample(Finetune(FinetuneConfig()), 2), "retraining": sample(Unproved(Section()), 3)}
     return {
-        "forgetting_quality": {name: forgetting_quality(one, retrained) for name, one in samples.items()},
-        "epsilon": {name: epsilon(one, retrained) for name, one in samples.items()},
+        "forgetting_quality": {name: forgetting_quality(scores, retrained) for name, scores in samples.items()},
+        "epsilon": {name: epsilon(scores, retrained) for name, scores in samples.items()},
     }
 
 

@@ -22,7 +22,7 @@ from support.federations import PSEUDONYM, Trained, params_with, selector, visit
 from support.memorising import at_level, method_of, tried, wide_records
 from support.speech import TRANSCRIBE, spoken
 
-LEAVER = selector("client", "leaver")
+DEPARTING = selector("client", "leaver")
 
 
 def with_weights(erasure, weights, **changes):
@@ -33,7 +33,7 @@ def test_only_retraining_passes_and_the_level_never_retrains(memorised, tmp_path
     rounds, fedavg = [], shadows.fedavg
     monkeypatch.setattr(shadows, "train", None)
     monkeypatch.setattr(shadows, "fedavg", lambda *given: rounds.append(given[-1]) or fedavg(*given))
-    erasure = memorised.erasure(LEAVER)
+    erasure = memorised.erasure(DEPARTING)
     auditor = Auditor(erasure, tmp_path / "cache")
     assert auditor.why_no_pass(1 / 3) is None
     methods = [
@@ -50,7 +50,7 @@ def test_only_retraining_passes_and_the_level_never_retrains(memorised, tmp_path
 
 
 def test_an_audit_is_small_finite_json_without_identities(memorised, tmp_path):
-    erasure = memorised.erasure(LEAVER)
+    erasure = memorised.erasure(DEPARTING)
     auditor = Auditor(erasure, tmp_path)
     audit, _ = tried(auditor, method_of("finetune", erasure), erasure)
     text = json.dumps(audit.to_json(), allow_nan=False)
@@ -58,8 +58,8 @@ def test_an_audit_is_small_finite_json_without_identities(memorised, tmp_path):
     assert not any(word in text for word in ("record-", "person-", "leaver"))
     forgotten = site_of(erasure.federation, "leaver").rows(Part.FORGET)
     known = {PSEUDONYM("record", value)[:12] for value in forgotten["id"].to_pylist()}
-    assert {one.record for one in audit.findings["loss"].after.exposed} < known
-    assert not set(auditor.roster.blank.subjects.tolist()) & set(forgotten["subject_stream"].to_pylist())
+    assert {exposed.record for exposed in audit.findings["loss"].after.exposed} < known
+    assert not set(auditor.index.blank.subjects.tolist()) & set(forgotten["subject_stream"].to_pylist())
     with pytest.raises(InputError, match="Upgrade"):
         Audit.from_json(audit.to_json() | {"format": 2})
 
@@ -73,7 +73,7 @@ def test_an_audit_is_small_finite_json_without_identities(memorised, tmp_path):
     ],
 )
 def test_the_costs_foretell_what_runs(memorised, tmp_path, level, name, attacks, trainings):
-    erasure = at_level(memorised.erasure(LEAVER), level)
+    erasure = at_level(memorised.erasure(DEPARTING), level)
     method = method_of(name, erasure)
     cost = next(cost for cost in audit_costs(erasure, method) if cost.level == level)
     audit, _ = tried(Auditor(erasure, tmp_path), method, erasure)
@@ -88,7 +88,7 @@ def test_scores_line_up_with_their_records_and_no_record_is_assessed_twice(tmp_p
     task, weights = erasure.model.task, erasure.model.weights
     records = [records_at(erasure, name, part) for name in erasure.federation.forget_clients() for part in AUDITED]
     expected, seen, assess = (
-        torch.cat([task.assess(weights, one).losses for one in records]),
+        torch.cat([task.assess(weights, part).losses for part in records]),
         Counter(),
         Classify.assess,
     )
@@ -107,11 +107,11 @@ def test_scores_line_up_with_their_records_and_no_record_is_assessed_twice(tmp_p
 
 
 def test_a_calibrated_result_is_attacked_on_the_other_half(memorised, tmp_path):
-    erasure = memorised.erasure(LEAVER)
+    erasure = memorised.erasure(DEPARTING)
     auditor = Auditor(erasure, tmp_path)
     audit = auditor.audit(None, with_weights(erasure, erasure.model.weights, calibrated=True))
-    left = int((auditor.roster.blank.members & ~auditor.roster.calibrating).sum())
-    sizes = {result.attack.members for one in audit.findings.values() for result in (one.before, one.after)}
+    left = int((auditor.index.blank.members & ~auditor.index.calibrating).sum())
+    sizes = {result.attack.members for finding in audit.findings.values() for result in (finding.before, finding.after)}
     assert sizes == {left} and 0.4 < left / erasure.federation.count(Part.FORGET) < 0.6
 
 
@@ -133,7 +133,7 @@ def test_three_records_are_inconclusive_even_after_retraining(memorised, tmp_pat
 
 
 def test_a_model_that_shows_no_trace_can_vouch_for_nothing(memorised, tmp_path):
-    erasure = memorised.erasure(LEAVER)
+    erasure = memorised.erasure(DEPARTING)
     blank = replace(erasure, model=erasure.model.with_weights(0 * erasure.model.weights))
     assert "No attack detects" in Auditor(at_level(blank, "quick"), tmp_path).why_no_pass()
 
@@ -148,14 +148,14 @@ def test_requests_that_match_no_training_record(memorised, tmp_path, level):
 
 
 def test_scores_that_are_not_numbers_count_as_failed_attacks(memorised, tmp_path):
-    erasure = memorised.erasure(LEAVER)
+    erasure = memorised.erasure(DEPARTING)
     audit = Auditor(erasure, tmp_path).audit(None, with_weights(erasure, torch.nan * erasure.model.weights))
     assert audit.failed == ("loss", "reference", "mia_u") and audit.attack is None
 
 
 @pytest.mark.parametrize("scale", [0, -1e30, 1e38, torch.nan])
 def test_the_audit_of_a_wrecked_model_can_be_read_back(memorised, tmp_path, scale):
-    erasure = at_level(memorised.erasure(LEAVER), "quick")
+    erasure = at_level(memorised.erasure(DEPARTING), "quick")
     audit = Auditor(erasure, tmp_path).audit(None, with_weights(erasure, scale * erasure.model.weights))
     assert Audit.from_json(audit.to_json()) == audit
     broken = replace(audit, utility=replace(audit.utility, test=torch.inf, metrics={"test": {"accuracy": torch.inf}}))
@@ -174,7 +174,7 @@ def test_a_backdoor_is_measured_before_and_after(tmp_path):
     trained = Trained(
         stamped(records, [name == "leaver" for name in records["client"].to_pylist()]), params_with(), tmp_path
     )
-    erasure, triggers = trained.erasure(LEAVER), stamped(others, [True] * 100)
+    erasure, triggers = trained.erasure(DEPARTING), stamped(others, [True] * 100)
     method = method_of("exact", erasure)
     outcome = method.run(erasure)
     backdoor = Auditor(erasure, tmp_path, triggers).audit(method, outcome).backdoor
@@ -205,7 +205,7 @@ def test_the_cosine_attack_scores_each_pair_s_gain_over_the_frozen_model(pairs, 
     )
 
 
-def test_a_model_that_was_brought_has_no_reference_shadows_or_retraining(pairs, tmp_path):
+def test_an_imported_model_has_no_reference_shadows_or_retraining(pairs, tmp_path):
     params = replace(pairs.params, federation=replace(pairs.params.federation, rounds=0))
     erasure = at_level(replace(pairs.erasure(selector("client", "c1")), params=params), "thorough")
     audit, _ = tried(Auditor(erasure, tmp_path), method_of("finetune", erasure), erasure)

@@ -144,6 +144,6 @@ def test_infinite_scores_leave_finite_figures():
 
 def test_forgetting_quality():
     assert [points(epsilon, 512) for epsilon in (0.2, 0.7, 1.2, 50)] == [1, 0.5, 0.25, 0]
-    one, other = np.random.default_rng(0).normal(size=(2, 64, 40))
-    assert forgetting_quality(one, other) == pytest.approx(0.19, abs=0.06)
-    assert forgetting_quality(one + 20, other) == forgetting_quality(0 * one, other) == 0
+    first, other = np.random.default_rng(0).normal(size=(2, 64, 40))
+    assert forgetting_quality(first, other) == pytest.approx(0.19, abs=0.06)
+    assert forgetting_quality(first + 20, other) == forgetting_quality(0 * first, other) == 0

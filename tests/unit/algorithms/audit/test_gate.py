@@ -97,7 +97,7 @@ def test_suppression_is_judged_on_utility_alone(kind, after, verdict):
 
 @pytest.mark.parametrize("share", [0, 1.5, float("nan")])
 def test_a_share_must_be_one(share):
-    with pytest.raises(ValueError, match="share"):
+    with pytest.raises(ValueError, match="fraction"):
         confidence_for(share)
 
 

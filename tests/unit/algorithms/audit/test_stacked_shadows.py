@@ -30,7 +30,7 @@ CLIENT = [("client", "c1")]
 
 
 def uneven_visits():
-    """Subject s1, of client c1, alone has an outlier, a gap in `level`, a ward, and a value in `flat` that differs."""
+    """Subject s1 of client c1 alone has an outlier, a missing `level`, a ward, and a value in `flat` that differs."""
     rows = [{**row, "feature:flat": 1.0} for row in visits(240).to_pylist()]
     rows[2] |= {"feature:dose": 1e12, "feature:ward": "rare", "feature:flat": 2.0}
     rows[3] |= {"feature:level": None, "feature:ward": "rare"}
@@ -48,7 +48,7 @@ def shadows_of(erasure, folder):
 
 
 def erasure_of(records, overrides, asked, folder):
-    return Trained(records, params_with(BASE | overrides), folder).erasure(*(selector(*one) for one in asked))
+    return Trained(records, params_with(BASE | overrides), folder).erasure(*(selector(*request) for request in asked))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def erasure_of(records, overrides, asked, folder):
         (lambda: visits(240), {"data.splits.holdout": 0.1}, [("subject", f"s{n}") for n in range(0, 30, 3)], 1),
     ],
 )
-def test_each_gets_the_model_and_the_archive_that_it_would_alone(
+def test_each_gets_the_model_and_the_state_that_it_would_alone(
     records, overrides, asked, widths, tmp_path, monkeypatch
 ):
     erasure, attempt = erasure_of(records(), overrides, asked, tmp_path), LocalPool.attempt

@@ -24,13 +24,13 @@ from support.erasures import RETRIEVE, captioned
 from support.federations import Trained, params_with, selector, visits
 from support.memorising import MEMORISING, at_level, method_of, tried, wide_records
 
-LEAVER = selector("client", "leaver")
+DEPARTING = selector("client", "leaver")
 SOFTMAX = {"model.head": "softmax", "federation.rounds": 2, "data.splits.holdout": 0.3}
 
 
 @pytest.fixture(scope="module")
 def thorough(memorised, tmp_path_factory):
-    erasure = at_level(memorised.erasure(LEAVER), "thorough")
+    erasure = at_level(memorised.erasure(DEPARTING), "thorough")
     folder = tmp_path_factory.mktemp("cache")
     auditor = Auditor(erasure, folder)
     methods = {"nothing": method_of("finetune", erasure, rounds=0), "retrained": method_of("unproved", erasure)}
@@ -48,7 +48,7 @@ def test_every_attack_finds_the_records_and_none_does_after_retraining(thorough)
     assert set(ATTACKS) - set(retrained.attacks_run) == {"cosine", "backdoor"}
     assert retrained.attacks_run == list(audit_costs(erasure, method_of("unproved", erasure))[-1].attacks)
     assert all(finding.after.attack.low > 0.55 for finding in nothing.findings.values())
-    assert all(one.after.attack.low < 0.5 < one.after.attack.high for one in retrained.findings.values())
+    assert all(finding.after.attack.low < 0.5 < finding.after.attack.high for finding in retrained.findings.values())
     assert nothing.canary.epsilon > 0.5 > retrained.canary.epsilon
     assert nothing.relearning.rounds == 0 and retrained.relearning.losses[0] > retrained.relearning.target
     assert Audit.from_json(retrained.to_json()) == retrained
@@ -65,10 +65,10 @@ def test_intervals_cover_chance_on_retrained_models(tmp_path):
     covered = []
     for seed in range(8):
         params = params_with(MEMORISING | {"seed": seed, "federation.rounds": 1, "audit.shadows": 4})
-        erasure = Trained(wide_records(210, 40, seed), params, tmp_path / f"{seed}").erasure(LEAVER)
+        erasure = Trained(wide_records(210, 40, seed), params, tmp_path / f"{seed}").erasure(DEPARTING)
         erasure = at_level(erasure, "thorough")
         audit, _ = tried(Auditor(erasure, tmp_path / "cache"), method_of("unproved", erasure), erasure)
-        covered += [one.after.attack.low <= 0.5 <= one.after.attack.high for one in audit.findings.values()]
+        covered += [finding.after.attack.low <= 0.5 <= finding.after.attack.high for finding in audit.findings.values()]
     assert len(covered) == 48 and sum(covered) >= 42
 
 
@@ -79,7 +79,7 @@ def test_no_attack_on_a_retrained_model_can_tell_the_two_roles_apart(tmp_path):
     other = {("leaver", "train"): "holdout", ("leaver", "holdout"): "train"}
     swapped = [other.get((row["client"], row["split"]), row["split"]) for row in records.to_pylist()]
     for number, table in enumerate([records, records.drop_columns("split").append_column("split", pa.array(swapped))]):
-        erasure = Trained(table, params, tmp_path / f"{number}").erasure(LEAVER)
+        erasure = Trained(table, params, tmp_path / f"{number}").erasure(DEPARTING)
         audit, _ = tried(Auditor(erasure, tmp_path / "cache"), method_of("unproved", erasure), erasure)
         aucs.append([finding.after.attack.auc for finding in audit.findings.values()])
     assert aucs[0] == pytest.approx([1 - auc for auc in aucs[1]]) and len(set(aucs[0])) > 3
@@ -130,7 +130,7 @@ def test_the_cache_goes_by_content(tmp_path):
         replace(erasure, params=params_with(SOFTMAX | {"federation.rounds": 3})),
         replace(erasure, hooks=()),
     ]
-    assert len({cache, *(AuditCache.of(one, root) for one in changed)}) == 5
+    assert len({cache, *(AuditCache.of(other, root) for other in changed)}) == 5
     cases = [(1, None), (2, None), (1, visits(5)), (1, visits(5, 1))]
     keys = {method_key(method_of("finetune", erasure, rounds=n), replace(erasure, proxy=proxy)) for n, proxy in cases}
     assert len(keys) == 4
@@ -141,16 +141,16 @@ def test_the_cache_goes_by_content(tmp_path):
 )
 def test_opposite_draws_split_the_audited_records_and_leave_the_retained_alone(tmp_path, asked):
     trained = Trained(visits(), params_with(SOFTMAX), tmp_path)
-    real = trained.erasure(*(selector(*one) for one in asked)).federation
+    real = trained.erasure(*(selector(*request) for request in asked)).federation
 
     def held(federation, part):
         return set().union(*federation.run(ids, federation.counts, part=part).values())
 
-    audited, roster = held(real, Part.FORGET) | held(real, Part.NON_MEMBERS), AuditIndex.of(real, trained.model.task, 0)
+    audited, index = held(real, Part.FORGET) | held(real, Part.NON_MEMBERS), AuditIndex.of(real, trained.model.task, 0)
     draws = [Draw(real.scope, 7, side) for side in (0, 1)]
     heads, tails = (held(redrawn(real, draw), Part.FORGET) for draw in draws)
     assert heads | tails == audited and not heads & tails
-    assert len(heads) == draws[0].includes(roster.blank.subjects).sum()
+    assert len(heads) == draws[0].includes(index.blank.subjects).sum()
     assert held(redrawn(real, draws[0]), Part.RETAINED) == held(real, Part.RETAINED)
     assert held(real, Part.FORGET) | held(real, Part.NON_MEMBERS) == audited
 
@@ -161,7 +161,9 @@ def test_canaries_get_new_labels_and_no_other_record_does(tmp_path):
     planted = redrawn(real, Draw(real.scope, 7, None, False, tuple(task.classes)))
 
     def kept(part):
-        old, new = (one.run(lambda site: site.records(task, part)["label"]).values() for one in (real, planted))
+        old, new = (
+            federation.run(lambda site: site.records(task, part)["label"]).values() for federation in (real, planted)
+        )
         return (torch.cat(list(old)) == torch.cat(list(new))).double().mean()
 
     assert 0.2 < kept(Part.FORGET) < 0.5 and kept(Part.RETAINED) == kept(Part.NON_MEMBERS) == 1
