@@ -209,7 +209,7 @@ class Audit(JsonRecord):
         """The audit of a version that an erasure made. A trained version stores only `utility`."""
         refuse_newer("An audit", values.get("format", FORMAT_VERSION), FORMAT_VERSION)
         utilities = {name: _without_null_metrics(values[name]) for name in ("utility_before", "utility")}
-        return super().from_json({**values, **utilities})
+        return super().from_json({key: value for key, value in values.items() if key != "format"} | utilities)
 
 
 @dataclass(frozen=True)
