@@ -93,13 +93,13 @@ def train_original(
 
 
 def attempt(method: Method, erasure: Erasure, scratch: Path) -> Entrant:
-    """Apply the method to a copy of the archive. Its failure becomes the row's note."""
+    """Apply the method to a copy of the state store. Its failure becomes the row's note."""
     if method.name == RETRAIN and erasure.params.imports_model:
         return Entrant(Row(RETRAIN, note="Rescind did not train this model, so it cannot retrain it."))
     progress.info("Applying %s", method.name)
     try:
         with TemporaryDirectory(dir=scratch) as folder:
-            applied = apply(method, replace(erasure, state_store=erasure.state_store.copy_to(Path(folder, "archive"))))
+            applied = apply(method, replace(erasure, state_store=erasure.state_store.copy_to(Path(folder, "state"))))
     except RescindError as error:
         return Entrant(Row(method.name, note=error.one_line))
     except Exception as error:

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-LEAVER = "0"
+DEPARTING_CLIENT = "0"
 SETTINGS = {
     "data.columns.id": "image_id",
     "data.splits.public": 0,
@@ -92,11 +92,11 @@ def main() -> None:
     rescind("-C", workspace, "train")
 
     records = pd.concat(map(pd.read_parquet, (workspace / "data" / "shards").glob("*.parquet")))
-    leaves = records["client"] == LEAVER
+    leaves = records["client"] == DEPARTING_CLIENT
     erased = content_digests(records[leaves])
     groups = {"erased": erased, "others": content_digests(records[~leaves]) - erased}
     before = {name: cached_files(workspace, digests) for name, digests in groups.items()}
-    rescind("-C", workspace, "request", "add", "--client", LEAVER)
+    rescind("-C", workspace, "request", "add", "--client", DEPARTING_CLIENT)
     version = rescind("-C", workspace, "erase", "--method", "ease")["version"]
     after = {name: cached_files(workspace, digests) for name, digests in groups.items()}
     rescind("-C", workspace, "promote", version["version"], "--reason", "An example.")

@@ -155,9 +155,9 @@ def main() -> None:
     clips, work = pd.read_parquet(source), options.work.resolve()
 
     speakers = [Speaker(number, clips, work) for number in REPORTED]
-    runs = {one.number: one.erased(CONFIGS["orthograd"]) for one in speakers}
-    for one in speakers:
-        runs[one.number] |= one.compared(BASELINES)
+    runs = {speaker.number: speaker.erased(CONFIGS["orthograd"]) for speaker in speakers}
+    for speaker in speakers:
+        runs[speaker.number] |= speaker.compared(BASELINES)
 
     means = {name: mean_rates([rows[name] for rows in runs.values()]) for name in runs[REPORTED[0]]}
     results = {"format": 2, "means": means, "speakers": runs, "settings": CONFIGS}

@@ -16,7 +16,7 @@ class ForgetLock:
     coordinates: tuple[Tensor, ...]
     """The values that Uᵀw is held at, block by block."""
     pull: float
-    """2ηα: the share of the drift along U that one local step takes back."""
+    """2ηα: the fraction of the drift along U that one local step takes back."""
 
     @classmethod
     def holding(cls, basis: Sequence[Tensor], weights: Tensor, pull: float) -> "ForgetLock":

@@ -15,6 +15,7 @@ from ..certification.claims import Claim, claim_errors
 from ..core.state_store import StateStore
 from ..federation.scope import Part
 from ..training import train
+from .built_in import exact_is_trusted
 from .exact import TOLERANCE
 from .method import Erasure, Method, Outcome
 
@@ -36,7 +37,8 @@ def model_errors(method: Method, params: Params) -> list[str]:
     errors = method.errors(params)
     if params.imports_model and not errors:
         return [
-            f"it needs {one.holds}, and this model was not trained here. Use orthograd." for one in method.hooks(params)
+            f"it needs {hook.holds}, and this model was not trained here. Use orthograd."
+            for hook in method.hooks(params)
         ]
     if params.certification.enabled and not errors:
         return [
@@ -70,7 +72,10 @@ def erasure_errors(method: Method, erasure: Erasure) -> list[str]:
 
 
 def apply(method: Method, erasure: Erasure) -> Applied:
-    """Afterwards the archive belongs to the new model. Costs are the method's alone, without checks and upkeep."""
+    """Run and check the method. Afterwards the state store belongs to the new model.
+
+    The costs are the method's alone, without checks and upkeep.
+    """
     if errors := erasure_errors(method, erasure):
         raise Refusal(f"The method {method.name} cannot be used here:", errors)
     pretrained_on_erased = erasure.params.model.linearise and erasure.federation.server.count(Part.FORGET_PUBLIC)
@@ -88,7 +93,7 @@ def apply(method: Method, erasure: Erasure) -> Applied:
         raise RunFailed(f"{method.name} diverged, so no model was made. Lower its step size, or use another method.")
 
     guarantee = replace(outcome.guarantee, evidence={**outcome.guarantee.evidence, **method.verify(erasure, outcome)})
-    if guarantee.kind is GuaranteeKind.EXACT and not type(method).__module__.startswith(f"{__package__}."):
+    if guarantee.kind is GuaranteeKind.EXACT and not exact_is_trusted(method):
         guarantee = replace(guarantee, evidence={**guarantee.evidence, **_check_exact(method, erasure, outcome)})
     if guarantee.kind is GuaranteeKind.CERTIFIED:
         claim = Claim(outcome.model, guarantee.evidence, PrivacyAccountant.load(erasure.state_store), metered.traffic)
@@ -106,13 +111,13 @@ def apply(method: Method, erasure: Erasure) -> Applied:
 
 
 def _check_exact(method: Method, erasure: Erasure, outcome: Outcome) -> dict[str, float]:
-    """Another package's `verify` is only its own word, so its result is held against a retraining."""
+    """Hold the result against a retraining, since an untrusted method's `verify` is only its own word."""
     if erasure.params.imports_model:
         raise CheckFailed(f"{method.name} claims to be exact, and there is no retraining to hold that against.")
     with TemporaryDirectory(
         dir=erasure.state_store.folder.parent if erasure.state_store.folder.exists() else None
     ) as folder:
-        fresh = train(erasure.federation.metered(), erasure.params, StateStore(Path(folder, "archive")))
+        fresh = train(erasure.federation.metered(), erasure.params, StateStore(Path(folder, "state")))
     comparable = fresh.task.digest == outcome.model.task.digest
     distance = (fresh.weights - outcome.model.weights).norm().item() if comparable else float("inf")
     if not distance <= TOLERANCE:

@@ -23,7 +23,7 @@ class Candidate:
     method: Method
     why: str
     is_fallback: bool = False
-    """Tried only if no earlier method made a model at all."""
+    """Whether it is tried only if no earlier method made a model at all."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class EscalationPlan:
     candidates: tuple[Candidate, ...]
     skipped: tuple[Attempt, ...] = ()
     notes: tuple[str, ...] = ()
-    """For the user who named another method."""
+    """Explanations for a user who named another method."""
 
 
 class Unchanged(Method[Section]):
-    """Stands in for a rebuild where there can be none."""
+    """The stand-in for retraining an imported model, which cannot be retrained."""
 
     name = UNCHANGED
     summary = "Keep the weights."
@@ -48,21 +48,31 @@ class Unchanged(Method[Section]):
 def plan_escalation(
     name: str, erasure: Erasure, *, unsound_start: str | None = None, same_data: bool = True
 ) -> EscalationPlan:
-    """`unsound_start` says why the old weights are no use. Stored statistics need the `same_data`."""
+    """The methods to try for `name`, in order.
+
+    `unsound_start` says why the old weights are no use. Stored statistics need the `same_data`.
+    """
     reason = unsound_start
     if not erasure.federation.count(Part.FORGET):
         reason = reason or "the model was trained on none of these records"
         if erasure.params.imports_model:
             why = "None of these records is in the train split, or the model has unlearned them already."
             return EscalationPlan((Candidate(Unchanged(Section()), why),), notes=(why,))
-    rebuilds = [configured(one, erasure.params) for one in (FROM_SCRATCH if same_data else FROM_SCRATCH[-1:])]
-    rebuilds = [method for method in rebuilds if not erasure_errors(method, erasure)]
-    if reason and not rebuilds:
-        raise Refusal(f"The model must be rebuilt, because {reason}:", ["It cannot be retrained. Run `rescind train`."])
-    if reason and name not in [method.name for method in rebuilds]:
-        notes = () if name == AUTO else (f"{rebuilds[0].name} takes the place of {name}, because {reason}.",)
-        return EscalationPlan((Candidate(rebuilds[0], f"The model must be rebuilt, because {reason}."),), notes=notes)
-    return _automatic(erasure, rebuilds) if name == AUTO else _named(configured(name, erasure.params), erasure)
+    from_scratch = [
+        configured(method_name, erasure.params) for method_name in (FROM_SCRATCH if same_data else FROM_SCRATCH[-1:])
+    ]
+    from_scratch = [method for method in from_scratch if not erasure_errors(method, erasure)]
+    if reason and not from_scratch:
+        raise Refusal(
+            f"The model must be retrained from scratch, because {reason}:",
+            ["It cannot be retrained. Run `rescind train`."],
+        )
+    if reason and name not in [method.name for method in from_scratch]:
+        notes = () if name == AUTO else (f"{from_scratch[0].name} takes the place of {name}, because {reason}.",)
+        return EscalationPlan(
+            (Candidate(from_scratch[0], f"The model must be retrained from scratch, because {reason}."),), notes=notes
+        )
+    return _automatic(erasure, from_scratch) if name == AUTO else _named(configured(name, erasure.params), erasure)
 
 
 def _named(method: Method, erasure: Erasure) -> EscalationPlan:
@@ -74,10 +84,10 @@ def _named(method: Method, erasure: Erasure) -> EscalationPlan:
     return EscalationPlan((Candidate(method, "It was asked for."), retrain))
 
 
-def _automatic(erasure: Erasure, rebuilds: list[Method]) -> EscalationPlan:
+def _automatic(erasure: Erasure, from_scratch: list[Method]) -> EscalationPlan:
     params, skipped = erasure.params, []
     candidates = [
-        Candidate(method, "It is exact, and needs no rounds.") for method in rebuilds if method.name != "retrain"
+        Candidate(method, "It is exact, and needs no rounds.") for method in from_scratch if method.name != "retrain"
     ]
     if params.certification.enabled and erasure.goal is Goal.MATCH_RETRAIN:
         names, why = [_certifying(erasure)], "The model was trained for its certificate."
@@ -87,14 +97,14 @@ def _automatic(erasure: Erasure, rebuilds: list[Method]) -> EscalationPlan:
         names, why = dict.fromkeys(params.erase.candidates), "It is the next of erase.candidates."
     for method in (configured(name, params) for name in names):
         if errors := _errors(method, erasure) or (proof_gaps(params) if method.name == "r2d" else []):
-            skipped.append(Attempt(method.name, f"Passed over: {' '.join(errors)}"))
+            skipped.append(Attempt(method.name, f"Skipped: {' '.join(errors)}"))
         else:
             candidates.append(Candidate(method, why))
     candidates += [
-        Candidate(method, "It is exact, and the last resort.") for method in rebuilds if method.name == "retrain"
+        Candidate(method, "It is exact, and the last resort.") for method in from_scratch if method.name == "retrain"
     ]
     if not candidates:
-        errors = [f"{one.method}: {one.why}" for one in skipped] or ["erase.candidates is empty."]
+        errors = [f"{attempt.method}: {attempt.why}" for attempt in skipped] or ["erase.candidates is empty."]
         raise Refusal("auto has no method for these requests, and the model cannot be retrained:", errors)
     return EscalationPlan(tuple(candidates), tuple(skipped))
 

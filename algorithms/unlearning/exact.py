@@ -27,7 +27,7 @@ class Exact(Method[Section]):
     summary = "Solve a ridge head again from per-client statistics, preprocessing included."
     guarantee = GuaranteeKind.EXACT
     tasks = ("classify",)
-    contacts = "no client for a client request; otherwise the holders"
+    contacts = "no client for a client request; otherwise the forget clients"
     goals = tuple(Goal)
 
     def errors(self, params: Params) -> list[str]:
@@ -44,7 +44,7 @@ class Exact(Method[Section]):
         return Outcome(model, Guarantee(self.guarantee, statement, {"records": erasure.federation.count()}), True)
 
     def verify(self, erasure: Erasure, outcome: Outcome) -> Mapping[str, Any]:
-        """Uses the rows and no stored statistic. The loss is μ-strongly convex, so ‖w − w*‖ ≤ ‖∇L(w)‖/μ."""
+        """Check against the rows, with no stored statistic. The loss is μ-strongly convex: ‖w − w*‖ ≤ ‖∇L(w)‖/μ."""
         federation, solved = erasure.federation, outcome.model
         fresh = Classify.fit(erasure.params, federation)
         assert isinstance(solved.task, Classify)

@@ -14,8 +14,8 @@ def task_losses(task: LearningTask, weights: Tensor, batch: Records, seed: int) 
     return task.losses(weights, batch, seed)
 
 
-def clipped(slope: Tensor, longest: float | None) -> Tensor:
-    return slope if longest is None else slope * (longest / slope.norm()).clamp(max=1)
+def clipped(gradient: Tensor, longest: float | None) -> Tensor:
+    return gradient if longest is None else gradient * (longest / gradient.norm()).clamp(max=1)
 
 
 def held_out_loss(
@@ -36,7 +36,7 @@ def held_out_loss(
     def loss(weights: Tensor, records: Records) -> float:
         return task.assess_losses(weights, records, gallery).losses.mean().item()
 
-    # A model that the user brought may well have seen the records, so it cannot show how hard they are.
+    # An imported model may well have seen the records, so it cannot show how hard they are.
     if is_imported or not task.starts_pretrained:
         return loss(start, others)
     # A useful untrained model shows how much harder one set of records is than the other.

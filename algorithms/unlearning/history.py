@@ -12,7 +12,10 @@ from ..federation.hooks import TrainingHook
 
 
 class History(TrainingHook):
-    """Checkpoints are replayed, never stored: two in a row, less the others' updates, would give a deleted one back."""
+    """The hook that stores each client's update in each round.
+
+    Checkpoints are replayed, never stored: two in a row, less the others' updates, would give a deleted one back.
+    """
 
     name = "history"
     holds = "each client's update in every round of training"
@@ -28,7 +31,7 @@ class History(TrainingHook):
             state_store.put(self._initial, {"weights": model.weights})
 
     def after_erasure(self, state_store: StateStore, federation: Federation, model: Model) -> None:
-        """An update mixes all of a client's records, so a holder loses its whole history even if it stays."""
+        """Delete each forget client's whole history, even if it stays, since an update mixes all of its records."""
         for client in federation.forget_clients():
             state_store.remove(self._folder(client))
 
@@ -36,7 +39,7 @@ class History(TrainingHook):
         return state_store.get(self._initial).tensors["weights"]
 
     def rounds(self, state_store: StateStore, client: str) -> list[int]:
-        """Those with an update stored, from 0. Empty for a client that was never sampled or has had an erasure."""
+        """The rounds with a stored update, from 0. None for a client that was never sampled or has had an erasure."""
         return sorted(map(_round_of, state_store.names(self._folder(client))))
 
     def update(self, state_store: StateStore, client: str, round_index: int) -> Update:

@@ -38,16 +38,16 @@ class Erasure:
     params: Params
     """`seed`, `task`, `model`, `federation` and `certification` are those that the model was trained with."""
     state_store: StateStore
-    """A copy of the model's, which becomes the new model's. The method may change it."""
+    """A copy of the model's state store, which becomes the new model's. The method may change it."""
     hooks: Sequence[TrainingHook] = ()
-    """Of all the methods that later erasures may use."""
+    """The training hooks of all the methods that later erasures may use."""
     guarantee: Guarantee | None = None
-    """The model's own, if it came from an erasure."""
+    """The model's own guarantee, if it came from an erasure."""
     goal: Goal = Goal.MATCH_RETRAIN
     proxy: "pa.Table | None" = None
     """The rows of `retain.proxy`, under a shard's column names. They may have no labels."""
     resumption: Resumption | None = None
-    """For a method that trains from scratch."""
+    """Where a method that trains from scratch saves its rounds, to resume after a crash."""
 
     @property
     def kinds(self) -> frozenset[RequestKind]:
@@ -69,7 +69,7 @@ class Outcome:
     model: Model
     guarantee: Guarantee
     from_scratch: bool = False
-    """Nothing of the old model or its preprocessing went in, and the method has brought the archive up to date."""
+    """Nothing of the old model or its preprocessing went in, and the method has brought the state store up to date."""
     calibrated: bool = False
     """The method looked at the calibration half of the forgotten and held-out records, so the audit must not."""
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -83,7 +83,7 @@ class Method(ABC, Generic[Config]):
     config_type: ClassVar[type[Section]] = Section
     """The typed contents of `methods.<name>` in params."""
     guarantee: ClassVar[GuaranteeKind] = GuaranteeKind.EMPIRICAL
-    """The strongest that it can give."""
+    """The strongest guarantee that it can give."""
     tasks: ClassVar[tuple[str, ...]] = ("classify", "retrieve")
     kinds: ClassVar[tuple[RequestKind, ...]] = tuple(RequestKind)
     goals: ClassVar[tuple[Goal, ...]] = (Goal.MATCH_RETRAIN,)
@@ -121,7 +121,7 @@ class Method(ABC, Generic[Config]):
 
     @abstractmethod
     def run(self, erasure: Erasure) -> Outcome:
-        """Must leave `erasure.model` as it is."""
+        """Unlearn the records, and leave `erasure.model` as it is."""
 
     def verify(self, erasure: Erasure, outcome: Outcome) -> Mapping[str, Any]:
         """Check the result independently and return the evidence, or raise `CheckFailed`. May ask any client."""

@@ -3,47 +3,21 @@
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
-from pkgutil import resolve_name
 
 from ...domain.errors import InputError, Refusal, suggest
 from ...domain.params import Params
 from ...domain.params.parser import parse
 from ..federation.hooks import TrainingHook
 from .apply import model_errors
+from .built_in import BUILT_IN
 from .method import Method
 
 AUTO = "auto"
 
-_BUILT_IN = (
-    "retrain:Retrain",
-    "exact:Exact",
-    "fedremoval:FedRemoval",
-    "r2d:R2D",
-    "d2d:D2D",
-    "ease.method:Ease",
-    "orthograd.method:OrthoGrad",
-    "finetune:Finetune",
-    "baselines.shortretrain:ShortRetrain",
-    "baselines.federaser:FedEraser",
-    "baselines.fedosd:FedOsd",
-    "baselines.ferrari:Ferrari",
-    "baselines.pga:Pga",
-    "baselines.gradascent:GradAscent",
-    "baselines.ewsga:Ewsga",
-    "baselines.label_flip:Flipping",
-    "baselines.neggrad:NegGrad",
-    "baselines.neggrad:NegGradPlus",
-    "baselines.scrub:Scrub",
-    "baselines.gdr_gma:GdrGma",
-    "baselines.duck:Duck",
-    "baselines.scar:Scar",
-    "baselines.ssd:Ssd",
-)
-
 
 @cache
 def method_types() -> dict[str, type[Method]]:
-    built_in = [resolve_name(f"{__package__}.{target}") for target in _BUILT_IN]
+    built_in = [entry.load() for entry in BUILT_IN]
     found: dict[str, type[Method]] = {}
     for kind in [*built_in, *(entry.load() for entry in entry_points(group="rescind.methods"))]:
         if kind.name == AUTO or found.setdefault(kind.name, kind) is not kind:
@@ -67,7 +41,7 @@ def prepared_methods(params: Params) -> list[Method]:
         methods = [configured(name, params) for name in method_types()]
         return [method for method in methods if not model_errors(method, params)]
     methods = [configured(name, params) for name in params.erase.methods if name != AUTO]
-    if errors := [f"{method.name}: {fault}" for method in methods for fault in model_errors(method, params)]:
+    if errors := [f"{method.name}: {error}" for method in methods for error in model_errors(method, params)]:
         raise Refusal("erase.methods lists methods that cannot serve this model:", errors)
     return methods
 
@@ -77,5 +51,5 @@ def hooks_for(params: Params) -> list[TrainingHook]:
 
 
 def hooks_of(methods: Iterable[Method], params: Params) -> list[TrainingHook]:
-    """One of each, since methods that need the same thing share a keeper."""
+    """The methods' training hooks, each once, since methods that need the same thing share a hook."""
     return list({hook.name: hook for method in methods for hook in method.hooks(params)}.values())

@@ -45,7 +45,7 @@ class Replaying(Method[Config]):
         """The numbers of rounds that can be run, in rising order, up to those of training."""
 
     @abstractmethod
-    def starting_weights(self, erasure: Erasure, account: PrivacyAccountant, rounds: int) -> Tensor: ...
+    def starting_weights(self, erasure: Erasure, accountant: PrivacyAccountant, rounds: int) -> Tensor: ...
 
     @abstractmethod
     def describe(self, rounds: int, trained: int) -> str: ...
@@ -72,27 +72,29 @@ class Replaying(Method[Config]):
         federation, params, old = erasure.federation, erasure.params, erasure.model
         if not federation.clients():
             raise InputError("No client has a record left to train on, so no model can be made.")
-        account = covering_account(erasure.state_store, old, federation, params)
+        accountant = covering_account(erasure.state_store, old, federation, params)
         route = cast(Literal["r2d", "d2d"], self.name)
         gaps = proof_gaps(params, route)
-        latest = old.with_weights(cast(Tensor, account.unnoised))
+        latest = old.with_weights(cast(Tensor, accountant.unnoised))
         unplayed = describe_descent(
             route,
             params,
             old.task,
-            records=account.trained_records,
-            removed=account.trained_records - federation.count(),
-            first=not account.releases,
+            records=accountant.trained_records,
+            removed=accountant.trained_records - federation.count(),
+            first=not accountant.releases,
             estimates=estimate_constants(federation, latest, params) if gaps else None,
         )
-        descent = self._unproved(erasure, unplayed) if gaps else self._proved(erasure, unplayed, account)
+        descent = self._unproved(erasure, unplayed) if gaps else self._proved(erasure, unplayed, accountant)
         rounds, done = descent.replayed, self.describe(descent.replayed, descent.rounds)
-        guarantee = _estimated(account, descent, params, done) if gaps else certified(account, descent, params, done)
+        guarantee = (
+            _estimated(accountant, descent, params, done) if gaps else certified(accountant, descent, params, done)
+        )
 
         progress.info("Running %d of %d rounds on the retained records", rounds, descent.rounds)
-        start = replace(old, weights=self.starting_weights(erasure, account, rounds), rounds=descent.rounds - rounds)
+        start = replace(old, weights=self.starting_weights(erasure, accountant, rounds), rounds=descent.rounds - rounds)
         model = release(
-            account, descend(federation, start, params, rounds), descent, erasure.state_store, federation, params
+            accountant, descend(federation, start, params, rounds), descent, erasure.state_store, federation, params
         )
         return Outcome(
             model,
@@ -101,19 +103,19 @@ class Replaying(Method[Config]):
             warnings=tuple(f"Not certified. {gap}" for gap in gaps),
         )
 
-    def _proved(self, erasure: Erasure, unplayed: Descent, account: PrivacyAccountant) -> Descent:
-        if any(route.errors() for route in account.releases):
+    def _proved(self, erasure: Erasure, unplayed: Descent, accountant: PrivacyAccountant) -> Descent:
+        if any(route.errors() for route in accountant.releases):
             raise retrain_needed("An earlier erasure from this model had no certificate.")
         (key, wanted), budget = self.wanted, Budget(erasure.params.certification)
         if wanted != "auto":
             descent = at_least(unplayed, self.choices(erasure), wanted)
-            if descent.sensitivity > budget.left(account.releases):
+            if descent.sensitivity > budget.left(accountant.releases):
                 raise retrain_needed(
                     f"With {key}={wanted} the distance to retraining may be {descent.sensitivity:.3g}, and the noise "
-                    f"covers {budget.left(account.releases):.3g} more. With auto it may be covered."
+                    f"covers {budget.left(accountant.releases):.3g} more. With auto it may be covered."
                 )
             return descent
-        if descent := least_covered(unplayed, self.choices(erasure), budget.allowance(account.releases)):
+        if descent := least_covered(unplayed, self.choices(erasure), budget.allowance(accountant.releases)):
             return descent
         raise retrain_needed(
             f"With {unplayed.removed / unplayed.records:.2%} of the records removed, certification.sigma "
@@ -125,9 +127,9 @@ class Replaying(Method[Config]):
         return at_least(unplayed, self.choices(erasure), None if wanted == "auto" else wanted)
 
 
-def _estimated(account: PrivacyAccountant, descent: Descent, params: Params, what_was_done: str) -> Guarantee:
+def _estimated(accountant: PrivacyAccountant, descent: Descent, params: Params, what_was_done: str) -> Guarantee:
     """Under keys of its own, so that no reader takes the estimate for a certificate."""
-    settings, releases = params.certification, (*account.releases, descent)
+    settings, releases = params.certification, (*accountant.releases, descent)
     distance = hypot(*(route.sensitivity for route in releases))
     delta = settings.delta - sum(route.tail for route in releases)
     epsilon = gaussian_epsilon(multiplier=settings.sigma / distance if distance else inf, delta=delta)

@@ -65,12 +65,12 @@ def targets(table: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]
     gain = by_seed(ORIGINAL, "test") - by_seed(FROZEN, "test")
     leak = by_seed(ORIGINAL, "attack_auc") - by_seed(RETRAIN, "attack_auc")
     gaps = {name: by_seed("ease", name) - by_seed(RETRAIN, name) for name in TOLERANCES}
-    share = by_seed("ease", "bytes") / by_seed(RETRAIN, "bytes")
+    fraction = by_seed("ease", "bytes") / by_seed(RETRAIN, "bytes")
     checks = {
         "training's test gain": (gain, gain.mean() > 0),
         "leak before unlearning": (leak, leak.mean() >= MIN_LEAK),
         **{f"ease's {name} gap": (gap, abs(gap.mean()) <= TOLERANCES[name]) for name, gap in gaps.items()},
-        "ease's share of bytes": (share, share.mean() <= MAX_BYTES),
+        "ease's fraction of bytes": (fraction, fraction.mean() <= MAX_BYTES),
     }
     return {
         name: {"value": _rounded(fmean(runs)), "error": _rounded(stdev(runs) / sqrt(len(runs))), "met": bool(met)}

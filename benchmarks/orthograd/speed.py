@@ -1,4 +1,4 @@
-"""Per-record gradients against Opacus and vmap(grad), and a whole OrthoGrad step against a loop with QR.
+"""Per-sample gradients against Opacus and vmap(grad), and a whole OrthoGrad step against a loop with QR.
 
 All run the same timm model with PEFT's LoRA in it and random weights. Needs `pip install '.[benchmarks]'`, and of
 Rescind only `algorithms` and `domain`.
@@ -101,7 +101,10 @@ def plain_gradient(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
 
 def by_loop(model: nn.Module, batch: Records) -> Tensor:
     return torch.stack(
-        [plain_gradient(model, *one) for one in zip(batch["image"].split(1), batch["label"].split(1), strict=True)]
+        [
+            plain_gradient(model, *sample)
+            for sample in zip(batch["image"].split(1), batch["label"].split(1), strict=True)
+        ]
     )
 
 

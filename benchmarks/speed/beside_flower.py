@@ -86,11 +86,11 @@ def time_flower(
 
 
 def disagreement(start: Tensor, ours: Timed, theirs: Timed) -> float:
-    """The distance between the two results, as a share of how far training moved. Stops if it is too large."""
-    share = ((ours.weights - theirs.weights).norm() / (ours.weights - start).norm()).item()
-    if not share < TOLERANCE:
-        raise SystemExit(f"Rescind's and Flower's weights differ by {share:.2g} of their change.")
-    return share
+    """The distance between the two results, as a fraction of how far training moved. Stops if it is too large."""
+    fraction = ((ours.weights - theirs.weights).norm() / (ours.weights - start).norm()).item()
+    if not fraction < TOLERANCE:
+        raise SystemExit(f"Rescind's and Flower's weights differ by {fraction:.2g} of their change.")
+    return fraction
 
 
 def profile(loop: Loop, start: Model) -> dict[str, float]:

@@ -62,7 +62,7 @@ def erase_in_copy(trained: Path, patients: list[str], servers: dict[str, str]) -
     pd.DataFrame({"kind": "subject", "value": patients}).to_csv(requests := trained.with_name("list.csv"), index=False)
     rescind("-C", root, "request", "import", requests)
     report = json.loads((timed := rescind("-C", root, "erase", "--json")).output)
-    assert [one["state"] for one in report["requests"]] == ["closed"] * len(patients)
+    assert [request["state"] for request in report["requests"]] == ["closed"] * len(patients)
     assert report["version"]["method"] == "exact"
     print(f"{len(patients)} requests, {'warm' if servers else 'cold'}: {timed.seconds:.1f} s", file=sys.stderr)
     return timed, report["version"]["model_digest"]

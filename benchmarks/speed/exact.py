@@ -43,8 +43,8 @@ from rescind.domain.params import Params
 TARGET = 100
 WEIGHT_TOLERANCE, ACCURACY_TOLERANCE = 1e-9, 0.02
 PARTS = {
-    "survey": "the_holders_survey",
-    "local_gram": "the_holders_statistics",
+    "survey": "the_forget_clients_survey",
+    "local_gram": "the_forget_clients_statistics",
     "stored_grams": "loading_statistics",
     "normal_equations": "summing_statistics",
     "_solved": "solving",
@@ -61,7 +61,7 @@ class Trained:
         """On new sites, which have read nothing but their keys, as at the start of `rescind erase`."""
         shards = Shards.open(self.folder / "shards")
         federation = Federation.open(LocalPool(shards.sites()), shards.server(), Scope(forget=selectors(kind, [value])))
-        state_store = StateStore(self.folder / "archive").copy_to(Path(mkdtemp(dir=self.folder), "archive"))
+        state_store = StateStore(self.folder / "state").copy_to(Path(mkdtemp(dir=self.folder), "state"))
         return Erasure(federation, self.model, params, state_store, [Statistics()] if params == self.params else [])
 
     def erased(self, method: str, kind: str, value: str, params: Params) -> tuple[Applied, float]:
@@ -111,7 +111,7 @@ def measure(trained: Trained, records: pa.Table, kind: str, value: str, rounds: 
 
 def _by_scikit_learn(model: Model, federation: Federation) -> np.ndarray:
     held = federation.run(lambda site: site.records(model.task, Part.RETAINED)).values()
-    features, labels = (np.concatenate([one[name].numpy() for one in held]) for name in ("features", "label"))
+    features, labels = (np.concatenate([part[name].numpy() for part in held]) for name in ("features", "label"))
     ridge = Ridge(alpha=model.task.ridge * len(features), fit_intercept=False, copy_X=False)
     return ridge.fit(features, np.eye(len(model.task.classes))[labels]).coef_.ravel()
 
@@ -136,9 +136,7 @@ def main() -> None:
     rounds, repeats = 30, 1 if short else 5
     with TemporaryDirectory() as name:
         everyone, subjects = federate(records, params, Path(name, "shards"))
-        trained = Trained(
-            Path(name), params, train(everyone, params, StateStore(Path(name, "archive")), [Statistics()])
-        )
+        trained = Trained(Path(name), params, train(everyone, params, StateStore(Path(name, "state")), [Statistics()]))
         requests = {"subject": subjects[0], "client": everyone.clients()[0]}
         cases = {kind: measure(trained, records, kind, value, rounds, repeats) for kind, value in requests.items()}
     print(json.dumps(result := {"target": TARGET, "threads": 1, "rounds": rounds, **cases}, indent=1))

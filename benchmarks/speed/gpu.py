@@ -1,4 +1,4 @@
-"""A LoRA round on a CLIP-sized model, per-record gradients and EASE's decomposition, on a card.
+"""A LoRA round on a CLIP-sized model, per-sample gradients and EASE's decomposition, on a GPU.
 
 pip install torch peft transformers pyarrow pillow pydantic scipy && pip install --no-deps -e .
 python -m benchmarks.speed.gpu
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--short", action="store_true", help="Tiny sizes. Prints, and writes no file.")
     options = parser.parse_args()
     if options.device != compute_device():
-        parser.error(f"Rescind would run on {compute_device()} here. CUDA_VISIBLE_DEVICES shows or hides the cards")
+        parser.error(f"Rescind would run on {compute_device()} here. CUDA_VISIBLE_DEVICES shows or hides the GPUs")
     torch.set_num_threads(1)
     hardware = Hardware.named(options.device)
     name = torch.cuda.get_device_name() if hardware.is_gpu else "cpu"
@@ -65,7 +65,7 @@ def main() -> None:
 
 
 def measure_adapters(folder: Path, case: str, images: int, hardware: Hardware) -> dict[str, Any]:
-    """A round against PEFT's, and one batch's per-record gradients against a loop over its records."""
+    """A round against PEFT's, and one batch's per-sample gradients against a loop over its records."""
     backbone, splits = str(folder / "clip"), {"test": 0, "public": 0, "holdout": 0}
     settings = {"backbone": backbone, "lora": {"rank": 16, **CASES[case]}}
     params = params_of({"task": "retrieve", "model": settings, "data.splits": splits})
@@ -84,7 +84,7 @@ def measure_adapters(folder: Path, case: str, images: int, hardware: Hardware) -
     blocks, batched = _warm(lambda: batched_gradients(task, trained, batch))
     wanted, looped = _warm(lambda: looped_gradients(task, trained, batch))
     if blocks is None:
-        raise SystemExit("The batched pass could not give this model's per-record gradients.")
+        raise SystemExit("The batched pass could not give this model's per-sample gradients.")
     return {
         "images": images,
         "weights": task.layout.size,

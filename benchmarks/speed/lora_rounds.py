@@ -54,7 +54,7 @@ def data_for_flower(task: Retrieve, shards: Shards, batch_size: int) -> dict[str
 def seconds_with_history(federation: Federation, params: Params, folder: Path) -> float:
     """As `rescind train` runs for `ease`: every update is stored, and each round is saved for resuming."""
     started = time.perf_counter()
-    train(federation, params, StateStore(folder / "archive"), [History()], resumption=Resumption(folder / "resumable"))
+    train(federation, params, StateStore(folder / "state"), [History()], resumption=Resumption(folder / "resumable"))
     return time.perf_counter() - started
 
 
@@ -86,8 +86,8 @@ def measure(flower: str, records: pa.Table, params: Params, folder: Path) -> dic
         "with_history": {"rescind_seconds": with_history, "times_as_fast": sum(theirs.rounds) / with_history},
         "disagreement": disagreement(start.weights, ours, theirs),
         task.utility_metric: {
-            name: task.assess(one.weights, test, test).metrics[task.utility_metric].mean().item()
-            for name, one in {"untrained": start, "rescind": ours, "flower": theirs}.items()
+            name: task.assess(run.weights, test, test).metrics[task.utility_metric].mean().item()
+            for name, run in {"untrained": start, "rescind": ours, "flower": theirs}.items()
         },
         "start_up_seconds": {"rescind": ours.start_up, "flower": theirs.start_up},
         "flower_environment": versions,

@@ -46,7 +46,10 @@ if __name__ == "__main__":
     while True:
         peak = max(peak, _total(measured, lambda process: process.memory_info().rss))
         if peak > 1.02 * read_at:
-            read_at, proportional = peak, max(proportional, _total(measured, lambda one: one.memory_full_info().pss))
+            read_at, proportional = (
+                peak,
+                max(proportional, _total(measured, lambda process: process.memory_full_info().pss)),
+            )
         if select.select([sys.stdin], [], [], SECONDS_BETWEEN_SAMPLES)[0]:
             break
     print(peak, proportional)

@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=16)
     options = parser.parse_args()
     if compute_device() != "cpu":
-        parser.error("this measures CPU time, so hide the cards: CUDA_VISIBLE_DEVICES=")
+        parser.error("this measures CPU time, so hide the GPUs: CUDA_VISIBLE_DEVICES=")
     torch.set_num_threads(1)
     images, rounds, peer_rounds = (4, 2, 1) if options.short else (options.images, 30, 2)
     records, cases = _records(images), {}
@@ -73,7 +73,7 @@ def measure(records: pa.Table, lora: dict[str, Any], rounds: int, peer_rounds: i
     federation = Federation.open(LocalPool(shards.sites(FeatureCache(folder / "features"))), shards.server())
     task, hooks = Retrieve.fit(params, federation), hooks_for(params)
     _, ours, profile = profiled(
-        lambda: train(federation, params, StateStore(folder / "archive"), hooks, [lambda done: ends.append(done.end)]),
+        lambda: train(federation, params, StateStore(folder / "state"), hooks, [lambda done: ends.append(done.end)]),
         PARTS,
     )
 

@@ -1,4 +1,4 @@
-"""A history of a million weights whose decomposition is known, stored by the keeper that training uses."""
+"""A history of a million weights whose decomposition is known, stored by the hook that training uses."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,7 +61,7 @@ class StoredUpdates:
         task = Retrieve(DualEncoder.on_embeddings(self.width, params.model.lora, params.seed))
         model = Model(task, task.initial_weights(params.seed), self.rounds)
         federation = everyone.within(Scope(forget=selectors("client", ["0"])))
-        return Erasure(federation, model, params, StateStore(self.folder / "archive"))
+        return Erasure(federation, model, params, StateStore(self.folder / "state"))
 
     def largest_error(self, subspaces: list[Subspace]) -> float:
         """In a cosine, or of a planted direction from the basis found. Fails if the noise does not explain it."""

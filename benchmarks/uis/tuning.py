@@ -55,10 +55,10 @@ class Entry:
                 yield optimiser, step + up, candidate + across
 
 
-_SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
+_FRACTIONS = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
 ENTRIES = {
-    "orthograd": Entry("orthograd", RETAINING, "alpha", _SHARES),
-    "orthograd, mean": Entry("orthograd", {**RETAINING, "against": "mean"}, "alpha", _SHARES),
+    "orthograd": Entry("orthograd", RETAINING, "alpha", _FRACTIONS),
+    "orthograd, mean": Entry("orthograd", {**RETAINING, "against": "mean"}, "alpha", _FRACTIONS),
     "neggrad": Entry("neggrad", STEPS),
     "neggrad+": Entry("neggrad+", RETAINING, "beta", (0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99)),
     "scrub": Entry("scrub", RETAINING, "distillation_weight", (0.001, 0.03, 0.15, 0.5, 1.5, 5, 15)),

@@ -10,7 +10,7 @@ from rescind.domain.params.setting import Section, setting
 
 @dataclass(frozen=True)
 class ShrinkConfig(Section):
-    keep: float = setting(0.5, "The share of each weight that is kept.", ge=0, le=1)
+    keep: float = setting(0.5, "The fraction of each weight that is kept.", ge=0, le=1)
     rounds: int = setting(5, "FedAvg rounds of repair.", ge=1)
 
 

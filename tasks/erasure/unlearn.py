@@ -51,7 +51,7 @@ def escalate(run: Run, batch: Batch, choice: Choice) -> Escalated:
         if results and (candidate.is_fallback or _is_final(results[-1], batch.goal)):
             break
         if why := why_skip(batch, choice, candidate, auditor, share):
-            attempts.append(Attempt(method.name, f"Passed over: {why}"))
+            attempts.append(Attempt(method.name, f"Skipped: {why}"))
             continue
         token = new_token()
         try:

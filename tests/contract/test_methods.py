@@ -203,7 +203,7 @@ def test_one_erasure(trained, monkeypatch, name, setting, kind):
     assert not parts_read or not (outcome.from_scratch or outcome.guarantee.kind is not GuaranteeKind.EMPIRICAL)
     assert outcome.calibrated or Part.NON_MEMBERS not in {part for part, _ in reads}
 
-    # Nothing that was stored about a holder is left as it was, and nothing at all about a leaver.
+    # Nothing that was stored about a forget client is left as it was, and nothing at all about one that left.
     for client in erasure.federation.forget_clients():
         left = {path: data for path, data in stored(erasure.state_store).items() if client_key(client) in str(path)}
         assert not set(left.items()) & set(before[1].items())

@@ -17,7 +17,7 @@ _CHUNK = 256
 
 @dataclass(frozen=True)
 class ClassStatistics:
-    """Of the classes that have enough retained records."""
+    """The embeddings' moments, for the classes that have enough retained records."""
 
     places: Tensor
     means: Tensor
@@ -39,10 +39,10 @@ class MovesEmbeddings(Stepwise[Config]):
 
 
 def class_statistics(
-    walk: UnlearningLoop, transform: Callable[[Tensor], Tensor], *, covariances: bool
+    loop: UnlearningLoop, transform: Callable[[Tensor], Tensor], *, covariances: bool
 ) -> ClassStatistics:
-    """Under the old model, pooled over the holders: one of them may lack most classes."""
-    model, retained = walk.erasure.model, walk.retained
+    """The statistics under the old model, pooled over the forget clients, since one may lack most classes."""
+    model, retained = loop.erasure.model, loop.retained
     assert retained is not None
     replies = retained.gather(_sums, model.task, weights=model.weights, transform=transform, second=covariances)
     totals: dict[int, list[Tensor]] = {}
@@ -52,13 +52,13 @@ def class_statistics(
     removed, least = retained.removed_classes, 2 if covariances else 1
     kept = [place for place, name in enumerate(model.task.classes) if name is not None and place not in removed]
     places = [place for place in kept if place in totals and totals[place][0] >= least]
-    if len(places) < (1 if removed and len(walk.erasure.kinds) == 1 else 2):
+    if len(places) < (1 if removed and len(loop.erasure.kinds) == 1 else 2):
         raise InputError(
             f"The retained set has {least} or more records of only {len(places)} of the classes, so some forgotten "
             "records have no other class to be moved to. Raise retain.max_records, or set retain.proxy."
         )
     if missing := len(kept) - len(places):
-        walk.warnings.append(f"{missing} of the classes have too few retained records, so no record was moved to them.")
+        loop.warnings.append(f"{missing} of the classes have too few retained records, so no record was moved to them.")
     counts, sums, *products = map(torch.stack, zip(*(totals[place] for place in places), strict=True))
     means = sums / counts[:, None]
     spreads = (products[0] - sums[:, :, None] * means[:, None]) / (counts[:, None, None] - 1) if covariances else None

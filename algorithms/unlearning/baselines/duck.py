@@ -15,7 +15,7 @@ from ..stepwise.steps import GradientRule, Rule, Step
 from .class_statistics import ClassStatistics, MovesEmbeddings, class_statistics, nearest_other
 
 _FINISHING_RATES = (1 / 4, 1 / 8)
-"""Of the learning rate, in the two gentle passes: a cosine schedule from a quarter."""
+"""Fractions of the learning rate in the two gentle passes: a cosine schedule from a quarter."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class DuckRule(GradientRule):
 
     @torch.no_grad()
     def assigned(self, task: LearningTask, batch: Records) -> Tensor:
-        """By the old model, so a record keeps its centroid whichever batch it is in."""
+        """Each record's centroid, chosen by the old model, so that it is the same in every batch."""
         distances = self.distances(task.embedded(self.original, batch)[0])
         return nearest_other(distances, self.classes.places, batch["label"])
 
@@ -60,16 +60,16 @@ class Duck(MovesEmbeddings[DuckConfig]):
     config_type = DuckConfig
     what_is_done = "The records' embeddings were moved towards other classes' centroids."
 
-    def rule(self, walk: UnlearningLoop) -> Rule:
-        return DuckRule(self.config, walk.erasure.model.weights, class_statistics(walk, torch.clone, covariances=False))
+    def rule(self, loop: UnlearningLoop) -> Rule:
+        return DuckRule(self.config, loop.erasure.model.weights, class_statistics(loop, torch.clone, covariances=False))
 
-    def finish(self, walk: UnlearningLoop, rule: Rule) -> None:
+    def finish(self, loop: UnlearningLoop, rule: Rule) -> None:
         assert isinstance(rule, DuckRule)
         if not self.config.finish:
             return
         gentle = replace(self.config, forget_weight=self.config.forget_weight / 10, retain_weight=1.0)
-        optimiser, walk.memory = walk.optimiser, {}
+        optimiser, loop.memory = loop.optimiser, {}
         for rate in _FINISHING_RATES:
-            walk.optimiser = replace(optimiser, learning_rate=rate * optimiser.learning_rate)
-            walk.take_round(replace(rule, config=gentle), walk.steps_in_a_pass)
-        walk.optimiser = optimiser
+            loop.optimiser = replace(optimiser, learning_rate=rate * optimiser.learning_rate)
+            loop.take_round(replace(rule, config=gentle), loop.steps_in_a_pass)
+        loop.optimiser = optimiser

@@ -26,7 +26,7 @@ from .gradascent import AscentConfig
 class EwsgaConfig(AscentConfig):
     penalty: float = setting(1000.0, "λ: how firmly the weights that matter to other records are held.", ge=0)
     fisher_on: Literal["retained", "forgotten"] = setting(
-        "retained", "Whose records say which weights matter. forgotten needs no client but the holders."
+        "retained", "Whose records say which weights matter. forgotten needs no client but the forget clients."
     )
 
 
@@ -46,7 +46,7 @@ class Ewsga(Method[EwsgaConfig]):
     name = "ewsga"
     summary = "Gradient ascent, with the weights that matter to the retained records held in place (EWC)."
     config_type = EwsgaConfig
-    contacts = "the holders, and the remaining clients once"
+    contacts = "the forget clients, and the remaining clients once"
     goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:

@@ -1,8 +1,8 @@
-"""FedEraser (Liu et al. 2021): rebuild from the initial weights, with fresh directions at the stored updates' lengths.
+"""FedEraser (Liu et al. 2021): retrain from the initial weights, with fresh directions at the stored lengths.
 
 This follows the paper: each client's whole update is rescaled to its own stored length. The authors' code rescales the
-mean, tensor by tensor, to a length that depends on the leaver's update. The paper removes whole clients. A client that
-keeps some records has no usable history, so it trains in full on them.
+mean, tensor by tensor, to a length that depends on the departing client's update. The paper removes whole clients. A
+client that keeps some records has no usable history, so it trains in full on them.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ from .requirements import rounds_errors
 @dataclass(frozen=True)
 class FedEraserConfig(Section):
     interval: int = setting(2, "Δt: one training round in this many is replayed.", ge=1)
-    epoch_share: float = setting(0.5, "r: the share of training's local epochs that finds a direction.", gt=0, le=1)
+    epoch_share: float = setting(0.5, "r: the fraction of training's local epochs that finds a direction.", gt=0, le=1)
 
 
 class FedEraser(Method[FedEraserConfig]):

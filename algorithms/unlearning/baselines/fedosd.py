@@ -27,7 +27,9 @@ _NEGLIGIBLE = 1e-5
 
 @dataclass(frozen=True)
 class FedOsdConfig(Section):
-    rounds: int = setting(3, "Unlearning rounds, in which the holders and the remaining clients take part.", ge=1)
+    rounds: int = setting(
+        3, "Unlearning rounds, in which the forget clients and the remaining clients take part.", ge=1
+    )
     step_scale: float = setting(1.0, "Their step size, as a multiple of training's.", gt=0)
     recovery_rounds: int = setting(3, "Rounds on the retained records afterwards.", ge=0)
     recovery_step_scale: float = setting(1.0, "Their step size, as a multiple of training's.", gt=0)
@@ -40,7 +42,7 @@ class FedOsd(Method[FedOsdConfig]):
     name = "fedosd"
     summary = "Pan et al.: unlearn in directions orthogonal to the remaining clients' updates, then recover."
     config_type = FedOsdConfig
-    contacts = "the holders and the remaining clients"
+    contacts = "the forget clients and the remaining clients"
     goals = tuple(Goal)
 
     def errors(self, params: Params) -> list[str]:
@@ -97,11 +99,11 @@ def _forget_update(federation: Federation, model: Model, schedule: LocalTraining
 
 
 def _retained_updates(federation: Federation, model: Model, schedule: LocalTrainingConfig) -> Tensor:
-    """As rows, each as far as the lock allows it, so that projecting a step onto the lock keeps it orthogonal."""
+    """The remaining clients' updates as rows, projected by the lock, so that a projected step stays orthogonal."""
     updates = collect_updates(federation, model, schedule, sample_clients(federation, schedule, model.rounds))
     if (lock := model.lock) is not None:
-        return torch.stack([lock.project(model.weights + one.vector) - model.weights for one in updates.values()])
-    return torch.stack([one.vector for one in updates.values()])
+        return torch.stack([lock.project(model.weights + update.vector) - model.weights for update in updates.values()])
+    return torch.stack([update.vector for update in updates.values()])
 
 
 def _advanced(model: Model, step: Tensor) -> Model:

@@ -32,7 +32,7 @@ class FerrariConfig(Section):
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """Of a classifier's outputs to its features, or the sum of both towers' embeddings to their inputs."""
+    """The sensitivity of a classifier's outputs to its features, or of both towers' embeddings to their inputs."""
 
     samples: int
 
@@ -59,7 +59,7 @@ class Ferrari(Method[FerrariConfig]):
     name = "ferrari"
     summary = "Gu et al.: make the model insensitive to noise on the forgotten records. Meant for removing features."
     config_type = FerrariConfig
-    contacts = "the holders"
+    contacts = "the forget clients"
 
     def errors(self, params: Params) -> list[str]:
         if params.task == "retrieve" and params.model.lora.depth != "output":

@@ -26,18 +26,18 @@ def forgotten(site: Site, task: LearningTask, seed: int) -> Records:
 
 @dataclass(frozen=True)
 class Steps:
-    """What a holder does. It is sent to the clients, so its functions are module-level ones or dataclasses."""
+    """What a forget client does. It is sent to the clients, so its functions are module-level ones or dataclasses."""
 
     schedule: LocalTrainingConfig
     losses: Losses
-    """To be minimised."""
+    """The losses to minimise."""
     records: Callable[[Site, LearningTask, int], Records] = forgotten
     needs_rivals: bool = True
     """Whether the loss is contrastive where the task's is. A batch of one then has no gradient, and is topped up."""
     clip: float | None = None
     momentum: float = 0.0
     restrain: Callable[[Tensor], Tensor] | None = None
-    """Applied to the weights after each step."""
+    """A map that is applied to the weights after each step."""
     early_stop: bool = False
     is_imported: bool = False
 
@@ -55,7 +55,7 @@ def scaled(schedule: LocalTrainingConfig, step_scale: float, epochs: int) -> Loc
 
 
 def unlearn_on_forget_clients(erasure: Erasure, start: Model, steps: Steps, what_was_done: str) -> Outcome:
-    """Each holder's upload replaces the model, and the next holder starts from it: SGD over all the records."""
+    """SGD over all the forgotten records: each forget client starts from the weights that the last one sent."""
     # Held-out records' loss is where a retrained model would stop. To suppress, the steps must go further.
     early_stop = steps.early_stop and erasure.goal is Goal.MATCH_RETRAIN
     steps = replace(steps, early_stop=early_stop, is_imported=erasure.params.imports_model)
@@ -68,7 +68,9 @@ def unlearn_on_forget_clients(erasure: Erasure, start: Model, steps: Steps, what
     if torch.equal(weights, start.weights):
         warnings.append("The steps on the forgotten records did not move the weights.")
     if unguided:
-        warnings.append(f"{unguided} of the holders had too few records to tell when to stop, and ran every epoch.")
+        warnings.append(
+            f"{unguided} of the forget clients had too few records to tell when to stop, and ran every epoch."
+        )
     return Outcome(
         replace(start, weights=weights, rounds=start.rounds + 1),
         empirical(what_was_done),
@@ -88,12 +90,12 @@ def take_steps(
         if has_arrived and has_arrived(weights):
             break
 
-        # Not the mean, or a holder of three records would move the model as far as one with a full batch.
+        # Not the mean, or a forget client of three records would move the model as far as one with a full batch.
         def objective(leaf: Tensor, batch: Records, seed: int, count: int = count) -> Tensor:
             return steps.losses(task, leaf, batch, seed)[:count].sum() / schedule.batch_size
 
-        slope = gradient(objective, weights, batch, seed)
-        velocity = steps.momentum * velocity + clipped(slope, steps.clip)
+        batch_gradient = gradient(objective, weights, batch, seed)
+        velocity = steps.momentum * velocity + clipped(batch_gradient, steps.clip)
         weights = weights - schedule.learning_rate * velocity
         weights = steps.restrain(weights) if steps.restrain else weights
         weights = lock.project(weights) if lock else weights
@@ -104,7 +106,7 @@ def take_steps(
 
 
 def _batches(site: Site, task: LearningTask, steps: Steps, round_index: int) -> Iterator[tuple[Records, int, int]]:
-    """Each with how many of its first records are to be forgotten. The others are retained ones, there as rivals."""
+    """The batches, each with how many of its first records are to be forgotten. The rest are retained negatives."""
     schedule = steps.schedule
     has_rivals = steps.needs_rivals and task.needs_gallery and site.count(Part.RETAINED)
     rivals = site.records(task) if has_rivals else None

@@ -33,7 +33,7 @@ class GdrGmaConfig(RetainingConfig):
 class GdrGmaRule(GradientRule):
     config: GdrGmaConfig
     original: Tensor | None
-    """Set if the retained loss is relative."""
+    """The old weights, if the retained loss is relative to theirs."""
     steps_in_a_pass: int
 
     def gradient(self, weights: Tensor, step: Step, memory: Memory) -> Tensor:
@@ -70,7 +70,7 @@ def rectified(x: Tensor, y: Tensor, parts: Iterable[slice], *, symmetric: bool) 
 
 
 def without_conflict(vector: Tensor, earlier: Tensor) -> Tensor:
-    """Orthogonal to the mean of the earlier vectors that oppose it."""
+    """The vector's part orthogonal to the mean of the earlier vectors that oppose it."""
     opposed = earlier[earlier @ vector < 0]
     if not len(opposed):
         return vector
@@ -79,7 +79,7 @@ def without_conflict(vector: Tensor, earlier: Tensor) -> Tensor:
 
 
 def forgetting_weight(retained_loss: Tensor, threshold: float) -> Tensor:
-    """λ."""
+    """λ, the weight of the forgetting gradient."""
     return torch.sigmoid(_STEEPNESS * (threshold - retained_loss))
 
 
@@ -89,6 +89,6 @@ class GdrGma(Stepwise[GdrGmaConfig]):
     config_type = GdrGmaConfig
     what_is_done = "The records' loss was raised along gradients rid of their conflict with a retained set's."
 
-    def rule(self, walk: UnlearningLoop) -> Rule:
-        original = walk.erasure.model.weights if self.config.relative else None
-        return GdrGmaRule(self.config, original, walk.steps_in_a_pass)
+    def rule(self, loop: UnlearningLoop) -> Rule:
+        original = loop.erasure.model.weights if self.config.relative else None
+        return GdrGmaRule(self.config, original, loop.steps_in_a_pass)

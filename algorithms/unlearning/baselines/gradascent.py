@@ -1,7 +1,7 @@
 """Stochastic gradient ascent (SGA; Wu et al. 2022): w ← w + η∇L on the forgotten records.
 
-Wu runs it on the server's data, for classes. Here the holders run it, for any request. The loss has no upper bound,
-so the gradient is clipped, and the ascent can stop once the records' loss has reached that of held-out ones.
+Wu runs it on the server's data, for classes. Here the forget clients run it, for any request. The loss has no upper
+bound, so the gradient is clipped, and the ascent can stop once the records' loss has reached that of held-out ones.
 """
 
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class GradAscent(Method[AscentConfig]):
     summary = "SGA: gradient ascent on the forgotten records."
     config_type = AscentConfig
     tasks = ALL_TASKS
-    contacts = "the holders"
+    contacts = "the forget clients"
     goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:

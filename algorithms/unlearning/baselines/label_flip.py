@@ -1,4 +1,4 @@
-"""Label flipping: the holders train on the forgotten records with wrong labels, or with other images' captions.
+"""Label flipping: the forget clients train on the forgotten records with wrong labels, or with other images' captions.
 
 F2L2 (arXiv 2306.02216) lists it as a baseline and gives no code, so this is the generic form.
 """
@@ -34,7 +34,7 @@ class Flipping(Method[FlippingConfig]):
     name = "flipping"
     summary = "Train on the forgotten records with wrong labels or captions, then repair."
     config_type = FlippingConfig
-    contacts = "the holders, then the remaining clients"
+    contacts = "the forget clients, then the remaining clients"
     goals = tuple(Goal)
 
     def run(self, erasure: Erasure) -> Outcome:
@@ -58,7 +58,7 @@ def mislabelled(site: Site, task: LearningTask, seed: int) -> Records:
 
 
 def with_wrong_labels(records: Records, classes: Tensor, seed: int) -> Records:
-    """Uniform over the other classes, which are given in rising order."""
+    """The records, each with a label drawn uniformly from the other classes, which are given in rising order."""
     if len(classes) < 2:
         raise InputError("flipping needs a wrong label to give, and the model has one class. Use another method.")
     labels = records["label"]
@@ -71,7 +71,9 @@ def with_wrong_captions(records: Records, seed: int) -> Records:
     """The images stand in a seeded circle, and each record takes the captions of a record of the next image."""
     draws, image_of = keyed_draws(records["image_key"], seed).unique(return_inverse=True)
     if len(draws) < 2:
-        raise InputError("flipping swaps captions between a client's images, and a holder has one. Use another method.")
+        raise InputError(
+            "flipping swaps captions between a client's images, and a forget client has one. Use another method."
+        )
     last_record = image_of.argsort(stable=True)[image_of.bincount().cumsum(0) - 1]
     donors = last_record[(image_of + 1) % len(draws)]
     return records.replacing(text=records["text"][donors], captions=records["captions"][donors])

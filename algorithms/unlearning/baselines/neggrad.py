@@ -38,10 +38,10 @@ class NegGrad(Stepwise[StepwiseConfig]):
     what_is_done = "The records' loss was raised by gradient ascent."
 
     def retained_set(self, erasure: Erasure) -> RetainedSet | None:
-        """Only as negatives: a lone pair has no gradient."""
+        """A retained set for use as negatives only, since a lone pair has no gradient."""
         return RetainedSet.of(erasure) if erasure.model.task.couples_records and not retained_errors(erasure) else None
 
-    def rule(self, walk: UnlearningLoop) -> Rule:
+    def rule(self, loop: UnlearningLoop) -> Rule:
         return NegGradRule()
 
 
@@ -51,5 +51,5 @@ class NegGradPlus(Stepwise[NegGradPlusConfig]):
     config_type = NegGradPlusConfig
     what_is_done = "The records' loss was raised while that of a retained set was lowered."
 
-    def rule(self, walk: UnlearningLoop) -> Rule:
+    def rule(self, loop: UnlearningLoop) -> Rule:
         return NegGradRule(self.config.beta)

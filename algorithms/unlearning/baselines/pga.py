@@ -1,8 +1,8 @@
 """Projected gradient ascent (Halimi et al. 2022): ascend within a ball about a reference model, then repair.
 
-The reference is the last round's average without the holders. The radius is a share of how far training moved, since
-the authors' (from random initial weights) means little for adapters. Their code stops at a distance that is specific
-to one network, so the stopping rule here is that of `gradascent`.
+The reference is the last round's average without the forget clients. The radius is a fraction of how far training
+moved, since the authors' (from random initial weights) means little for adapters. Their code stops at a distance that
+is specific to one network, so the stopping rule here is that of `gradascent`.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ from .requirements import rounds_errors
 class PgaConfig(AscentConfig):
     momentum: float = setting(0.9, "Of the ascent.", ge=0, lt=1)
     radius: float = setting(
-        0.6, "Of the ball, as a share of the distance from the initial to the trained weights.", ge=0
+        0.6, "Of the ball, as a fraction of the distance from the initial to the trained weights.", ge=0
     )
     rounds: int = setting(6, "FedAvg rounds on the retained records, after the ascent.", ge=0)
 
@@ -45,7 +45,7 @@ class Pga(Method[PgaConfig]):
     name = "pga"
     summary = "Halimi et al.: gradient ascent within a ball about the other clients' average, then repair rounds."
     config_type = PgaConfig
-    contacts = "the holders, then the remaining clients"
+    contacts = "the forget clients, then the remaining clients"
     goals = tuple(Goal)
 
     def errors(self, params: Params) -> list[str]:
@@ -65,7 +65,7 @@ class Pga(Method[PgaConfig]):
 
 
 def reference_weights(erasure: Erasure) -> Tensor:
-    """The model with its last round averaged again, without the holders. Itself, if that round is not stored."""
+    """The model with its last round averaged again, without the forget clients. Itself, if that round is not stored."""
     history, state_store, model = History(), erasure.state_store, erasure.model
     last, forget_clients = model.rounds - 1, erasure.federation.forget_clients()
     took_part = [name for name in erasure.federation.counts if last in history.rounds(state_store, name)]

@@ -33,7 +33,7 @@ class ScarConfig(RetainingConfig):
 
 
 def tukey(embeddings: Tensor) -> Tensor:
-    """The square root, with a finite slope at 0."""
+    """The square root, with a finite derivative at 0."""
     return embeddings.clamp(min=1e-12).sqrt()
 
 
@@ -64,8 +64,8 @@ class ScarRule(GradientRule):
         return step.forget_gradient(weights, self.forget_losses) + step.retain_gradient(weights, self.retained_losses)
 
     def distances(self, embeddings: Tensor) -> Tensor:
-        gaps = normalize(tukey(embeddings)) - normalize(self.means)[:, None]
-        return (gaps @ self.metrics * gaps).sum(dim=2).T
+        offsets = normalize(tukey(embeddings)) - normalize(self.means)[:, None]
+        return (offsets @ self.metrics * offsets).sum(dim=2).T
 
     def forget_losses(self, task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:
         labels = batch["label"]
@@ -98,11 +98,13 @@ class Scar(MovesEmbeddings[ScarConfig]):
             return ["it takes the embedding's square root, and this model's can be negative. Use duck, or a ResNet."]
         return super().request_errors(erasure)
 
-    def rule(self, walk: UnlearningLoop) -> Rule:
-        erasure, classes = walk.erasure, class_statistics(walk, tukey, covariances=True)
-        assert classes.covariances is not None and walk.retained is not None
-        correlations = torch.stack([shrunk_correlation(one, self.config.shrinkage) for one in classes.covariances])
+    def rule(self, loop: UnlearningLoop) -> Rule:
+        erasure, classes = loop.erasure, class_statistics(loop, tukey, covariances=True)
+        assert classes.covariances is not None and loop.retained is not None
+        correlations = torch.stack(
+            [shrunk_correlation(matrix, self.config.shrinkage) for matrix in classes.covariances]
+        )
         metrics = torch.linalg.pinv(correlations, hermitian=True).to(classes.means.dtype)
-        removed = walk.retained.removed_classes
+        removed = loop.retained.removed_classes
         spares = erasure.goal is Goal.MATCH_RETRAIN and not removed
         return ScarRule(self.config, erasure.model.weights, classes.places, classes.means, metrics, removed, spares)

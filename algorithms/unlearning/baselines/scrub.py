@@ -1,7 +1,7 @@
 """SCRUB (Kurmanji et al. 2023): move away from the old model on the forgotten records, and back to it on the retained.
 
-A holder's turn is SCRUB's epoch: all its ascent steps, then all its descent steps, with one optimiser. The ascent has
-no gradient until a descent has moved the student off the teacher.
+A forget client's turn is SCRUB's epoch: all its ascent steps, then all its descent steps, with one optimiser. The
+ascent has no gradient until a descent has moved the student off the teacher.
 """
 
 from collections.abc import Iterable
@@ -41,11 +41,11 @@ class ScrubRule(Rule):
         for step in turn[:ascending]:
             # At the teacher only rounding is left of the gradient, which Adam would blow up to a full step.
             if not torch.equal(weights, self.teacher):
-                slope = -step.ascent(weights, self.distances)
-                weights = step.moved(weights, optimiser, optimiser.direction(slope, memory))
+                gradient = -step.ascent(weights, self.distances)
+                weights = step.moved(weights, optimiser, optimiser.direction(gradient, memory))
         for step in turn:
-            slope = step.retain_gradient(weights, self.retained_losses)
-            weights = step.moved(weights, optimiser, optimiser.direction(slope, memory))
+            gradient = step.retain_gradient(weights, self.retained_losses)
+            weights = step.moved(weights, optimiser, optimiser.direction(gradient, memory))
         return weights
 
     def distances(self, task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:
@@ -68,5 +68,5 @@ class Scrub(Stepwise[ScrubConfig]):
     config_type = ScrubConfig
     what_is_done = "The model was trained to differ from the old one on the records, and to agree on a retained set."
 
-    def rule(self, walk: UnlearningLoop) -> Rule:
-        return ScrubRule(self.config, walk.erasure.model.weights)
+    def rule(self, loop: UnlearningLoop) -> Rule:
+        return ScrubRule(self.config, loop.erasure.model.weights)

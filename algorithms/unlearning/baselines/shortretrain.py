@@ -38,7 +38,7 @@ class ShortRetrain(Method[ShortRetrainConfig]):
         trained = erasure.params.federation
         rounds, rate = min(self.config.rounds, trained.rounds), erasure.schedule.learning_rate * self.config.step_scale
         short = replace(erasure.params, federation=replace(trained, rounds=rounds, learning_rate=rate))
-        # History describes whatever run it watched. Any other keeper may assume the full one.
+        # History describes whatever run it watched. Any other hook may assume the full one.
         kept = [hook for hook in erasure.hooks if isinstance(hook, History)]
         model = train(erasure.federation, short, erasure.state_store, kept)
         statement = (

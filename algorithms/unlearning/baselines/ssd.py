@@ -2,7 +2,7 @@
 than to the training set. Nothing is trained.
 
 A weight's importance is the mean square of its batches' mean gradients. The whole training set is not at hand, so its
-batches are imitated: retained records, with forgotten ones in the share that they had in training.
+batches are imitated: retained records, with forgotten ones in the fraction that they had in training.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from ...federation.site import Site
 from ..method import ALL_TASKS, Erasure, Method, Outcome
 from ..stepwise.config import TargetConfig
 from ..stepwise.loop import batching_of
-from ..stepwise.method import holder_errors, outcome_with
+from ..stepwise.method import forget_client_errors, outcome_with
 from ..stepwise.retained_set import Retained, RetainedSet, retained_errors
 from ..stepwise.steps import Batching, Step
 from ..stepwise.target import target_of
@@ -36,7 +36,7 @@ class SsdConfig(TargetConfig):
 
 
 def dampened(weights: Tensor, forget: Tensor, whole: Tensor, config: SsdConfig) -> Tensor:
-    """From the two importances."""
+    """The weights, shrunk where they matter far more to the forgotten records than to the whole training set."""
     factors = (config.dampening * whole / forget).clamp(max=1)
     return torch.where(forget > config.selection * whole, weights * factors, weights)
 
@@ -47,7 +47,7 @@ class Ssd(Method[SsdConfig]):
     config_type = SsdConfig
     tasks = ALL_TASKS
     goals = tuple(Goal)
-    contacts = "the holders"
+    contacts = "the forget clients"
 
     def errors(self, params: Params) -> list[str]:
         if params.task != "classify" and params.imports_model:
@@ -55,7 +55,7 @@ class Ssd(Method[SsdConfig]):
         return []
 
     def request_errors(self, erasure: Erasure) -> list[str]:
-        return holder_errors(erasure) + retained_errors(erasure)
+        return forget_client_errors(erasure) + retained_errors(erasure)
 
     def run(self, erasure: Erasure) -> Outcome:
         federation, model, retained = erasure.federation, erasure.model, RetainedSet.of(erasure)
@@ -63,11 +63,11 @@ class Ssd(Method[SsdConfig]):
         replies = federation.run(
             _importances,
             forget_clients,
-            each={forget_client: {"retained": retained.for_holder(forget_client)} for forget_client in forget_clients},
+            each={forget_client: {"retained": retained.for_client(forget_client)} for forget_client in forget_clients},
             task=model.task,
             weights=model.weights,
             batching=batching_of(erasure, self.config),
-            share=forgotten / (forgotten + max(federation.count(), len(retained))),
+            fraction=forgotten / (forgotten + max(federation.count(), len(retained))),
         )
         forget, whole = (average(updates) for updates in zip(*replies.values(), strict=True))
         weights = dampened(model.weights, forget, whole, self.config)
@@ -84,9 +84,9 @@ class Ssd(Method[SsdConfig]):
 
 
 def _importances(
-    site: Site, task: LearningTask, weights: Tensor, batching: Batching, retained: Retained, share: float
+    site: Site, task: LearningTask, weights: Tensor, batching: Batching, retained: Retained, fraction: float
 ) -> tuple[Update, Update]:
-    """To the forgotten records, and to the training set."""
+    """Each weight's importance to the forgotten records, and to the training set."""
     forgotten, kept, size = site.records(task, Part.FORGET), retained.at(site, task), batching.forget_size
     forget, whole = torch.zeros_like(weights), torch.zeros_like(weights)
 
@@ -95,13 +95,13 @@ def _importances(
         rivals = kept.take(first_drawn(kept.streams, size, seed))
         forget += Step(task, forgotten.take(index), rivals, seed).forget_gradient(weights).square() / len(batches)
 
-    mixed_in = min(round(size * share), size - 1)
+    mixed_in = min(round(size * fraction), size - 1)
     batches = first_drawn(kept.streams, None, batching.seed).split(size - mixed_in)
     for index, seed in zip(batches, batching.seeds(range(len(batches))), strict=True):
         count = round(len(index) * mixed_in / (size - mixed_in))
         step = Step(task, forgotten.take(first_drawn(forgotten.streams, count, seed)), kept.take(index), seed)
-        slope = step.retain_gradient(weights)
+        gradient = step.retain_gradient(weights)
         if count:
-            slope = slope.lerp(step.forget_gradient(weights), len(step.forget) / (len(step.forget) + len(index)))
-        whole += slope.square() / len(batches)
+            gradient = gradient.lerp(step.forget_gradient(weights), len(step.forget) / (len(step.forget) + len(index)))
+        whole += gradient.square() / len(batches)
     return Update(forget, len(forgotten)), Update(whole, len(forgotten))

@@ -19,7 +19,7 @@ from ...federation.site import Site
 MAX_SCALE = 2.0
 SCALES = tuple(np.linspace(0, MAX_SCALE, 9).tolist())
 MIN_SUBJECTS = 10
-"""Forgotten ones, and held-out ones, in the calibration half. Fewer give no usable standard error."""
+"""The fewest forgotten subjects, and held-out ones, in the calibration half that give a usable standard error."""
 PRIOR_WIDTH = 0.1
 """About how much the best scale varied between requests on Flickr8k."""
 _CLEAR_Z = 3.0
@@ -45,14 +45,14 @@ class Calibration:
 
 
 def has_enough_records(federation: Federation) -> bool:
-    counts = [federation.counts[client] for client in _holders_with_held_out_records(federation)]
+    counts = [federation.counts[client] for client in _clients_with_held_out_records(federation)]
     return all(sum(count[part] for count in counts) >= 2 * MIN_SUBJECTS for part in (Part.FORGET, Part.NON_MEMBERS))
 
 
 def calibrate(federation: Federation, uncut: Model, cut: Tensor, start: float, seed: int) -> Calibration | None:
-    """One message to each holder, which scores every scale. None if the calibration half has too little to compare."""
+    """The likeliest scale, from one message to each forget client. None if there is too little to compare."""
     shared = {"task": uncut.task, "weights": uncut.weights, "cut": cut, "seed": seed}
-    replies = federation.run(_scores_by_scale, _holders_with_held_out_records(federation), **shared)
+    replies = federation.run(_scores_by_scale, _clients_with_held_out_records(federation), **shared)
     found = [gap_of(Scores.joined(scores)) for scores in zip(*filter(None, replies.values()), strict=True)]
     gaps = [gap for gap in found if gap]
     return likeliest(gaps, start) if len(gaps) == len(SCALES) else None
@@ -94,7 +94,7 @@ def _means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.bincount(groups, weights=values) / np.bincount(groups)
 
 
-def _holders_with_held_out_records(federation: Federation) -> list[str]:
+def _clients_with_held_out_records(federation: Federation) -> list[str]:
     return [client for client in federation.forget_clients() if federation.counts[client][Part.NON_MEMBERS]]
 
 

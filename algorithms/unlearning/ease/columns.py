@@ -28,12 +28,12 @@ _PROBED_AT_ONCE = 32
 @dataclass(frozen=True)
 class Columns:
     forget: Sequence[Tensor]
-    """One for each window. Their sum is what the forgotten records added."""
+    """One column for each window. Their sum is what the forgotten records added."""
     retain: Sequence[Column]
 
 
 def collect_columns(erasure: Erasure, window_count: int, probe_rounds: int) -> Columns:
-    """A client that leaves is known by its stored updates. Other holders' updates are mixed, so they are probed."""
+    """The columns: a departing client's from its stored updates, and any other forget client's from a probe."""
     federation, history = erasure.federation, History()
     windows = split_rounds(min(erasure.model.rounds, erasure.params.federation.rounds), window_count)
     staying, forget_clients = federation.clients(), federation.forget_clients()
@@ -59,11 +59,11 @@ def collect_columns(erasure: Erasure, window_count: int, probe_rounds: int) -> C
     for reply in _probes(
         erasure, [client for client in forget_clients if client not in departing_clients], windows, probe_rounds
     ):
-        share = reply.records / records
+        fraction = reply.records / records
         for column, part in zip(forget, reply.forget, strict=True):
-            column.add_(part, alpha=share)
+            column.add_(part, alpha=fraction)
         # One column stands for all the windows, and is scaled to their joint energy.
-        retain.append((reply.remainder * (share / sqrt(len(windows)))).__getitem__)
+        retain.append((reply.remainder * (fraction / sqrt(len(windows)))).__getitem__)
     return Columns(forget, _at_most(MAX_RETAIN_COLUMNS, retain))
 
 
@@ -73,7 +73,7 @@ def split_rounds(rounds: int, count: int) -> list[range]:
 
 
 def checkpoints_at(erasure: Erasure, rounds: Sequence[int], last: int) -> list[Tensor]:
-    """Replayed, then bent to end at the present model, which matters once earlier erasures have deleted updates."""
+    """Replayed checkpoints, bent to end at the present model, since earlier erasures may have deleted updates."""
     replayed, end = {}, erasure.model.weights
     for index, end in History().checkpoints(erasure.state_store):
         replayed |= {wanted: end for wanted in rounds if wanted >= index}
@@ -82,7 +82,7 @@ def checkpoints_at(erasure: Erasure, rounds: Sequence[int], last: int) -> list[T
 
 
 def _probes(erasure: Erasure, forget_clients: Sequence[str], windows: Sequence[range], repeats: int) -> Iterator[Probe]:
-    """A few holders at a time, since a reply has a vector for each window."""
+    """The probes' replies, a few clients at a time, since a reply has a vector for each window."""
     if not forget_clients:
         return
     starts = checkpoints_at(erasure, [window[len(window) // 2] for window in windows], windows[-1].stop)
@@ -91,7 +91,7 @@ def _probes(erasure: Erasure, forget_clients: Sequence[str], windows: Sequence[r
         asked = forget_clients[first : first + _PROBED_AT_ONCE]
         for reply in erasure.federation.run(probe, asked, starts=starts, windows=windows, **shared).values():
             if not (reply.forget.isfinite().all() and reply.remainder.isfinite().all()):
-                raise RunFailed("A holder's probe diverged, so ease made no model. Use another method.")
+                raise RunFailed("A forget client's probe diverged, so ease made no model. Use another method.")
             yield reply
 
 

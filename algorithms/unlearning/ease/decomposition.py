@@ -14,7 +14,7 @@ from .columns import Columns
 
 _BLOCK_BYTES = 2**27
 _RANK_CUTOFF = 1e-10
-"""Eigenvalues below this share of the largest are float32's rounding."""
+"""Eigenvalues below this fraction of the largest are float32's rounding."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def decompose(columns: Columns, branches: Sequence[slice], energy: float, max_co
 
 
 def leading(gram: Tensor, energy: float) -> Tensor:
-    """C such that G·C is the fewest left singular vectors of G that hold this share of its energy."""
+    """C such that G·C is the fewest left singular vectors of G that hold this fraction of its energy."""
     values, vectors = torch.linalg.eigh(gram)
     values, vectors = values.flip(0), vectors.flip(1)
     keep = (values.cumsum(0) - values < energy * values.sum()) & (values > _RANK_CUTOFF * values[:1])

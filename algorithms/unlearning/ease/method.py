@@ -35,25 +35,27 @@ class EaseConfig(Section):
     )
     scale: float | None = setting(
         None,
-        "Share of that to cut, and where calibration starts. null: 0.65, or 1 of a displacement.",
+        "Fraction of that to cut, and where calibration starts. null: 0.65, or 1 of a displacement.",
         ge=0,
         le=MAX_SCALE,
     )
-    energy: float = setting(0.95, "τ: share of the updates' energy that each subspace keeps.", gt=0, le=1)
+    energy: float = setting(0.95, "τ: fraction of the updates' energy that each subspace keeps.", gt=0, le=1)
     max_cosine: float = setting(0.7, "δ: a direction nearer than this to the retain subspace is spared.", ge=0, le=1)
     windows: int = setting(
         3, "Stretches that training is divided into. Each gives at most one direction a tower.", ge=1
     )
-    probe_rounds: int = setting(2, "Local rounds that a holder repeats for each window, if it is probed.", ge=1)
+    probe_rounds: int = setting(2, "Local rounds that a forget client repeats for each window, if it is probed.", ge=1)
     rounds: int = setting(3, "Repair rounds on the retained records.", ge=0)
-    pull: float = setting(0.3, "2ηα: share of its drift along the lock that a client takes back each step.", ge=0, le=1)
+    pull: float = setting(
+        0.3, "2ηα: fraction of its drift along the lock that a client takes back each step.", ge=0, le=1
+    )
 
 
 class Ease(Method[EaseConfig]):
     name = "ease"
     summary = "EASE-style: cut the directions that only the removed records moved, and lock them."
     config_type = EaseConfig
-    contacts = "the holders and the remaining clients"
+    contacts = "the forget clients and the remaining clients"
 
     def errors(self, params: Params) -> list[str]:
         errors = []
@@ -110,11 +112,14 @@ class Ease(Method[EaseConfig]):
         subspaces = dict(
             zip(places, decompose(columns, [*places.values()], config.energy, config.max_cosine), strict=True)
         )
-        chosen = [one.basis if config.towers in ("both", name) else one.basis[:, :0] for name, one in subspaces.items()]
+        chosen = [
+            subspace.basis if config.towers in ("both", name) else subspace.basis[:, :0]
+            for name, subspace in subspaces.items()
+        ]
         bases = outside(model.lock, chosen)
         return bases, {
-            name: {"directions": basis.shape[1], "cosines": [round(value, 3) for value in one.cosines.tolist()]}
-            for (name, one), basis in zip(subspaces.items(), bases, strict=True)
+            name: {"directions": basis.shape[1], "cosines": [round(value, 3) for value in subspace.cosines.tolist()]}
+            for (name, subspace), basis in zip(subspaces.items(), bases, strict=True)
         }
 
     def _displacement(self, erasure: Erasure, columns: Columns) -> Tensor:

@@ -1,4 +1,4 @@
-"""A holder repeats some local training, and splits each step into its forgotten records' part and the remainder."""
+"""A probe: a client repeats some local training, and splits each step into its forgotten records' part and the rest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _LEAVING = "leaving"
 @dataclass(frozen=True)
 class Probe:
     forget: Tensor
-    """A row for each window: the forgotten records' part of the holder's updates, summed over the window."""
+    """A row for each window: the forgotten records' part of the forget client's updates, summed over the window."""
     remainder: Tensor
     """The rest of its updates, summed over all the windows."""
     records: int
@@ -31,7 +31,7 @@ def probe(
     schedule: LocalTrainingConfig,
     repeats: int,
 ) -> Probe:
-    """Each window is estimated from up to `repeats` of its rounds, all run from its one checkpoint."""
+    """Estimate each window from up to `repeats` of its rounds, all run from its one checkpoint."""
     parts = (Part.FORGET, Part.RETAINED)
     records = Records.joined([site.records(task, part) for part in parts if site.count(part)])
     leaving = torch.arange(len(records)) < site.count(Part.FORGET)

@@ -1,6 +1,6 @@
 """OrthoGrad (arXiv 2503.02312): w ← w − η[α·g_r − (1 − α)·g⊥].
 
-g⊥ is the forgotten batch's gradient, less its part in the span of the retained batch's per-record gradients, whose
+g⊥ is the forgotten batch's gradient, less its part in the span of the retained batch's per-sample gradients, whose
 mean is g_r. To first order, the ascent so changes the loss of no record in that batch.
 """
 
@@ -71,5 +71,5 @@ class OrthoGrad(Stepwise[OrthoGradConfig]):
     config_type = OrthoGradConfig
     what_is_done = "The records' loss was raised along directions orthogonal to retained records' gradients."
 
-    def rule(self, walk: UnlearningLoop) -> Rule:
+    def rule(self, loop: UnlearningLoop) -> Rule:
         return OrthoGradRule(self.config)

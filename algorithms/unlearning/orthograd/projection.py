@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 RANK_TOLERANCE = 1e-5
-"""Singular values of the rows at unit length, below this share of the largest, are single-precision rounding."""
+"""Singular values of the rows at unit length, below this fraction of the largest, are single-precision rounding."""
 
 # The rows go to double precision a chunk at a time: on a CPU, one that fits its cache.
-_CPU_CHUNK, _CARD_CHUNK = 2**17, 2**25
+_CPU_CHUNK, _GPU_CHUNK = 2**17, 2**25
 
 
 class Complement:
@@ -22,7 +22,7 @@ class Complement:
     def __init__(self, blocks: Sequence[Tensor], *, each_block: bool = False) -> None:
         """`each_block` makes the result orthogonal to the rows within every block."""
         count = len(blocks[0])
-        width = max((_CPU_CHUNK if blocks[0].is_cpu else _CARD_CHUNK) // count, 256)
+        width = max((_CPU_CHUNK if blocks[0].is_cpu else _GPU_CHUNK) // count, 256)
         self._chunks = [
             (place if each_block else 0, chunk) for place, block in enumerate(blocks) for chunk in block.split(width, 1)
         ]
@@ -38,11 +38,11 @@ class Complement:
 
     def __call__(self, vector: Tensor) -> Tensor:
         result = vector.to(torch.float64, copy=True)
-        pieces = list(zip(self._chunks, result.split([chunk.shape[1] for _, chunk in self._chunks]), strict=True))
+        pairs = list(zip(self._chunks, result.split([chunk.shape[1] for _, chunk in self._chunks]), strict=True))
         overlaps = self._inverses.new_zeros(self._inverses.shape[:2])
-        for (group, chunk), piece in pieces:
-            overlaps[group].addmv_(chunk.double(), piece)
+        for (group, chunk), part in pairs:
+            overlaps[group].addmv_(chunk.double(), part)
         coefficients = (self._inverses @ overlaps[:, :, None])[:, :, 0]
-        for (group, chunk), piece in pieces:
-            piece.addmv_(chunk.double().T, coefficients[group], alpha=-1)
+        for (group, chunk), part in pairs:
+            part.addmv_(chunk.double().T, coefficients[group], alpha=-1)
         return result.to(vector.dtype)

@@ -17,7 +17,7 @@ from ..method import Erasure
 from .retained_set import RetainedSet
 
 _RETAINED_CLIPS = 32
-"""For each speaker. A clip that no detector reacts to is in no danger, and would waste a place in the batch."""
+"""Retained clips for each speaker. One that no detector reacts to is in no danger, and would waste a batch's place."""
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,20 @@ class Aim:
 
 
 def aim_of(erasure: Erasure, retained: RetainedSet) -> Aim | None:
-    """None unless the requests name speakers, and the adapters have an unused rank for each."""
+    """The aimed model. None unless the requests name speakers, and the adapters have an unused rank for each."""
     federation, model, task = erasure.federation, erasure.model, erasure.model.task
     if not isinstance(task, Transcribe) or erasure.kinds != {RequestKind.SUBJECT}:
         return None
     scope, weights = federation.scope, model.weights
-    each = (federation.within(replace(scope, forget=frozenset({one}))) for one in sorted(scope.forget))
-    speakers = [replace(one, traffic=federation.traffic) for one in each if one.forget_clients()]
+    each = (federation.within(replace(scope, forget=frozenset({selector}))) for selector in sorted(scope.forget))
+    speakers = [replace(speaker, traffic=federation.traffic) for speaker in each if speaker.forget_clients()]
     if model.lock or not task.speech.train_a or len(speakers) > len(unused_ranks(task, weights)):
         return None
 
     others = reduce(add, retained.gather(moments, task, weights=weights))
-    replies = (one.run(_forgotten_moments, one.forget_clients(), task=task, weights=weights) for one in speakers)
+    replies = (
+        speaker.run(_forgotten_moments, speaker.forget_clients(), task=task, weights=weights) for speaker in speakers
+    )
     detectors = torch.stack([detector(reduce(add, reply.values()), others) for reply in replies])
     aimed, count = AimedTranscribe(task, weights, detectors), _RETAINED_CLIPS * len(speakers)
     alike = retained.narrowed(most_alike, task, weights=weights, detectors=detectors, count=count)

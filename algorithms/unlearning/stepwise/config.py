@@ -26,10 +26,10 @@ class TargetConfig(Section):
 class StepwiseConfig(TargetConfig):
     optimiser: OptimiserName | None = setting(None, "What turns a gradient into a step. null: sgd, or adam for speech.")
     learning_rate: float | None = setting(
-        None, "Step size. null: a share of training's, or 0.02 for adam on speech.", gt=0
+        None, "Step size. null: a fraction of training's, or 0.02 for adam on speech.", gt=0
     )
     clip: float | None = setting(5.0, "Longest gradient. null: no clipping.", gt=0)
-    max_steps: int = setting(200, "The cap on steps, over all holders.", ge=1)
+    max_steps: int = setting(200, "The cap on steps, over all forget clients.", ge=1)
     early_stop: bool = setting(
         True, "Stop at the goal's target. To match retraining, the audit then has half the records."
     )

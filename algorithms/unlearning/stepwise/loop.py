@@ -1,4 +1,4 @@
-"""The server's side of the steps: rounds in which the holders take turns."""
+"""The server's side of the steps: rounds in which the forget clients take turns."""
 
 from collections import Counter
 from dataclasses import replace
@@ -12,10 +12,10 @@ from .config import RetainingConfig, StepwiseConfig, TargetConfig, defaults_for
 from .optimiser import Memory, Optimiser
 from .retained_set import RetainedSet
 from .steps import Batching, Rule, take_turn
-from .target import forget_shares
+from .target import forget_fractions
 
-_STEP_SHARES = {"sgd": 0.25, "adam": 0.01}
-"""Of training's learning rate."""
+_STEP_FRACTIONS = {"sgd": 0.25, "adam": 0.01}
+"""Each optimiser's default step size, as a fraction of training's learning rate."""
 
 
 def batching_of(erasure: Erasure, config: TargetConfig) -> Batching:
@@ -27,7 +27,7 @@ def batching_of(erasure: Erasure, config: TargetConfig) -> Batching:
 
 
 class UnlearningLoop:
-    """The weights on their way from holder to holder."""
+    """The weights on their way from one forget client to the next."""
 
     def __init__(self, erasure: Erasure, config: StepwiseConfig, retained: RetainedSet | None) -> None:
         self.erasure, self.retained, self.max_steps = erasure, retained, config.max_steps
@@ -35,7 +35,7 @@ class UnlearningLoop:
         defaults = defaults_for(erasure.params.task)
         name = config.optimiser or defaults.optimiser
         learning_rate = config.learning_rate or (defaults.adam_learning_rate if name == "adam" else None)
-        learning_rate = learning_rate or _STEP_SHARES[name] * erasure.schedule.learning_rate
+        learning_rate = learning_rate or _STEP_FRACTIONS[name] * erasure.schedule.learning_rate
         self.optimiser = Optimiser(name, learning_rate, config.clip)
         # To match retraining, any step after the stop would overshoot it.
         self.loss_cap, self.settle_steps = inf, 0
@@ -55,15 +55,15 @@ class UnlearningLoop:
 
     @property
     def steps_in_a_pass(self) -> int:
-        """Over all the forgotten records."""
+        """The number of steps in one pass over all the forgotten records."""
         counts = self.erasure.federation.counts.values()
         return sum(ceil(count[Part.FORGET] / self.batching.forget_size) for count in counts)
 
     def take_round(self, rule: Rule, steps: int) -> None:
-        """The holders share the steps by their records. Each takes at least one, so that no stop leaves one out."""
+        """Divide the steps among the forget clients by their records. Each takes one or more, so none is left out."""
         federation, model, batching = self.erasure.federation, self.erasure.model, self.batching
-        for forget_client, share in forget_shares(federation).items():
-            done, count = self.taken.total(), min(max(round(steps * share), 1), self.steps_left)
+        for forget_client, fraction in forget_fractions(federation).items():
+            done, count = self.taken.total(), min(max(round(steps * fraction), 1), self.steps_left)
             if not count:
                 return
             seeds = batching.seeds(range(done, done + count))
@@ -84,13 +84,13 @@ class UnlearningLoop:
             )[forget_client]
             self.taken[forget_client] += count
 
-    def reconcile(self, rule: Rule, interval: int) -> None:
+    def settle(self, rule: Rule, interval: int) -> None:
         """Spend the steps that were kept back, at a size that falls to 0: the descent mends what the ascent broke."""
         optimiser, self.max_steps = self.optimiser, self.max_steps + self.settle_steps
         end = self.taken.total() + self.settle_steps
         while (left := end - self.taken.total()) > 0:
             steps = min(interval, left)
-            share = (left - steps / 2) / self.settle_steps
-            self.optimiser = replace(optimiser, learning_rate=share * optimiser.learning_rate)
+            fraction = (left - steps / 2) / self.settle_steps
+            self.optimiser = replace(optimiser, learning_rate=fraction * optimiser.learning_rate)
             self.take_round(rule, steps)
         self.optimiser = optimiser

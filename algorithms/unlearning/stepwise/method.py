@@ -1,4 +1,4 @@
-"""A method that walks until the goal's target is met, and checks that between rounds."""
+"""A method that takes steps until the goal's target is met, and checks that between rounds."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Config = TypeVar("Config", bound=StepwiseConfig)
 
 
-def holder_errors(erasure: Erasure) -> list[str]:
+def forget_client_errors(erasure: Erasure) -> list[str]:
     if erasure.federation.forget_clients():
         return []
     return ["it works on the training records that the requests pick, and they pick none. Check the data's splits."]
@@ -31,21 +31,21 @@ def holder_errors(erasure: Erasure) -> list[str]:
 class Stepwise(Method[Config]):
     tasks = ALL_TASKS
     goals = tuple(Goal)
-    contacts = "the holders"
+    contacts = "the forget clients"
     what_is_done: ClassVar[str]
-    """For the guarantee's statement."""
+    """The sentence that opens the guarantee's statement."""
 
     @abstractmethod
-    def rule(self, walk: UnlearningLoop) -> Rule: ...
+    def rule(self, loop: UnlearningLoop) -> Rule: ...
 
-    def finish(self, walk: UnlearningLoop, rule: Rule) -> None:
+    def finish(self, loop: UnlearningLoop, rule: Rule) -> None:
         """Any steps that follow the stop."""
 
     def retained_set(self, erasure: Erasure) -> RetainedSet | None:
         return RetainedSet.of(erasure)
 
     def request_errors(self, erasure: Erasure) -> list[str]:
-        errors = holder_errors(erasure)
+        errors = forget_client_errors(erasure)
         errors += retained_errors(erasure) if isinstance(self.config, RetainingConfig) else []
         return errors + (target_errors(erasure) if self.config.early_stop else [])
 
@@ -54,19 +54,19 @@ class Stepwise(Method[Config]):
         aim = self._aim(erasure, retained) if retained else None
         if aim and config.settle_steps is None:
             config = replace(config, settle_steps=AIMED_SETTLE_STEPS)
-        walk = (
+        loop = (
             UnlearningLoop(replace(erasure, model=aim.model), config, aim.retained)
             if aim
             else UnlearningLoop(erasure, config, retained)
         )
-        details = self._walk_to_target(walk, self.rule(walk)) | ({"aimed": True} if aim else {})
-        details |= {"steps": walk.taken.total(), "learning_rate": walk.optimiser.learning_rate}
-        if walk.taken and (left_out := len(erasure.federation.forget_clients()) - len(walk.taken)):
-            walk.warnings.append(f"{left_out} of the holders took no step. Raise max_steps.")
+        details = self._run_to_target(loop, self.rule(loop)) | ({"aimed": True} if aim else {})
+        details |= {"steps": loop.taken.total(), "learning_rate": loop.optimiser.learning_rate}
+        if loop.taken and (left_out := len(erasure.federation.forget_clients()) - len(loop.taken)):
+            loop.warnings.append(f"{left_out} of the forget clients took no step. Raise max_steps.")
         details |= retained.details if retained else {}
-        done = self.what_is_done if walk.taken else "The model met the method's target already, and was not changed."
-        weights = aim.task.folded(walk.weights) if aim else walk.weights
-        outcome = outcome_with(erasure, weights, done, details, walk.warnings)
+        done = self.what_is_done if loop.taken else "The model met the method's target already, and was not changed."
+        weights = aim.task.folded(loop.weights) if aim else loop.weights
+        outcome = outcome_with(erasure, weights, done, details, loop.warnings)
         return replace(outcome, calibrated=self.config.early_stop and erasure.goal is Goal.MATCH_RETRAIN)
 
     def _aim(self, erasure: Erasure, retained: RetainedSet) -> "Aim | None":
@@ -78,41 +78,41 @@ class Stepwise(Method[Config]):
 
         return aim_of(erasure, retained)
 
-    def _walk_to_target(self, walk: UnlearningLoop, rule: Rule) -> dict[str, Any]:
+    def _run_to_target(self, loop: UnlearningLoop, rule: Rule) -> dict[str, Any]:
         config = self.config
-        interval = config.check_every or defaults_for(walk.erasure.params.task).check_every
-        target = target_of(walk.erasure, config, config.match) if config.early_stop else None
-        measured = target.measure(walk.weights) if target else None
+        interval = config.check_every or defaults_for(loop.erasure.params.task).check_every
+        target = target_of(loop.erasure, config, config.match) if config.early_stop else None
+        measured = target.measure(loop.weights) if target else None
         if target is None or measured is None:
             # Ascent has no upper bound, so with nothing to go by it does not run on to the cap.
-            steps = walk.steps_in_a_pass if config.early_stop else config.max_steps
-            while walk.steps_left and walk.taken.total() < steps:
-                walk.take_round(rule, min(interval, steps))
-            walk.reconcile(rule, interval)
+            steps = loop.steps_in_a_pass if config.early_stop else config.max_steps
+            while loop.steps_left and loop.taken.total() < steps:
+                loop.take_round(rule, min(interval, steps))
+            loop.settle(rule, interval)
             if config.early_stop:
-                walk.warnings.append(
+                loop.warnings.append(
                     "Too few records could tell when to stop without spoiling the audit, so one pass was made. "
                     "Set early_stop=false and max_steps to choose the length."
                 )
             return {"stop": None, "target_met": None}
 
         def checked() -> float:
-            found = target.measure(walk.weights)
+            found = target.measure(loop.weights)
             assert found is not None
             progress.debug(
-                "%s: %.3g after %d steps, aiming at %.3g", self.name, found, walk.taken.total(), target.level
+                "%s: %.3g after %d steps, aiming at %.3g", self.name, found, loop.taken.total(), target.level
             )
             return found
 
-        while walk.steps_left and not target.is_met(measured):
-            walk.take_round(rule, interval)
+        while loop.steps_left and not target.is_met(measured):
+            loop.take_round(rule, interval)
             measured = checked()
-        if stopped_at := walk.taken.total():
-            walk.reconcile(rule, interval)
-            self.finish(walk, rule)
-            measured = checked() if walk.taken.total() > stopped_at else measured
+        if stopped_at := loop.taken.total():
+            loop.settle(rule, interval)
+            self.finish(loop, rule)
+            measured = checked() if loop.taken.total() > stopped_at else measured
         if not target.is_met(measured):
-            walk.warnings.append(f"{target.shortfall(measured)} Raise max_steps or learning_rate.")
+            loop.warnings.append(f"{target.shortfall(measured)} Raise max_steps or learning_rate.")
         return target.details(measured)
 
 

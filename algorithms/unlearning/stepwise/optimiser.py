@@ -1,4 +1,4 @@
-"""SGD and Adam on a flat vector. Their state is a plain dict, since it travels from one holder to the next."""
+"""SGD and Adam on a flat vector. Their state is a plain dict, since it travels from one forget client to the next."""
 
 from dataclasses import dataclass
 

@@ -27,7 +27,7 @@ def proxy_records(erasure: Erasure, removed: tuple[int, ...], limit: int | None,
 
 
 def _drawn(rows: pa.Table, model: Model, removed: tuple[int, ...], limit: int | None, seed: int) -> Records:
-    """Encodes no more rows than it takes to fill the set."""
+    """A seeded draw from the proxy, which encodes no more rows than it takes to fill the set."""
     waiting, wanted, parts = first_drawn(stream_of(rows, schema.RECORD_STREAM), None, seed), limit or len(rows), []
     while wanted and len(waiting):
         chunk, waiting = rows.take(waiting[:wanted].numpy()), waiting[wanted:]

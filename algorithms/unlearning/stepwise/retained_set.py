@@ -1,4 +1,4 @@
-"""The records that stand for what must be kept: a holder's own, the server's public ones, or a proxy."""
+"""The records that stand for what must be kept: a forget client's own, the server's public ones, or a proxy."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,14 +21,14 @@ Reply = TypeVar("Reply")
 
 @dataclass(frozen=True)
 class Retained:
-    """What one holder is told, or sent."""
+    """What one forget client is told, or sent."""
 
     limit: int | None
     seed: int
     sent: Records | None = None
-    """None: it uses its own remaining records."""
+    """The records sent to the client. None: it uses its own remaining ones."""
     places: Tensor | None = None
-    """Which of its own. None: all."""
+    """The indices of the client's own records to use. None: all."""
 
     def at(self, site: Site, task: LearningTask) -> Records:
         if self.sent is not None:
@@ -42,13 +42,13 @@ class RetainedSet:
     federation: Federation
     own: Retained
     self_reliant: tuple[str, ...]
-    """The holders that use their own records. The others get `shared`."""
+    """The forget clients that use their own records. The others get `shared`."""
     shared: Records | None
     sources: tuple[str, ...]
     removed_classes: tuple[int, ...]
     """The places of a classifier's classes that the requests remove."""
     places: Mapping[str, Tensor] = field(default_factory=dict)
-    """For each self-reliant holder, once the set is narrowed."""
+    """The chosen indices for each self-reliant client, once the set is narrowed."""
 
     @classmethod
     def of(cls, erasure: Erasure) -> "RetainedSet":
@@ -70,20 +70,20 @@ class RetainedSet:
     def details(self) -> dict[str, Any]:
         return {"retained_sources": list(self.sources), "retained_records": len(self)}
 
-    def for_holder(self, forget_client: str) -> Retained:
+    def for_client(self, forget_client: str) -> Retained:
         if forget_client in self.self_reliant:
             return replace(self.own, places=self.places.get(forget_client))
         return replace(self.own, sent=self.shared)
 
     def narrowed(self, choose: Callable[..., Tensor], task: LearningTask, **shared: Any) -> "RetainedSet":
-        """Batches then come only from the places that `choose`, run as in `gather`, picks in each part."""
+        """The set of just the records that `choose`, run as in `gather`, picks in each part."""
         chosen = self.gather(choose, task, **shared)
         places = dict(zip(self.self_reliant, chosen, strict=False))
         return replace(self, places=places, shared=self.shared and self.shared.take(chosen[-1]))
 
     def for_batches(self, forget_client: str, size: int, seeds: Sequence[int]) -> Retained:
-        """Sends only the records that these draws pick. The same draws among those pick them again."""
-        whole = self.for_holder(forget_client)
+        """Only the records that these draws pick. The same draws among those pick them again."""
+        whole = self.for_client(forget_client)
         if whole.sent is None:
             return whole
         picked = torch.cat([first_drawn(whole.sent.streams, size, seed) for seed in seeds]).unique()
@@ -103,7 +103,7 @@ def retained_errors(erasure: Erasure) -> list[str]:
     lacking = len(federation.forget_clients()) - len(_self_reliant(erasure))
     if not lacking or (source != "client" and federation.server.count(Part.PUBLIC)):
         return []
-    emptied, no_public = f"{lacking} of the holders have no records left", "the public split is empty"
+    emptied, no_public = f"{lacking} of the forget clients have no records left", "the public split is empty"
     reason = {"client": emptied, "public": no_public, "auto": f"{emptied} and {no_public}"}[source]
     return [
         f"it needs a retained set, but with retain.source={source} there is none: {reason}. "

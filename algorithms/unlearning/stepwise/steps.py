@@ -1,4 +1,4 @@
-"""One holder's turn: a few steps, each with a batch of forgotten records and one of retained records."""
+"""One forget client's turn: a few steps, each with a batch of forgotten records and one of retained records."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +26,7 @@ class Step:
     task: LearningTask
     forget: Records
     retain: Records
-    """Empty for a method that uses no retained set."""
+    """The retained batch, which is empty for a method that uses no retained set."""
     seed: int = 0
     lock: ForgetLock | None = None
     loss_cap: float = inf
@@ -36,7 +36,7 @@ class Step:
         return self.forget_gradient(weights, lambda *given: losses(*given).clamp(max=self.loss_cap))
 
     def forget_gradient(self, weights: Tensor, losses: Losses = task_losses) -> Tensor:
-        """Of the mean loss. Under a contrastive one, retained pairs join the batch as negatives."""
+        """The gradient of the forgotten batch's mean loss. If that is contrastive, retained pairs are negatives."""
         count = len(self.forget)
         has_negatives = self.task.couples_records and len(self.retain)
         batch = Records.joined([self.forget, self.retain]) if has_negatives else self.forget
@@ -53,7 +53,7 @@ class Step:
 
 
 class Rule(ABC):
-    """All that sets one method apart. It is sent to the holders, so it is a dataclass of what it needs."""
+    """All that sets one method apart. It is sent to the forget clients, so it is a dataclass of what it needs."""
 
     @abstractmethod
     def advance(self, weights: Tensor, steps: Iterable[Step], optimiser: Optimiser, memory: Memory) -> Tensor: ...
@@ -80,7 +80,7 @@ class Batching:
         return [keyed_int(self.seed, "step", step) for step in steps]
 
     def forget_batches(self, records: Records, first: int, count: int) -> Iterator[Records]:
-        """Passes over the records in batches of even size, from the holder's `first` batch on."""
+        """Passes over the records in batches of even size, from the forget client's `first` batch on."""
         per_pass = ceil(len(records) / self.forget_size)
         for number in range(first, first + count):
             order = first_drawn(records.streams, None, keyed_int(self.seed, "pass", number // per_pass))

@@ -1,4 +1,4 @@
-"""When to stop. The holders measure samples of their forgotten records, and the server pools the figures.
+"""When to stop. The forget clients measure samples of their forgotten records, and the server pools the figures.
 
 To match retraining, only the calibration half is looked at, so that the audit's half stays independent of the stop.
 """
@@ -50,14 +50,14 @@ class Target:
     federation: Federation
     sample: Sample
     sizes: Mapping[str, int]
-    """The holders that are asked, and for how many records at most."""
+    """The forget clients that are asked, and for how many records at most."""
 
     @property
     def on_loss(self) -> bool:
         return self.rule == "held-out"
 
     def measure(self, weights: Tensor) -> float | None:
-        """None if the sample is empty."""
+        """The sample's loss or utility at these weights. None if the sample is empty."""
         shared = {"sample": self.sample, "weights": weights, "on_loss": self.on_loss}
         return _pooled(self.federation.run(_measured, self.sizes, each=_each(self.sizes), **shared).values())
 
@@ -85,32 +85,34 @@ def target_errors(erasure: Erasure) -> list[str]:
 
 
 def target_of(erasure: Erasure, config: TargetConfig, match: str = "held-out") -> Target | None:
-    """Without held-out records to match, it falls back on the test split. None if that is empty too."""
+    """The goal's target. Without held-out records to match, it is the test split's. None if that is empty too."""
     federation, model, seed = erasure.federation, erasure.model, erasure.params.seed
     task, defaults = model.task, defaults_for(model.task.name)
     size = config.check_records or defaults.check_records
-    sizes = {name: ceil(size * share) for name, share in forget_shares(federation).items()}
+    sizes = {name: ceil(size * fraction) for name, fraction in forget_fractions(federation).items()}
 
     def test_records() -> Records:
         return Sample(task, seed, False, None).of(federation.server, Part.TEST, size)
 
-    blocks_training = erasure.goal is Goal.SUPPRESS
-    sample = Sample(task, seed, not blocks_training, test_records() if task.needs_gallery else None)
+    suppresses = erasure.goal is Goal.SUPPRESS
+    sample = Sample(task, seed, not suppresses, test_records() if task.needs_gallery else None)
     # A classifier that was retrained without a class never predicts it.
-    if blocks_training or erasure.removes_classes:
+    if suppresses or erasure.removes_classes:
         return Target("utility", defaults.target if config.target is None else config.target, federation, sample, sizes)
     if match == "held-out":
-        shared = {"sample": sample, "weights": model.weights, "was_brought": erasure.params.imports_model}
+        shared = {"sample": sample, "weights": model.weights, "is_imported": erasure.params.imports_model}
         levels = federation.run(_held_out_level, sizes, each=_each(sizes), **shared)
         if (level := _pooled(levels.values())) is not None:
-            return Target("held-out", level, federation, sample, {one: sizes[one] for one in sizes if levels[one][0]})
+            return Target(
+                "held-out", level, federation, sample, {name: sizes[name] for name in sizes if levels[name][0]}
+            )
     if not federation.server.count(Part.TEST):
         return None
     utilities = task.assess(model.weights, test_records(), sample.gallery).metrics[task.utility_metric]
     return Target("test", utilities.mean().item(), federation, sample, sizes)
 
 
-def forget_shares(federation: Federation) -> dict[str, float]:
+def forget_fractions(federation: Federation) -> dict[str, float]:
     return {
         name: federation.counts[name][Part.FORGET] / federation.count(Part.FORGET)
         for name in federation.forget_clients()

@@ -48,7 +48,7 @@ def test_the_closed_form_is_ridge_regression_on_the_pooled_rows(tmp_path, fit_on
 
 
 @pytest.mark.parametrize(("kind", "column"), IDENTIFYING_COLUMN.items())
-def test_each_kind_of_request_gives_the_fresh_model_and_asks_only_holders(tmp_path, kind, column):
+def test_each_kind_of_request_gives_the_fresh_model_and_asks_only_forget_clients(tmp_path, kind, column):
     trained = Trained(visits(), PARAMS, tmp_path / "all")
     value = training_rows(trained)[column][0].as_py()
     applied = apply(EXACT, trained.erasure(selector(kind, value)))

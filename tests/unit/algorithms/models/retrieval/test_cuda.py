@@ -15,7 +15,7 @@ ROWS = pa.table({"image": tiny.pictures(12), "captions": tiny.captions(12)})
 
 @pytest.mark.parametrize("build", [tiny.open_clip_clip, tiny.open_clip_siglip, tiny.transformers_clip])
 @pytest.mark.parametrize("lora", [{}, {"depth": 1, "layers": "mlp_output"}, {"depth": "all", "layers": "all"}])
-def test_a_card_agrees_with_the_cpu_and_keeps_its_own_cache(build, lora, tmp_path, tmp_path_factory, monkeypatch):
+def test_a_gpu_agrees_with_the_cpu_and_keeps_its_own_cache(build, lora, tmp_path, tmp_path_factory, monkeypatch):
     task = fitted(federation_of(ROWS, tmp_path), str(tiny.saved(build, tmp_path_factory)), **lora)
     weights, cache = moved_weights(task), FeatureCache(tmp_path / "cache")
 

@@ -90,7 +90,7 @@ def test_batches_come_from_the_retained_clips_that_the_detector_reacts_to_most(t
     erasure = replace(erasure, params=replace(erasure.params, retain=replace(erasure.params.retain, source=source)))
     whole, site = RetainedSet.of(erasure), site_of(erasure.federation, "c0")
     monkeypatch.setattr(aiming, "_RETAINED_CLIPS", 1)
-    aim, records = aim_of(erasure, whole), whole.for_holder("c0").at(site, task)
+    aim, records = aim_of(erasure, whole), whole.for_client("c0").at(site, task)
     row = next(iter(aim.task.factors(aim.model.weights).values()))[0]
     reactions = torch.stack(
         [(inputs[0] @ row).mean() for inputs in task.adapter_inputs(trained.model.weights, records)]

@@ -30,28 +30,28 @@ def per_sample_gradients(weights, records):
     return (errors[:, :, None] * features[:, None]).flatten(1)
 
 
-def slope(weights, records):
+def loss_gradient(weights, records):
     return per_sample_gradients(weights, records).sum(dim=0) / 100
 
 
 def test_a_step_of_ascent_is_the_step_size_times_the_gradient(softmax):
     erasure = softmax.erasure(C0)
     weights = erasure.model.weights
-    expected = weights + 0.5 * slope(weights, records_at(erasure, "c0"))
+    expected = weights + 0.5 * loss_gradient(weights, records_at(erasure, "c0"))
     assert_close(outcome_of("gradascent", erasure, **PLAIN).model.weights, expected)
 
 
-def test_each_holder_starts_from_the_last_one_s_weights(softmax):
+def test_each_forget_client_starts_from_the_last_one_s_weights(softmax):
     erasure = softmax.erasure(C0, *record_selectors(softmax.federation, "c2", 5))
     weights = erasure.model.weights
     for forget_client in ("c0", "c2"):
-        weights = weights + 0.5 * slope(weights, records_at(erasure, forget_client))
+        weights = weights + 0.5 * loss_gradient(weights, records_at(erasure, forget_client))
     assert_close(outcome_of("gradascent", erasure, **PLAIN).model.weights, weights)
 
 
 def test_a_clipped_step_keeps_its_direction(softmax):
     erasure = softmax.erasure(C0)
-    full = slope(erasure.model.weights, records_at(erasure, "c0"))
+    full = loss_gradient(erasure.model.weights, records_at(erasure, "c0"))
     step = outcome_of("gradascent", erasure, **PLAIN | {"clip": 0.01}).model.weights - erasure.model.weights
     assert full.norm() > 0.01
     assert_close(step, 0.5 * 0.01 * full / full.norm())
@@ -79,12 +79,12 @@ def test_the_ascent_stops_at_the_first_step_that_reaches_the_held_out_loss(softm
     members, others = (records.take(calibration_half(records.subjects, seed)) for records in parts)
     task, weights = erasure.model.task, erasure.model.weights
     for _ in range(200):
-        weights = weights - 10 * slope(weights, parts[0])
+        weights = weights - 10 * loss_gradient(weights, parts[0])
     erasure = replace(erasure, model=erasure.model.with_weights(weights))
 
     steps, target = 0, task.losses(weights, others).mean()
     while steps < 500 and task.losses(weights, members).mean() < target:
-        weights, steps = weights + 50 * slope(weights, parts[0]), steps + 1
+        weights, steps = weights + 50 * loss_gradient(weights, parts[0]), steps + 1
     outcome = outcome_of("gradascent", erasure, epochs=500, step_scale=50, clip=None, early_stop=True)
     assert 0 < steps < 500
     assert (outcome.details["steps"], outcome.calibrated) == (steps, True)
@@ -122,7 +122,7 @@ def test_pairs_are_measured_from_the_untrained_model_and_the_audit_s_half_plays_
     assert torch.equal(outcome_of("gradascent", erasure, **config).model.weights, expected.model.weights)
 
 
-def test_a_model_that_was_brought_is_not_measured_from_itself(tmp_path):
+def test_an_imported_model_is_not_measured_from_itself(tmp_path):
     """Its untrained weights are the old model, from which the target would be met before the first step."""
     rows = pd.DataFrame(captioned().to_pydict()).assign(split=["train", "train", "holdout", "test", "train"] * 48)
     seen = rows.split == "train"
@@ -175,7 +175,7 @@ def test_ewsga_by_hand(softmax, source, clients):
         torch.cat([per_sample_gradients(start, records_at(erasure, name, part)) for name in clients]).square().mean(0)
     )
     for _ in range(2):
-        ascended = weights + 0.5 * slope(weights, records_at(erasure, "c0"))
+        ascended = weights + 0.5 * loss_gradient(weights, records_at(erasure, "c0"))
         weights = (ascended + 0.5 * 40 * fisher * start) / (1 + 0.5 * 40 * fisher)
     outcome = outcome_of("ewsga", erasure, **PLAIN | {"epochs": 2}, penalty=40, fisher_on=source)
     assert_close(outcome.model.weights, weights)
@@ -192,7 +192,7 @@ def test_the_ball_projects_onto_its_surface():
     assert_close(ball(torch.tensor([2.0, 3])), torch.tensor([2.0, 3]))
 
 
-def test_the_reference_is_the_last_round_trained_without_the_leaver(softmax):
+def test_the_reference_is_the_last_round_trained_without_the_departing_client(softmax):
     erasure = softmax.erasure(C0)
     task, schedule = erasure.model.task, erasure.schedule
     before_last = fedavg(softmax.federation, Model(task, task.initial_weights(0)), schedule, 3)
@@ -211,15 +211,15 @@ def test_a_model_that_has_moved_on_since_training_is_its_own_reference(softmax, 
 def test_pga_by_hand(softmax):
     erasure = softmax.erasure(C0)
     records, centre = records_at(erasure, "c0"), reference_weights(erasure)
-    first = slope(centre, records)
+    first = loss_gradient(centre, records)
     weights = centre + 0.5 * first
-    weights = weights + 0.5 * (0.9 * first + slope(weights, records))
+    weights = weights + 0.5 * (0.9 * first + loss_gradient(weights, records))
     radius = 0.8 * (weights - centre).norm().item()
     assert 0.5 * first.norm() < radius
     ascended = replace(erasure.model, weights=centre + 0.8 * (weights - centre), rounds=5)
     expected = fedavg(erasure.federation, ascended, erasure.schedule, 2).weights
-    share = radius / erasure.model.weights.norm().item()
-    outcome = outcome_of("pga", erasure, **PLAIN | {"epochs": 2}, momentum=0.9, radius=share, rounds=2)
+    fraction = radius / erasure.model.weights.norm().item()
+    outcome = outcome_of("pga", erasure, **PLAIN | {"epochs": 2}, momentum=0.9, radius=fraction, rounds=2)
     assert_close(outcome.model.weights, expected)
 
 

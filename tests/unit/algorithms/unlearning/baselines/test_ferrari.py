@@ -36,9 +36,9 @@ def test_a_step_by_hand_has_no_gradient_through_the_perturbed_outputs(softmax, m
     erasure = softmax.erasure(C0)
     features, matrix = records_at(erasure, "c0")["features"], erasure.model.weights.view(3, -1)
     noises = 0.5 * features[:, :-1].flip(1)
-    slope = -(normalize(noises @ matrix[:, :-1].T) / noises.norm(dim=1, keepdim=True)).T @ features / 100
+    gradient = -(normalize(noises @ matrix[:, :-1].T) / noises.norm(dim=1, keepdim=True)).T @ features / 100
     outcome = outcome_of("ferrari", erasure, epochs=1, step_scale=0.1)
-    assert_close(outcome.model.weights, (matrix - 0.1 * slope).flatten())
+    assert_close(outcome.model.weights, (matrix - 0.1 * gradient).flatten())
 
 
 def test_both_towers_move(retrieval):

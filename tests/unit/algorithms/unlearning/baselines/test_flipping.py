@@ -46,7 +46,7 @@ def test_captions_are_deranged_even_when_an_image_fills_most_rows(seed):
 
 
 def test_with_no_wrong_answer_to_give_it_stops():
-    with pytest.raises(InputError, match="a holder has one"):
+    with pytest.raises(InputError, match="a forget client has one"):
         with_wrong_captions(pairs_of([4, 4]), 0)
     with pytest.raises(InputError, match="one class"):
         with_wrong_labels(records_with(label=torch.tensor([0])), torch.tensor([0]), 0)

@@ -41,7 +41,7 @@ def test_federaser_by_hand(retrieval):
 
 
 @pytest.mark.parametrize("whole_client", [True, False])
-def test_a_holder_s_stored_updates_play_no_part(retrieval, whole_client):
+def test_a_forget_client_s_stored_updates_play_no_part(retrieval, whole_client):
     request = [C0] if whole_client else record_selectors(retrieval.federation, "c0", 5)
     spoiled = retrieval.erasure(*request)
     names = [name for name in spoiled.state_store.names("history") if client_key("c0") in name]
@@ -53,7 +53,7 @@ def test_a_holder_s_stored_updates_play_no_part(retrieval, whole_client):
     assert torch.equal(outcome_of("federaser", spoiled).model.weights, expected)
 
 
-def test_when_every_client_is_a_holder_a_full_replay_is_retraining(retrieval):
+def test_when_every_client_is_a_forget_client_a_full_replay_is_retraining(retrieval):
     erasure = retrieval.erasure(selector("class", "low"))
     expected = fedavg(erasure.federation, untrained(erasure), erasure.schedule, 4).weights
     assert torch.equal(outcome_of("federaser", erasure, interval=1).model.weights, expected)

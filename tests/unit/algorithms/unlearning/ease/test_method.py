@@ -107,7 +107,7 @@ def test_compare_attacks_every_row_on_the_audit_half(trained, tmp_path):
     erasure = trained.erasure(CLIENT)
     alone, beside_ease = (compare(erasure.federation, trained.params, names, tmp_path) for names in ([], ["ease"]))
     assert [row.forget for row in alone] == [row.forget for row in beside_ease[:2]]
-    assert all(one.attack_auc != other.attack_auc for one, other in zip(alone, beside_ease[:2], strict=True))
+    assert all(row.attack_auc != other.attack_auc for row, other in zip(alone, beside_ease[:2], strict=True))
 
 
 def test_stored_columns_add_up_to_all_of_training(trained, monkeypatch):
@@ -121,7 +121,7 @@ def test_stored_columns_add_up_to_all_of_training(trained, monkeypatch):
         assert all(torch.equal(column(slice(3, 9)), column(slice(None))[3:9]) for column in columns.retain)
 
 
-def test_probing_a_few_holders_at_a_time_changes_nothing(trained, monkeypatch):
+def test_probing_a_few_forget_clients_at_a_time_changes_nothing(trained, monkeypatch):
     erasure = trained.erasure(CLIENT, selector("client", "c2"))
     History().after_erasure(erasure.state_store, erasure.federation, erasure.model)
     at_once = collect_columns(erasure, 3, 1)
@@ -135,11 +135,11 @@ def test_probing_every_round_gives_the_stored_updates_back(trained):
     stored, erasure = collect_columns(trained.erasure(CLIENT), 6, 1), trained.erasure(CLIENT)
     checkpoints = [weights for _, weights in History().checkpoints(erasure.state_store)]
     assert_close(checkpoints_at(erasure, [0, 4], 6), [checkpoints[0], checkpoints[4]])
-    records, share = records_at(erasure, "c1"), erasure.federation.count(Part.FORGET) / trained.federation.count()
+    records, fraction = records_at(erasure, "c1"), erasure.federation.count(Part.FORGET) / trained.federation.count()
     for index, column in enumerate(stored.forget):
         leaving = torch.arange(len(records)) % 3 == 0
         parts = split_update(erasure.model.task, checkpoints[index], records, leaving, erasure.schedule, index)
-        assert_close(parts.sum(0) * share, column)
+        assert_close(parts.sum(0) * fraction, column)
 
 
 def test_the_forgotten_part_of_a_step_is_its_records_own_gradients(tmp_path):
@@ -200,7 +200,9 @@ def test_the_lock_is_saved_and_holds_in_later_training(trained, tmp_path):
     assert "forget lock" in outcome.guarantee.statement
     outcome.model.save(tmp_path)
     model = Model.load(tmp_path)
-    locked, free = (fedavg(erasure.federation, one, erasure.schedule, 3) for one in (model, replace(model, lock=None)))
+    locked, free = (
+        fedavg(erasure.federation, start, erasure.schedule, 3) for start in (model, replace(model, lock=None))
+    )
     assert_close(along(model.lock, locked.weights), along(model.lock, model.weights))
     assert along(model.lock, free.weights - model.weights).abs().max() > 1e-3
     assert outcome_of("ease", trained.erasure(CLIENT), lock=False).model.lock is None
@@ -226,7 +228,7 @@ def test_the_subspace_is_counted_in_the_bytes(trained):
         return method.run(replace(erasure, federation=federation)).model.lock, federation.traffic.bytes
 
     (lock, with_lock), (_, without) = sent(True), sent(False)
-    assert with_lock - without == 2 * (sum(one.nbytes for one in lock.basis + lock.coordinates) + 8)
+    assert with_lock - without == 2 * (sum(tensor.nbytes for tensor in lock.basis + lock.coordinates) + 8)
 
 
 def test_unsuitable_models_are_refused_with_the_fix(tmp_path):

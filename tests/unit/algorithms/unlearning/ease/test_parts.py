@@ -44,17 +44,17 @@ def test_decomposition_equals_a_dense_svd_on_each_branch(seed, forget_count, ret
     forget = random(forget_count, 200, seed=seed + 10) + 1.5 * retain[torch.arange(forget_count) % 2]
     branches = [slice(0, 80), slice(80, 200)]
     found = decompose(Columns(list(forget), [row.__getitem__ for row in retain]), branches, 0.9, 0.6)
-    for branch, one in zip(branches, found, strict=True):
+    for branch, subspace in zip(branches, found, strict=True):
         leaving, staying = dense_leading(forget[:, branch], 0.9), dense_leading(retain[:, branch], 0.9)
         # The principal directions are the eigenvectors of the retain projector, seen from the forget subspace.
         squares, rotation = np.linalg.eigh(leaving.T @ staying @ staying.T @ leaving)
         expected = leaving @ rotation[:, squares <= 0.6**2]
         assert 0 < expected.shape[1] < leaving.shape[1]
-        assert_close(one.basis @ one.basis.T, torch.from_numpy(expected @ expected.T))
-        assert_close(one.basis.T @ one.basis, torch.eye(expected.shape[1], dtype=torch.float64))
+        assert_close(subspace.basis @ subspace.basis.T, torch.from_numpy(expected @ expected.T))
+        assert_close(subspace.basis.T @ subspace.basis, torch.eye(expected.shape[1], dtype=torch.float64))
         cosines = np.sort(np.cos(subspace_angles(leaving, staying)))[::-1]
-        np.testing.assert_allclose(one.cosines[: len(cosines)], cosines, atol=1e-8)
-        assert np.linalg.norm(staying.T @ one.basis.numpy(), 2) <= 0.6
+        np.testing.assert_allclose(subspace.cosines[: len(cosines)], cosines, atol=1e-8)
+        assert np.linalg.norm(staying.T @ subspace.basis.numpy(), 2) <= 0.6
 
 
 def test_a_case_worked_by_hand():

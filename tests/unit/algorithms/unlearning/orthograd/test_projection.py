@@ -69,5 +69,5 @@ def test_uis_by_hand(forget, removes_class, score):
 
 
 def test_uis_needs_a_model_that_got_something_right():
-    with pytest.raises(ValueError, match="share"):
+    with pytest.raises(ValueError, match="fraction"):
         uis(original_test=0, test=0, forget=0, removes_class=True)

@@ -42,10 +42,10 @@ def rule_of(method, erasure):
 
 
 def test_adam_is_torchs():
-    slopes = torch.randn(5, 7, generator=torch.Generator().manual_seed(0))
+    gradients = torch.randn(5, 7, generator=torch.Generator().manual_seed(0))
     ours, memory, theirs = torch.zeros(7), {}, torch.zeros(7, requires_grad=True)
     adam = torch.optim.Adam([theirs], lr=0.1)
-    for theirs.grad in slopes:
+    for theirs.grad in gradients:
         ours -= 0.1 * Optimiser("adam", 0.1).direction(theirs.grad, memory)
         adam.step()
     assert_close(ours, theirs.detach())
@@ -64,7 +64,9 @@ def test_an_orthograd_step_is_the_papers(weights, step, alpha):
 def test_halving_the_ascent_quarters_the_change_in_each_retained_loss(weights, step, projection, optimiser):
     def effects(rate):
         moved = weights + change(orthograd(alpha=0, projection=projection), weights, step, rate, optimiser)
-        return [step.task.losses(moved, one) - step.task.losses(weights, one) for one in (step.retain, step.forget)]
+        return [
+            step.task.losses(moved, batch) - step.task.losses(weights, batch) for batch in (step.retain, step.forget)
+        ]
 
     (retained, forgotten), (half_retained, half_forgotten) = effects(1e-4), effects(5e-5)
     assert (retained / half_retained).tolist() == pytest.approx([4] * 6, rel=0.02)
@@ -122,7 +124,7 @@ def test_a_neggrad_step_on_a_full_batch_is_gradascents(network):
     erasure = replace(erasure, params=replace(erasure.params, federation=whole))
     ours = outcome_of("neggrad", erasure, optimiser="sgd", early_stop=False, max_steps=2, clip=0.01)
     theirs = outcome_of("gradascent", erasure, early_stop=False, epochs=2, clip=0.01)
-    assert_close(*(one.model.weights - erasure.model.weights for one in (ours, theirs)), rtol=0, atol=1e-6)
+    assert_close(*(outcome.model.weights - erasure.model.weights for outcome in (ours, theirs)), rtol=0, atol=1e-6)
 
 
 def test_scrubs_distance_is_zero_at_the_teacher_and_otherwise_the_tempered_divergence(weights, step):
@@ -186,9 +188,9 @@ def test_gdr_gmas_step_and_its_queue_of_raw_gradients(weights, step):
     assert_close(memory["queue"], torch.stack([-y[parts[-1]], raw[parts[-1]]]))
 
 
-def test_class_statistics_are_those_of_all_the_holders_records_together(suppressing):
-    model, walk = suppressing.model, UnlearningLoop(suppressing, DuckConfig(), RetainedSet.of(suppressing))
-    found = class_statistics(walk, torch.sqrt, covariances=True)
+def test_class_statistics_are_those_of_all_the_forget_clients_records_together(suppressing):
+    model, loop = suppressing.model, UnlearningLoop(suppressing, DuckConfig(), RetainedSet.of(suppressing))
+    found = class_statistics(loop, torch.sqrt, covariances=True)
     held = [records_at(suppressing, client, Part.RETAINED) for client in suppressing.federation.forget_clients()]
     vectors = torch.cat([model.task.embedded(model.weights, records)[0].sqrt() for records in held])
     groups = [vectors[torch.cat([records["label"] for records in held]) == place] for place in found.places]
@@ -259,7 +261,8 @@ def test_on_records_scar_weighs_each_class_by_its_accuracy_down_to_a_floor(netwo
     floor = accuracies.min().item() + 1e-3
     rule = rule_of(scar.Scar(scar.ScarConfig(accuracy_floor=floor)), erasure)
     weighted, plain = (
-        one.forget_losses(model.task, model.weights, records, 0) for one in (rule, replace(rule, spares_classes=False))
+        variant.forget_losses(model.task, model.weights, records, 0)
+        for variant in (rule, replace(rule, spares_classes=False))
     )
     assert weighted.any()
     assert_close(weighted, plain * accuracies * (accuracies > floor))

@@ -1,4 +1,4 @@
-"""What the methods share: the retained set, the stopping rules and the holders' turns."""
+"""What the methods share: the retained set, the stopping rules and the forget clients' turns."""
 
 import pickle
 from dataclasses import replace
@@ -76,9 +76,9 @@ def test_a_target_that_is_met_already_changes_nothing_and_says_so(suppressing):
     assert "not changed" in outcome.guarantee.statement
 
 
-def test_a_cap_that_leaves_holders_out_is_reported(suppressing):
+def test_a_cap_that_leaves_forget_clients_out_is_reported(suppressing):
     outcome = outcome_of("neggrad", suppressing, max_steps=3, early_stop=False)
-    assert outcome.warnings == ("1 of the holders took no step. Raise max_steps.",)
+    assert outcome.warnings == ("1 of the forget clients took no step. Raise max_steps.",)
 
 
 def test_checks_come_at_the_interval_and_on_a_bounded_sample(suppressing, monkeypatch):
@@ -137,7 +137,7 @@ def test_to_suppress_gradascent_goes_past_the_held_out_records(suppressing):
     assert (outcome.details["steps"], outcome.calibrated) == (3 * 4, False)
 
 
-def test_a_holder_uses_its_own_records_and_a_leaver_the_public_ones(network):
+def test_a_forget_client_uses_its_own_records_and_a_departing_client_the_public_ones(network):
     erasure = network.erasure(selector("client", "c0"), *record_selectors(network.federation, "c1", 2))
     retained, task = RetainedSet.of(retaining(erasure, max_records=5)), network.model.task
     assert retained.details == {"retained_sources": ["client", "public"], "retained_records": 10}
@@ -145,16 +145,16 @@ def test_a_holder_uses_its_own_records_and_a_leaver_the_public_ones(network):
         ("c0", erasure.federation.server, Part.PUBLIC),
         ("c1", site_of(erasure.federation, "c1"), Part.RETAINED),
     ):
-        used = retained.for_holder(forget_client).at(site_of(erasure.federation, forget_client), task)
+        used = retained.for_client(forget_client).at(site_of(erasure.federation, forget_client), task)
         assert len(used.streams.unique()) == 5
         assert torch.isin(used.streams, site.records(task, part).streams).all()
-    assert retained.for_holder("c1").sent is None
+    assert retained.for_client("c1").sent is None
 
 
 def test_no_retained_set_is_a_reason_to_refuse_all_but_neggrad(network):
     erasure = retaining(network.erasure(selector("client", "c0")), source="client")
     for name in ("orthograd", "ssd"):
-        with pytest.raises(Refusal, match=r"1 of the holders have no records left. Set retain\.proxy"):
+        with pytest.raises(Refusal, match=r"1 of the forget clients have no records left. Set retain\.proxy"):
             outcome_of(name, erasure)
     assert outcome_of("neggrad", erasure, max_steps=1, early_stop=False).details["steps"] == 1
 
@@ -259,7 +259,7 @@ def test_a_lone_pair_is_forgotten_against_retained_ones(tmp_path):
     task, pair, gallery = trained.model.task, records_at(erasure, "c0"), records_at(erasure, "c0", Part.RETAINED)
     for name in ("neggrad", "orthograd"):
         after = outcome_of(name, erasure, early_stop=False, max_steps=3, **({"alpha": 0} if name != "neggrad" else {}))
-        before, after = (task.assess(one.weights, pair, gallery).losses for one in (trained.model, after.model))
+        before, after = (task.assess(model.weights, pair, gallery).losses for model in (trained.model, after.model))
         assert after > before
 
 
