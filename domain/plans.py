@@ -6,16 +6,16 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Option:
     rounds: int
-    """Rewound by r2d, or added by d2d."""
+    """The rounds rewound by r2d, or added by d2d."""
     cost: float
-    """Those rounds as a share of retraining's."""
+    """Those rounds as a fraction of retraining's."""
     sensitivity: float | None
     sigma: float | None
     """The `certification.sigma` that covers them, rounded up."""
     markov_sigma: float | None
     """sgd only: the same from the mean distance and Markov's inequality."""
     accuracy: float | None
-    """On the test records, averaged over draws of that noise."""
+    """The accuracy on the test records, averaged over draws of that noise."""
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ class Plan:
     records: int
     removed: int
     rounds: int
-    """Of training."""
+    """The rounds of training."""
     gaps: tuple[str, ...]
     """Why the figures are only estimates. Empty if they are proved."""
     accuracy: float
-    """Without noise."""
+    """The test accuracy without noise."""
     options: tuple[Option, ...]
     configured: Option
-    """At the params' own `certification.sigma`. A cost of 1 means that `erase` would retrain."""
+    """The option at the params' own `certification.sigma`. A cost of 1 means that `erase` would retrain."""
     suggested: Option | None
     """The cheapest option that is cheaper than retraining and loses at most a point of accuracy. Needs a proof."""

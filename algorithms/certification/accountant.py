@@ -1,4 +1,4 @@
-"""The archive's record of what lies behind a certified model: its weights before noise, and the budget spent."""
+"""The state store's record of what lies behind a certified model: its weights before noise, and the budget spent."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -32,7 +32,7 @@ class PrivacyAccountant:
     unnoised: Tensor | None
     """None once a method without a proof has replaced the model."""
     model_digest: str
-    """Of the released model."""
+    """The digest of the released model."""
     settings: Mapping[str, Any]
     """The params that training ran with, under dotted keys."""
     trained_records: int
@@ -82,57 +82,57 @@ class AccountantHook(TrainingHook):
     holds: ClassVar[str] = "the model's weights before noise, and the budget spent"
 
     def after_erasure(self, state_store: StateStore, federation: Federation, model: Model) -> None:
-        account = PrivacyAccountant.load(state_store)
-        if account is not None and account.model_digest != model.digest:
-            replace(account, unnoised=None).store(state_store)
+        accountant = PrivacyAccountant.load(state_store)
+        if accountant is not None and accountant.model_digest != model.digest:
+            replace(accountant, unnoised=None).store(state_store)
 
 
 def covering_account(
     state_store: StateStore, model: Model, federation: Federation, params: Params
 ) -> PrivacyAccountant:
     """The first call of a certified method. Raises `RetrainNeeded` unless a proof can cover the model's ancestry."""
-    account = PrivacyAccountant.load(state_store)
-    if account is None:
+    accountant = PrivacyAccountant.load(state_store)
+    if accountant is None:
         raise retrain_needed("The model did not come from certified training.")
-    if obstacles := account.obstacles(model, federation, params):
+    if obstacles := accountant.obstacles(model, federation, params):
         raise retrain_needed(" ".join(obstacles))
-    return account
+    return accountant
 
 
 def release(
-    account: PrivacyAccountant,
+    accountant: PrivacyAccountant,
     unnoised: Model,
     route: Route,
     state_store: StateStore,
     federation: Federation,
     params: Params,
 ) -> Model:
-    """The last call of a certified method: add the noise, and enter the release in the archive."""
+    """The last call of a certified method: add the noise, and enter the release in the state store."""
     released = unnoised.with_weights(noised(unnoised.weights, params.certification.sigma))
     replace(
-        account,
+        accountant,
         unnoised=unnoised.weights,
         model_digest=released.digest,
         retained_roll=_client_roll(federation, Part.RETAINED),
-        releases=(*account.releases, route),
+        releases=(*accountant.releases, route),
     ).store(state_store)
     return released
 
 
-def certified(account: PrivacyAccountant, route: Route, params: Params, what_was_done: str) -> Guarantee:
-    """`account` is the one from before the release."""
+def certified(accountant: PrivacyAccountant, route: Route, params: Params, what_was_done: str) -> Guarantee:
+    """`accountant` is the one from before the release."""
     settings = params.certification
-    if not route.sensitivity <= Budget(settings).left(account.releases):
+    if not route.sensitivity <= Budget(settings).left(accountant.releases):
         raise retrain_needed("The noise that this model was trained for does not cover the erasure.")
     certificate = Certificate(
-        epsilon=settings.epsilon, delta=settings.delta, sigma=settings.sigma, releases=(*account.releases, route)
+        epsilon=settings.epsilon, delta=settings.delta, sigma=settings.sigma, releases=(*accountant.releases, route)
     )
     statement = (
         f"{what_was_done} With its noise, the model is (ε = {settings.epsilon:g}, δ = {settings.delta:g})-"
         "indistinguishable from one trained, with the same noise, without the erased records. Earlier models and "
-        "the archive are not covered."
+        "the state store are not covered."
     )
-    if any(one.tail for one in certificate.releases):
+    if any(route.tail for route in certificate.releases):
         statement += " The proof assumes that the requests do not depend on the batches that training drew."
     return Guarantee(GuaranteeKind.CERTIFIED, statement, certificate.to_json())
 

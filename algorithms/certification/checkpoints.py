@@ -35,8 +35,8 @@ class Checkpoints(TrainingHook):
 
     def after_erasure(self, state_store: StateStore, federation: Federation, model: Model) -> None:
         """After a method without a proof none can be used again, so only the initial weights stay."""
-        account = PrivacyAccountant.load(state_store)
-        if account is None or account.model_digest != model.digest:
+        accountant = PrivacyAccountant.load(state_store)
+        if accountant is None or accountant.model_digest != model.digest:
             self.discard_later_than(state_store, self.rounds)
 
     def rewinds(self, state_store: StateStore) -> list[int]:

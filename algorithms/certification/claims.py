@@ -29,22 +29,22 @@ _LOG_ODDS = 30.0
 class Claim:
     model: Model
     evidence: Mapping[str, Any]
-    account: PrivacyAccountant | None
-    """As the method left it."""
+    accountant: PrivacyAccountant | None
+    """The accountant as the method left it."""
     traffic: Traffic
 
 
 def claim_errors(
     claim: Claim, parent: PrivacyAccountant | None, old: Model, federation: Federation, params: Params
 ) -> list[str]:
-    """`parent` is the account of the `old` model, from before the method ran."""
+    """`parent` is the accountant of the `old` model, from before the method ran."""
     if errors := recompute(claim.evidence).errors:
         return list(errors)
     if parent is None:
         return ["the model did not come from certified training."]
     if obstacles := parent.obstacles(old, federation, params):
         return obstacles
-    certificate, account, settings = Certificate.from_json(claim.evidence), claim.account, params.certification
+    certificate, accountant, settings = Certificate.from_json(claim.evidence), claim.accountant, params.certification
     if (certificate.epsilon, certificate.delta, certificate.sigma) != (
         settings.epsilon,
         settings.delta,
@@ -53,13 +53,13 @@ def claim_errors(
         return ["its ε, δ and σ are not those that the model was trained for."]
     if certificate.releases[:-1] != parent.releases:
         return ["it does not list the earlier erasures."]
-    if account is None or account.unnoised is None or account.releases != certificate.releases:
-        return ["no release was entered in the archive."]
-    if account.model_digest != claim.model.digest or claim.model.task.digest != old.task.digest:
+    if accountant is None or accountant.unnoised is None or accountant.releases != certificate.releases:
+        return ["no release was entered in the state store."]
+    if accountant.model_digest != claim.model.digest or claim.model.task.digest != old.task.digest:
         return ["the model is not the one that was released."]
-    if not _is_noise(claim.model.weights.double() - account.unnoised.double(), settings.sigma):
+    if not _is_noise(claim.model.weights.double() - accountant.unnoised.double(), settings.sigma):
         return [f"the weights do not carry noise of σ = {settings.sigma:g}."]
-    unnoised, route = claim.model.with_weights(account.unnoised), certificate.releases[-1]
+    unnoised, route = claim.model.with_weights(accountant.unnoised), certificate.releases[-1]
     if isinstance(route, Residual):
         return _residual_errors(route, unnoised, federation, params)
     return _descent_errors(route, unnoised, parent, claim.traffic, federation, params)

@@ -1,4 +1,4 @@
-"""Trade rounds against noise, for a removed share that no request has named yet."""
+"""Trade rounds against noise, for a removed fraction that no request has named yet."""
 
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context
@@ -29,10 +29,10 @@ _NOISE_DRAWS = 10
 _LARGEST_SIGMA = 1e6
 
 
-def make_plan(federation: Federation, params: Params, share: float, method: Literal["r2d", "d2d"] = "r2d") -> Plan:
-    """Trains once in memory, on all the retained records. The archive is not read: it still holds erased ones."""
-    refuse_unplannable(params, share)
-    removed = _removed_records(federation, share)
+def make_plan(federation: Federation, params: Params, fraction: float, method: Literal["r2d", "d2d"] = "r2d") -> Plan:
+    """Trains once in memory, on all the retained records. The state store is not read: it still holds erased ones."""
+    refuse_unplannable(params, fraction)
+    removed = _removed_records(federation, fraction)
     progress.info("Training once without noise")
     model, gaps = train_unnoised(federation, params), proof_gaps(params, method)
     estimates = estimate_constants(federation, model, params) if gaps else None
@@ -53,7 +53,7 @@ def make_plan(federation: Federation, params: Params, share: float, method: Lite
     covered = at_least(unplayed, choices) if gaps else least_covered(unplayed, choices, budget.allowance())
     retraining = replace(unplayed, route="r2d", replayed=unplayed.rounds)
     clean = noisy_accuracy(federation, model, 0.0, params.seed)
-    good = (one for one in options if one.cost < 1 and (one.accuracy or 0) >= clean - TOLERATED_LOSS)
+    good = (row for row in options if row.cost < 1 and (row.accuracy or 0) >= clean - TOLERATED_LOSS)
     return Plan(
         method=method,
         mode=settings.mode,
@@ -71,30 +71,30 @@ def make_plan(federation: Federation, params: Params, share: float, method: Lite
     )
 
 
-def refuse_unplannable(params: Params, share: float) -> None:
-    if not 0 < share < 1:
-        raise InputError(f"The share is {share:g}. Give one between 0 and 1, such as 0.001 for 0.1%.")
+def refuse_unplannable(params: Params, fraction: float) -> None:
+    if not 0 < fraction < 1:
+        raise InputError(f"The share is {fraction:g}. Give one between 0 and 1, such as 0.001 for 0.1%.")
     if errors := mode_errors(params, DESCENT_MODES):
         raise Refusal("There is no certified erasure to plan for these parameters:", errors)
 
 
 def noisy_accuracy(federation: Federation, model: Model, sigma: float, seed: int) -> float:
-    """Seeded, because these draws are never released. Each is used with both signs, which steadies the mean."""
+    """The mean test accuracy under noise. The draws are seeded, as none is released, and each takes both signs."""
     task, weights, random = model.task, model.weights, torch.Generator().manual_seed(seed)
     test = federation.server.records(task, Part.TEST)
     draws = (torch.randn(len(weights), generator=random).to(weights) for _ in range(_NOISE_DRAWS if sigma else 1))
     noisy = (weights + sign * sigma * draw for draw in draws for sign in ((1, -1) if sigma else (1,)))
-    return fmean(task.assess(one, test).metrics[task.utility_metric].mean() for one in noisy)
+    return fmean(task.assess(draw, test).metrics[task.utility_metric].mean() for draw in noisy)
 
 
-def _removed_records(federation: Federation, share: float) -> int:
+def _removed_records(federation: Federation, fraction: float) -> int:
     if not federation.server.count(Part.TEST):
         raise InputError("A plan measures accuracy on the test records, and there are none. Raise data.splits.test.")
-    if (removed := max(ceil(round(share * federation.count(), 9)), 1)) >= federation.count():
-        raise InputError(f"A share of {share:g} leaves none of the {federation.count():,} records. Lower it.")
+    if (removed := max(ceil(round(fraction * federation.count(), 9)), 1)) >= federation.count():
+        raise InputError(f"A share of {fraction:g} leaves none of the {federation.count():,} records. Lower it.")
     return removed
 
 
 def _rounded_up(sigma: float) -> float:
-    """To two digits that can be copied into the params and still be enough."""
+    """σ to two digits, which can be copied into the params and still be enough."""
     return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal_from_float(sigma))

@@ -1,4 +1,4 @@
-"""What a certificate needs of the params. A fault rules the method out; a gap only makes its result empirical."""
+"""What a certificate needs of the params. An error rules the method out; a gap only makes its result empirical."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from ..models.closed_form import is_closed_form
 
 DESCENT_MODES = ("fedavg", "sgd", "full_batch")
 LINEAR_HEADS = ("softmax", "ridge")
-_SHARE_OF_STEP_LIMIT = 0.9
+_FRACTION_OF_STEP_LIMIT = 0.9
 _WHY_NOT_PROVABLE = {
     "retrieve": "the contrastive loss ties the records of a batch together, and the proofs need each record's loss to "
     "stand alone.",
@@ -23,7 +23,7 @@ def refuse_uncertifiable_training(params: Params) -> None:
 
 
 def mode_errors(params: Params, modes: Sequence[str]) -> list[str]:
-    """For a method that needs one of these modes. Training has no Adam, momentum or batch norm to rule out."""
+    """What rules out a method that needs one of these modes. Training has no Adam, momentum or batch norm."""
     model, settings, errors = params.model, params.certification, []
     if settings.mode not in modes:
         errors.append(f"certification.mode is {settings.mode}. Train with certification.mode={' or '.join(modes)}.")
@@ -81,7 +81,7 @@ def learning_rate(params: Params, default: float) -> float:
     """Where the limit is known the default is near it, because a longer step forgets faster."""
     if params.federation.learning_rate:
         return params.federation.learning_rate
-    return default if proof_gaps(params) else _SHARE_OF_STEP_LIMIT * _step_limit(params)
+    return default if proof_gaps(params) else _FRACTION_OF_STEP_LIMIT * _step_limit(params)
 
 
 def _step_limit(params: Params) -> float:

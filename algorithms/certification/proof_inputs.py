@@ -21,7 +21,7 @@ def describe_descent(
     first: bool = True,
     estimates: Constants | None = None,
 ) -> Descent:
-    """With no round replayed yet. Without `estimates`, the params must leave no gap in the proof."""
+    """The route with no round replayed yet. Without `estimates`, the params must leave no gap in the proof."""
     stepping = Stepping.of(params, task)
     loss = None if estimates else linear_loss(params, classes=task.layout.shapes["weight"][0])
     return Descent(
@@ -42,12 +42,12 @@ def describe_descent(
 
 
 def least_covered(unplayed: Descent, choices: Iterable[int], allowance: float) -> Descent | None:
-    """To run as many rounds as training did is to retrain, which also clears the archive and renews the budget."""
+    """The shortest route within the allowance. None is as long as training: retraining also renews the budget."""
     shorter = (replace(unplayed, replayed=rounds) for rounds in choices if rounds < unplayed.rounds)
     return next((descent for descent in shorter if descent.sensitivity <= allowance), None)
 
 
 def at_least(unplayed: Descent, choices: Iterable[int], rounds: int | None = None) -> Descent:
-    """By default half of training's rounds, which is what `auto` runs where no proof can choose."""
+    """The shortest route of at least `rounds`. The default, half of training's, is `auto`'s where nothing is proved."""
     wanted = unplayed.rounds / 2 if rounds is None else rounds
     return replace(unplayed, replayed=min(choice for choice in choices if choice >= wanted))

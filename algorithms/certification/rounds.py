@@ -69,7 +69,8 @@ def _collect(federation: Federation, stepping: Stepping, model: Model) -> dict[s
             if stepping.mode == "sgd"
             else collect_gradients(federation, model)
         )
-        updates = {name: Update(-stepping.learning_rate * one.vector, one.records) for name, one in gradients.items()}
+        rate = stepping.learning_rate
+        updates = {name: Update(-rate * reply.vector, reply.records) for name, reply in gradients.items()}
     return finite_updates(updates, model.rounds, stepping.learning_rate)
 
 

@@ -17,7 +17,7 @@ def noised(weights: Tensor, sigma: float) -> Tensor:
 
 
 def secret_positions(size: int, count: int) -> list[int]:
-    """Uniform on range(size), with replacement."""
+    """Positions drawn uniformly from range(size), with replacement."""
     return [secrets.randbelow(size) for _ in range(count)]
 
 
@@ -26,6 +26,6 @@ def secret_seed() -> int:
 
 
 def _uniform(*shape: int) -> Tensor:
-    """Strictly between 0 and 1. torch's own generator would keep only 32 bits of a seed."""
+    """Draws strictly between 0 and 1. torch's own generator would keep only 32 bits of a seed."""
     bits = np.frombuffer(secrets.token_bytes(8 * prod(shape)), dtype=np.uint64) >> np.uint64(12)
     return torch.from_numpy((bits + 0.5) / 2**52).view(shape)

@@ -45,7 +45,7 @@ def train_certified(
 def train_unnoised(
     federation: Federation, params: Params, observers: Sequence[Observer] = (), run: Callable[..., Model] | None = None
 ) -> Model:
-    """`run` is a `Resumption`'s."""
+    """The model before noise. `run` is a `Resumption`'s."""
     task = task_type(params.task).fit(params, federation)
     start = Model(task, task.initial_weights(params.seed))
     train = partial(run or Resumption().run, start=start, rounds=params.federation.rounds, observers=observers)
@@ -59,5 +59,5 @@ def train_unnoised(
 
 
 def gradient_length(federation: Federation, model: Model) -> float:
-    """Over all the retained records. A check, which is no part of the traffic."""
+    """The length of the gradient over all the retained records. As a check, it is no part of the traffic."""
     return average(collect_gradients(federation.metered(), model).values()).norm().item()

@@ -31,9 +31,9 @@ class D2D(Replaying[D2DConfig]):
     def choices(self, erasure: Erasure) -> list[int]:
         return round_choices(self.name, erasure.params.federation.rounds)
 
-    def starting_weights(self, erasure: Erasure, account: PrivacyAccountant, rounds: int) -> Tensor:
-        assert account.unnoised is not None
-        return account.unnoised
+    def starting_weights(self, erasure: Erasure, accountant: PrivacyAccountant, rounds: int) -> Tensor:
+        assert accountant.unnoised is not None
+        return accountant.unnoised
 
     def describe(self, rounds: int, trained: int) -> str:
         return f"Training, which took {trained} rounds, went on for {rounds} more without the records."

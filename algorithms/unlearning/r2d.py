@@ -36,7 +36,7 @@ class R2D(Replaying[R2DConfig]):
     def choices(self, erasure: Erasure) -> list[int]:
         return _checkpoints(erasure.params).rewinds(erasure.state_store)
 
-    def starting_weights(self, erasure: Erasure, account: PrivacyAccountant, rounds: int) -> Tensor:
+    def starting_weights(self, erasure: Erasure, accountant: PrivacyAccountant, rounds: int) -> Tensor:
         return _checkpoints(erasure.params).weights(erasure.state_store, rounds)
 
     def describe(self, rounds: int, trained: int) -> str:

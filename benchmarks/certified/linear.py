@@ -46,7 +46,7 @@ CASES = {
     "sgd 1024": (RECORDS, None, SGD | {"federation.batch_size": 1024}),
     "a client, fedavg": (CLIENT, None, FEDAVG),
 }
-"""The removed share, the cost that σ is chosen for (None: the plan's suggestion), and the params."""
+"""The removed fraction, the cost that σ is chosen for (None: the plan's suggestion), and the params."""
 
 
 def main() -> None:
@@ -64,9 +64,9 @@ def main() -> None:
         runs: dict[str, list[dict[str, Any]]] = {}
         for seed in arguments.seeds:
             federation, subjects = federate(records, params_of(PROTOCOL | {"seed": seed}), Path(scratch, str(seed)))
-            for name, (share, _, case) in cases.items():
-                leaving = selectors("subject", subjects[: ceil(share * len(subjects))])
-                scope = Scope(forget=selectors("client", ["0"]) if share == CLIENT else leaving)
+            for name, (fraction, _, case) in cases.items():
+                leaving = selectors("subject", subjects[: ceil(fraction * len(subjects))])
+                scope = Scope(forget=selectors("client", ["0"]) if fraction == CLIENT else leaving)
                 settings = PROTOCOL | case | {"seed": seed, "certification.sigma": sigmas[name]}
                 for method, row in measure(federation, scope, settings, Path(scratch, f"{seed} {name}")).items():
                     runs.setdefault(f"{name}: {method}", []).append(row)
@@ -85,8 +85,8 @@ def cifar_features(cache_folder: Path) -> pa.Table:
 
 
 def choose_sigma(tuning: Federation, name: str) -> float:
-    share, cost, case = CASES[name]
-    plan = make_plan(tuning, params_of(PROTOCOL | case | {"seed": TUNING_SEED}), share)
+    fraction, cost, case = CASES[name]
+    plan = make_plan(tuning, params_of(PROTOCOL | case | {"seed": TUNING_SEED}), fraction)
     print(name, f"{plan.accuracy:.4f}", plan.suggested, flush=True)
     if name == "sgd 1024":
         draw_tradeoff(plan, RESULTS / "certified-plan.png")
@@ -99,8 +99,8 @@ def measure(federation: Federation, scope: Scope, settings: dict[str, Any], fold
     hooks, sigma = hooks_for(params), params.certification.sigma
     model = train(federation, params, state_store, hooks)
 
-    def accuracy(one: Model, noise: float = 0.0) -> float:
-        return noisy_accuracy(federation, one, noise, params.seed)
+    def accuracy(scored: Model, noise: float = 0.0) -> float:
+        return noisy_accuracy(federation, scored, noise, params.seed)
 
     # Retraining, with its accuracy after every round: cut short, it is exact and needs no noise.
     curve = [0.0]

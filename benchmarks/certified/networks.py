@@ -44,8 +44,8 @@ PROTOCOL = {
 }
 MLP = {"model.head": "mlp", "federation.batch_size": 256, "federation.learning_rate": 0.5, "federation.rounds": 1000}
 CNN = {"model.head": "cnn", "model.image_size": 32, "federation.learning_rate": 0.05, "federation.rounds": 800}
-REMOVED_SHARE = 0.1
-SHARES_OF_ROUNDS = (0.1, 0.25, 0.5)
+REMOVED_FRACTION = 0.1
+FRACTIONS_OF_ROUNDS = (0.1, 0.25, 0.5)
 _CODES = ("admission_type_id", "discharge_disposition_id", "admission_source_id")
 
 
@@ -93,10 +93,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             params = params_of(settings | {"seed": seed})
             federation, subjects = federate(records, params, Path(scratch, "shards"))
-            leaving = selectors("subject", subjects[: round(REMOVED_SHARE * len(subjects))])
+            leaving = selectors("subject", subjects[: round(REMOVED_FRACTION * len(subjects))])
             retained = federation.within(Scope(forget=leaving))
             if arguments.tune is not None:
-                print(measure_utility(retained, train(federation, params, StateStore(Path(scratch, "archive")))))
+                print(measure_utility(retained, train(federation, params, StateStore(Path(scratch, "state")))))
                 return
             runs.append([])
             for row in measure(federation, retained, params, Path(scratch)):
@@ -118,11 +118,11 @@ def measure(federation: Federation, retained: Federation, params: Params, folder
     with coupled(kept, params.seed + 1000, range(total)):
         reference = train_unnoised(retained, replace(params, seed=params.seed + 1000))
 
-    def row(method: str, share: float, model: Model, its_state: StateStore, epsilon: float | None = None) -> dict:
+    def row(method: str, fraction: float, model: Model, its_state: StateStore, epsilon: float | None = None) -> dict:
         utility, found = measure_utility(retained, model), attack(membership_scores(retained, model, reference))
         return {
             "method": method,
-            "rounds": share,
+            "rounds": fraction,
             "distance": (PrivacyAccountant.load(its_state).unnoised - target).norm().item(),
             "forget": utility.forget,
             "test": utility.test,
@@ -136,12 +136,12 @@ def measure(federation: Federation, retained: Federation, params: Params, folder
     yield row("original", 0.0, original, state_store)
     yield row("retrain", 1.0, retrained, StateStore(folder / "retrained"))
     for method, key in (("r2d", "methods.r2d.rewind"), ("d2d", "methods.d2d.rounds")):
-        for share in SHARES_OF_ROUNDS:
-            count, copy = round(share * total), state_store.copy_to(folder / f"{method}-{share}")
+        for fraction in FRACTIONS_OF_ROUNDS:
+            count, copy = round(fraction * total), state_store.copy_to(folder / f"{method}-{fraction}")
             with coupled(kept, params.seed, range(total - count, total)):
                 erasure = Erasure(retained, original, params, copy, hooks)
                 outcome = apply(configured(method, params_of({key: count})), erasure).outcome
-            yield row(method, share, outcome.model, copy, outcome.guarantee.evidence["estimate"]["epsilon"])
+            yield row(method, fraction, outcome.model, copy, outcome.guarantee.evidence["estimate"]["epsilon"])
 
 
 @contextmanager
@@ -169,7 +169,7 @@ def draw(means: list[dict[str, Any]], path: Path) -> None:
             rows = [original, *(row for row in rest if row["method"] == method)]
             axes.plot([row["rounds"] for row in rows], [row[key] for row in rows], ".-", color=colour, label=method)
         axes.axhline(retrain[key], color="#6b6b6b", linestyle="--", linewidth=1, label="retrain")
-        axes.set(title=title, xlabel="K, as a share of training")
+        axes.set(title=title, xlabel="K, as a fraction of training")
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].legend(frameon=False)

@@ -76,7 +76,7 @@ def main() -> None:
             params = params_of({**settings, "seed": seed})
             runs.append(run(pixels.reshape(-1, 28, 28).astype(np.uint8), labels, params, Path(folder)))
         print(f"seed {seed}: {json.dumps(runs[-1])}", flush=True)
-        means = {name: mean_of([one[name] for one in runs]) for name in runs[0]}
+        means = {name: mean_of([rows[name] for rows in runs]) for name in runs[0]}
         result = {"params": settings, "seeds": arguments.seeds[: len(runs)], "means": means, "runs": runs}
         write_result(f"f2l2-{arguments.case}", result, arguments.out, threads=torch.get_num_threads())
 
@@ -86,7 +86,7 @@ def run(images: np.ndarray, labels: np.ndarray, params: Params, folder: Path) ->
     shards = Shards.write(folder / "shards", records, PSEUDONYM)
     federation, state_store = (
         Federation.open(LocalPool(shards.sites()), shards.server()),
-        StateStore(folder / "archive"),
+        StateStore(folder / "state"),
     )
     original = train(federation, params, state_store, hooks_for(params))
     remaining = federation.within(Scope(forget=selectors("client", [POISONED_CLIENT])))
@@ -105,8 +105,8 @@ def run(images: np.ndarray, labels: np.ndarray, params: Params, folder: Path) ->
             **numbers_in({**outcome.details, **outcome.guarantee.evidence}),
         }
     models["pretrained"] = original.with_weights(original.task.initial_weights(params.seed))
-    if account := PrivacyAccountant.load(erasure.state_store):
-        models["fedremoval_before_noise"] = original.with_weights(account.unnoised)
+    if accountant := PrivacyAccountant.load(erasure.state_store):
+        models["fedremoval_before_noise"] = original.with_weights(accountant.unnoised)
     models["optimum"] = converge(remaining, models["fedremoval"], OPTIMUM_WITHIN * params.model.ridge)
     return {
         name: {**measure(model, models["optimum"], remaining, stamped_test), **rows.get(name, {})}

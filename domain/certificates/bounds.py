@@ -19,8 +19,8 @@ class Coupling:
     """T."""
     replayed: int
     """K."""
-    share: float
-    """p: the removed share of the records."""
+    fraction: float
+    """p: the removed fraction of the records."""
     batch: int = 1
     """b, for the bounds on batches drawn with replacement."""
 
@@ -30,7 +30,7 @@ class Coupling:
 
     def drift(self) -> float:
         """Σ = 2ηGp Σ_{j=K}^{T−1} ρ^j. It always holds for FedAvg and full batches, and on average for SGD."""
-        return self.share * self.worst_drift() if self.share else 0.0
+        return self.fraction * self.worst_drift() if self.fraction else 0.0
 
     def worst_drift(self) -> float:
         """Σ/p: every draw was a removed record."""
@@ -38,10 +38,10 @@ class Coupling:
 
     def bernstein(self, tail: float) -> float:
         """Σ + √(2ℓ b p(1−p) Σ a_j²) + (2/3) ℓ max a_j, with a_j = 2ηGρ^j/b and ℓ = ln(1/tail)."""
-        if not self.share or self.replayed == self.steps:
+        if not self.fraction or self.replayed == self.steps:
             return 0.0
         slot, logarithm = 2 * self.step * self.constants.gradient / self.batch, log(1 / tail)
-        variance = self.batch * self.share * (1 - self.share) * slot**2 * self._sum_of_powers(2)
+        variance = self.batch * self.fraction * (1 - self.fraction) * slot**2 * self._sum_of_powers(2)
         largest = slot * max(power(self.contraction, self.replayed), power(self.contraction, self.steps - 1))
         return self.drift() + sqrt(2 * logarithm * variance) + 2 / 3 * logarithm * largest
 
@@ -57,12 +57,12 @@ class Coupling:
 
     def unprojected_drift(self, *, growth: float, floor: float, gap: float) -> float:
         """R2D's mean distance without G: mean‖∇ℓ‖² ≤ growth·‖∇f‖² + floor, and f starts within `gap` of its least."""
-        step, smoothness, share = self.step, self.constants.smoothness, self.share
+        step, smoothness, fraction = self.step, self.constants.smoothness, self.fraction
         if step * growth * smoothness > 1:
             return inf
         gradients = 2 * growth * gap / step + (1 + growth * smoothness * step) * floor * (self.steps - self.replayed)
-        weight = sqrt(share) + share / sqrt(1 - share)
-        return step * weight * sqrt(self._sum_of_powers(2) * gradients) if share else 0.0
+        weight = sqrt(fraction) + fraction / sqrt(1 - fraction)
+        return step * weight * sqrt(self._sum_of_powers(2) * gradients) if fraction else 0.0
 
     def unprojected_descent(self, *, spread: float, distance: float) -> float:
         """D2D's root mean square distance without a ball.
@@ -74,7 +74,7 @@ class Coupling:
         if not convexity or 2 * self.step * self.constants.smoothness > 1:
             return inf
         jitter = 2 * self.step * spread**2 / (convexity * self.batch)
-        shift = sqrt(self.share) * spread / ((1 - self.share) * convexity)
+        shift = sqrt(self.fraction) * spread / ((1 - self.fraction) * convexity)
         trained = sqrt(power(rate, self.steps) * distance**2 + jitter)
         return sqrt(power(rate, self.replayed) * (trained + shift) ** 2 + jitter) + trained
 

@@ -34,7 +34,7 @@ class Certificate:
         return self.sensitivity * noise_multiplier(epsilon=self.epsilon, delta=self.gaussian_delta)
 
     def errors(self) -> list[str]:
-        errors = [f"erasure {n}: {fault}" for n, route in enumerate(self.releases, 1) for fault in route.errors()]
+        errors = [f"erasure {n}: {error}" for n, route in enumerate(self.releases, 1) for error in route.errors()]
         errors = errors or self._succession_errors()
         if not self.releases:
             errors.append("it lists no erasure.")

@@ -38,7 +38,7 @@ class LinearLoss:
     ridge: float
     classes: int
     radius: float | None = None
-    """Of the ball that the weights are projected on."""
+    """The radius of the ball that the weights are projected on."""
 
     def constants(self) -> Constants:
         softmax, norm = self.kind == "softmax", self.clip_norm

@@ -43,9 +43,9 @@ class Descent:
     local_steps: int
     batch_size: int
     records: int
-    """That training began with."""
+    """The number of records that training began with."""
     removed: int
-    """Of those, by this erasure and all before it."""
+    """How many of those this erasure and all before it have removed."""
     tail: float
     """δ₁: the chance, over the secret batches of sgd, that the distance is above the bound."""
     constants: Constants
@@ -61,7 +61,7 @@ class Descent:
             step=self.learning_rate,
             steps=self.rounds * self.local_steps,
             replayed=self.replayed * self.local_steps,
-            share=self.removed / self.records,
+            fraction=self.removed / self.records,
             batch=self.batch_size,
         )
         start = coupling.head_start() if self.route == "d2d" else 0.0
@@ -100,7 +100,7 @@ class Descent:
             "only fedavg takes more than one step a round.": self.sampling == "fedavg" or self.local_steps == 1,
             "sgd needs a tail between 0 and 1.": self.sampling != "sgd" or 0 < self.tail < 1,
         }
-        return [fault for fault, holds in rules.items() if not holds]
+        return [error for error, holds in rules.items() if not holds]
 
     def _unprojected(self, coupling: Coupling) -> float:
         """For a loss that is never negative, ‖∇ℓ‖² ≤ 2Lℓ, which gives every constant that these bounds ask for."""

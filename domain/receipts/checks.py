@@ -32,7 +32,7 @@ class Checked:
     sequence: int | None = None
     guarantee: str | None = None
     recomputed: Mapping[str, float] | None = None
-    """Of a certificate that holds: its epsilon, delta and sigma, and the sensitivity and least_sigma worked out."""
+    """The figures of a certificate that holds: its epsilon, delta and sigma, and the sensitivity and least_sigma."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ class Findings:
 
     @property
     def errors(self) -> list[str]:
-        return [*(f"{one.source}: {fault}" for one in self.receipts for fault in one.errors), *self.chain_errors]
+        return [
+            *(f"{receipt.source}: {error}" for receipt in self.receipts for error in receipt.errors),
+            *self.chain_errors,
+        ]
 
 
 @dataclass(frozen=True, order=True)
@@ -69,8 +72,8 @@ def check(documents: Sequence[tuple[str, Any]], key: Verifier, *, whole: bool = 
         links |= own_links
         if is_export:
             exports += 1
-            errors += [f"{source}: {fault}" for fault in _export_errors(document, own_links, key)]
-    kinds = {one.guarantee for one in checked}
+            errors += [f"{source}: {error}" for error in _export_errors(document, own_links, key)]
+    kinds = {receipt.guarantee for receipt in checked}
     unchecked = [*_SIGNERS_WORD, *(text for kind, text in _UNCHECKED_BY_KIND.items() if kind in kinds)]
     if exports:
         unchecked.append("Receipts issued after the export.")
@@ -102,8 +105,8 @@ def _require_format(source: str, document: Any, name: str) -> None:
 def _check_receipt(source: str, receipt: Any, key: Verifier) -> tuple[Checked, _Link | None]:
     _require_format(source, receipt, "receipt_format")
     message = signed_bytes(receipt)
-    if fault := _signature_fault(receipt, message, key):
-        return Checked(source, [fault]), None
+    if error := _signature_error(receipt, message, key):
+        return Checked(source, [error]), None
     match receipt:
         case {
             "sequence": int(sequence),
@@ -122,7 +125,7 @@ def _check_receipt(source: str, receipt: Any, key: Verifier) -> tuple[Checked, _
     return Checked(source, ["it is signed, but lacks its place in the chain, its request or its guarantee."]), None
 
 
-def _signature_fault(document: Document, message: bytes, key: Verifier) -> str | None:
+def _signature_error(document: Document, message: bytes, key: Verifier) -> str | None:
     if key.verifies(document.get("signature"), message):
         return None
     if document.get("key") != key.text:
@@ -142,8 +145,8 @@ def _claim_errors(receipt: Document) -> Iterator[str]:
                 # A certified step from a weaker model keeps its certificate under "step".
                 for claim in (step["guarantee"], step["guarantee"].get("step")):
                     if isinstance(claim, dict) and claim.get("kind") == GuaranteeKind.CERTIFIED:
-                        for fault in recompute(claim).errors:
-                            yield f"the certificate of version {number} does not hold: {fault}"
+                        for error in recompute(claim).errors:
+                            yield f"the certificate of version {number} does not hold: {error}"
                 if kind == GuaranteeKind.CERTIFIED and before == GuaranteeKind.EMPIRICAL:
                     yield f"version {number} is called certified, and starts from a model that is only empirical."
                 before = kind
@@ -153,8 +156,8 @@ def _claim_errors(receipt: Document) -> Iterator[str]:
 
 def _export_errors(export: Document, links: set[_Link], key: Verifier) -> Iterator[str]:
     head = {name: value for name, value in export.items() if name != "receipts"}
-    if fault := _signature_fault(head, signed_bytes(head), key):
-        yield fault
+    if error := _signature_error(head, signed_bytes(head), key):
+        yield error
     elif head.get("length") != len(links) or head.get("last") != (max(links).digest if links else None):
         yield f"its chain had {head.get('length')} receipts, and it does not hold just those ({len(links)} are sound)."
 

@@ -30,7 +30,7 @@ from .overshoot import HARMFUL, held_out_overshoot
 @dataclass(frozen=True)
 class FedRemovalConfig(Section):
     solver_tolerance: float = setting(
-        1e-3, "A network's Newton step is solved until its residual is this share of the gradient.", gt=0, lt=1
+        1e-3, "A network's Newton step is solved until its residual is this fraction of the gradient.", gt=0, lt=1
     )
 
 
@@ -40,7 +40,7 @@ class FedRemoval(Method[FedRemovalConfig]):
     config_type = FedRemovalConfig
     guarantee = GuaranteeKind.CERTIFIED
     tasks = ("classify",)
-    contacts = "no client for a client request, otherwise the holders; for a certificate, the remaining clients"
+    contacts = "no client for a client request, otherwise the forget clients; for a certificate, the remaining clients"
 
     def errors(self, params: Params) -> list[str]:
         if params.certification.enabled:
@@ -103,9 +103,11 @@ class FedRemoval(Method[FedRemovalConfig]):
 
 def _certified_removal(erasure: Erasure) -> Outcome:
     federation, params, ridge = erasure.federation, erasure.params, erasure.model.task.ridge
-    account = covering_account(erasure.state_store, erasure.model, federation, params)
-    assert account.unnoised is not None
+    accountant = covering_account(erasure.state_store, erasure.model, federation, params)
+    assert accountant.unnoised is not None
     route = Residual(tolerance=Budget(params.certification).tolerance(ridge), strong_convexity=ridge)
-    guarantee = certified(account, route, params, "The gradient on the retained records is back within its tolerance.")
-    unnoised = converge(federation, erasure.model.with_weights(account.unnoised), route.tolerance)
-    return Outcome(release(account, unnoised, route, erasure.state_store, federation, params), guarantee)
+    guarantee = certified(
+        accountant, route, params, "The gradient on the retained records is back within its tolerance."
+    )
+    unnoised = converge(federation, erasure.model.with_weights(accountant.unnoised), route.tolerance)
+    return Outcome(release(accountant, unnoised, route, erasure.state_store, federation, params), guarantee)

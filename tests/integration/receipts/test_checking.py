@@ -43,13 +43,13 @@ def paths(value, path=()):
 
 def changed(document, path, change):
     """Without a change, the value is dropped."""
-    forget_client = document = copy.deepcopy(document)
+    container = document = copy.deepcopy(document)
     for name in path[:-1]:
-        forget_client = forget_client[name]
+        container = container[name]
     if change is None:
-        del forget_client[path[-1]]
+        del container[path[-1]]
     else:
-        forget_client[path[-1]] = change(forget_client[path[-1]])
+        container[path[-1]] = change(container[path[-1]])
     return document
 
 
@@ -76,7 +76,7 @@ def saved(folder, document, name="receipt.json"):
 def test_the_first_format_still_checks(rescind):
     found = json.loads(rescind("receipt", "check", EXPORT_FILE, "--key", KEY, "--json"))
     assert found["ok"]
-    assert {one["guarantee"] for one in found["receipts"]} == {"no_model", "certified", "empirical", "exact"}
+    assert {receipt["guarantee"] for receipt in found["receipts"]} == {"no_model", "certified", "empirical", "exact"}
     recomputed = found["receipts"][1]["recomputed"]
     assert 0 < recomputed["least_sigma"] <= recomputed["sigma"] == CERTIFIED["guarantee"]["sigma"]
     assert any("its noise was added" in text for text in found["not_checked"])
@@ -91,7 +91,7 @@ def test_the_documented_recipe_checks_a_signature_and_a_link():
     assert CERTIFIED["previous"] == hashlib.sha256(message(NO_MODEL)).hexdigest()
 
 
-@pytest.mark.parametrize("receipt", [NO_MODEL, CERTIFIED, EMPIRICAL], ids=lambda one: one["guarantee"]["kind"])
+@pytest.mark.parametrize("receipt", [NO_MODEL, CERTIFIED, EMPIRICAL], ids=lambda receipt: receipt["guarantee"]["kind"])
 def test_every_field_is_signed(receipt):
     assert not is_caught(receipt)
     for path in paths(receipt):
@@ -124,7 +124,7 @@ def test_the_key_inside_a_receipt_is_never_trusted(rescind, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("path", "change", "fault"),
+    ("path", "change", "error"),
     [
         (["sigma"], lambda sigma: sigma / 10, "σ is 0.005"),
         (["epsilon"], lambda epsilon: epsilon / 10, "needs"),
@@ -139,9 +139,9 @@ def test_the_key_inside_a_receipt_is_never_trusted(rescind, tmp_path):
         ([], None, "lacks"),
     ],
 )
-def test_a_false_claim_is_caught_though_it_is_signed(path, change, fault):
+def test_a_false_claim_is_caught_though_it_is_signed(path, change, error):
     assert not forged_errors(CERTIFIED)
-    assert fault in forged_errors(changed(CERTIFIED, ["guarantee", *path], change))
+    assert error in forged_errors(changed(CERTIFIED, ["guarantee", *path], change))
 
 
 def test_a_certificate_cannot_rest_on_an_empirical_model():
@@ -156,7 +156,7 @@ def test_no_malformed_field_hides_too_little_noise():
 
 
 def test_a_gap_between_files_is_caught(rescind, tmp_path):
-    files = [saved(tmp_path, one, f"{one['sequence']}.json") for one in EXPORT["receipts"]]
+    files = [saved(tmp_path, receipt, f"{receipt['sequence']}.json") for receipt in EXPORT["receipts"]]
     printed = rescind("receipt", "check", files[3], files[1], files[2], files[2], "--key", KEY)
     assert "3 receipts in an unbroken chain" in printed
     assert "before number 2 or after number 4" in printed

@@ -17,7 +17,9 @@ EACH_KIND = pytest.mark.parametrize("constants", [STRONG, CONVEX, NONCONVEX], id
 
 
 def coupling(constants, **changes):
-    return replace(Coupling(constants=constants, step=0.01, steps=500, replayed=400, share=0.01, batch=64), **changes)
+    return replace(
+        Coupling(constants=constants, step=0.01, steps=500, replayed=400, fraction=0.01, batch=64), **changes
+    )
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,7 @@ def test_the_full_batch_bound_is_below_the_papers():
 
 @EACH_KIND
 def test_closed_forms_equal_the_sums(constants):
-    run = coupling(constants, step=0.07, steps=90, replayed=13, share=0.2, batch=5)
+    run = coupling(constants, step=0.07, steps=90, replayed=13, fraction=0.2, batch=5)
     slots = np.array([2 * 0.07 * run.contraction**j / 5 for j in range(13, 90)])
     assert run.drift() == pytest.approx(5 * 0.2 * slots.sum())
     tail = sqrt(2 * log(100) * 5 * 0.16 * (slots**2).sum()) + 2 / 3 * log(100) * slots.max()
@@ -52,7 +54,7 @@ def test_closed_forms_equal_the_sums(constants):
 
 @EACH_KIND
 def test_nothing_removed_or_everything_replayed_leaves_no_distance(constants):
-    for run in (coupling(constants, share=0), coupling(constants, replayed=500)):
+    for run in (coupling(constants, fraction=0), coupling(constants, replayed=500)):
         assert run.drift() == run.bernstein(1e-5) == 0
 
 
@@ -73,7 +75,7 @@ def test_an_overflow_is_infinite():
 
 
 def test_bernstein_holds_where_the_mean_and_half_the_bound_do_not():
-    run = coupling(STRONG, step=1, steps=60, replayed=10, share=0.02, batch=16)
+    run = coupling(STRONG, step=1, steps=60, replayed=10, fraction=0.02, batch=16)
     hits = np.random.default_rng(0).binomial(16, 0.02, size=(100_000, 50))
     distances = hits @ (2 * 0.9 ** np.arange(10, 60) / 16)
     assert (distances > run.bernstein(0.01)).mean() <= 0.01
@@ -82,7 +84,7 @@ def test_bernstein_holds_where_the_mean_and_half_the_bound_do_not():
 
 
 def test_the_unprojected_bounds_by_hand():
-    run = Coupling(constants=STRONG, step=0.5, steps=3, replayed=1, share=0.36, batch=2)
+    run = Coupling(constants=STRONG, step=0.5, steps=3, replayed=1, fraction=0.36, batch=2)
     rewound = 0.5 * (0.6 + 0.36 / 0.8) * sqrt(0.95**2 + 0.95**4) * sqrt(2 * 2 * 3 / 0.5 + 2 * 5 * 2)
     assert run.unprojected_drift(growth=2, floor=5, gap=3) == pytest.approx(rewound)
     trained = sqrt(0.95**3 * 16 + 45)

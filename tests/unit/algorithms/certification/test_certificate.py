@@ -72,7 +72,7 @@ def convex(route):
 
 
 @pytest.mark.parametrize(
-    ("releases", "fault"),
+    ("releases", "error"),
     [
         ([replace(REWIND, learning_rate=3.9)], "step size"),
         ([replace(REWIND, constants=replace(REWIND.constants, gradient=0.1))], "not those of the loss"),
@@ -87,12 +87,12 @@ def convex(route):
         ([], "no erasure"),
     ],
 )
-def test_sums_that_add_up_do_not_hide_a_broken_assumption(releases, fault):
-    assert any(fault in found for found in recompute(evidence(*releases)).errors)
+def test_sums_that_add_up_do_not_hide_a_broken_assumption(releases, error):
+    assert any(error in found for found in recompute(evidence(*releases)).errors)
 
 
 @pytest.mark.parametrize("bad", [None, "1", -1, float("nan"), float("inf"), [], 10**400])
-def test_any_value_of_the_wrong_kind_is_a_fault_and_no_crash(bad):
+def test_any_value_of_the_wrong_kind_is_an_error_and_no_crash(bad):
     good = evidence(REWIND)
     paths = [[key] for key in good] + [["releases", 0, *key.split(".")] for key in flattened(good["releases"][0])]
     for *parents, leaf in paths:

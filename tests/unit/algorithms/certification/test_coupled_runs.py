@@ -32,7 +32,7 @@ class Coupled:
         self.params = params_with(LOOSE | overrides)
         self.federation = federation_of(records, self.params, folder)
         self.task = train_unnoised(self.federation, params_with(LOOSE | overrides | {"federation.rounds": 0})).task
-        self.state_store, self.monkeypatch = StateStore(folder / "archive"), monkeypatch
+        self.state_store, self.monkeypatch = StateStore(folder / "state"), monkeypatch
         self.rounds = self.params.federation.rounds
 
     def play(self, federation, seed, tape):
@@ -70,11 +70,11 @@ class Coupled:
             chosen = params_with({"methods.r2d.rewind": replayed, "methods.d2d.rounds": replayed})
             outcome = apply(configured(name, chosen), erasure).outcome
         self.play(erasure.federation, seed, path[-self.rounds :])
-        account = PrivacyAccountant.load(self.state_store)
+        accountant = PrivacyAccountant.load(self.state_store)
         if outcome.guarantee.kind == "certified":
-            assert Certificate.from_json(outcome.guarantee.evidence).releases == account.releases
+            assert Certificate.from_json(outcome.guarantee.evidence).releases == accountant.releases
         retrained = train_unnoised(erasure.federation, self.params)
-        return (account.unnoised - retrained.weights).norm().item(), account.releases[-1]
+        return (accountant.unnoised - retrained.weights).norm().item(), accountant.releases[-1]
 
     def _streams(self, federation):
         replies = federation.run(lambda site: site.records(self.task).streams.tolist())

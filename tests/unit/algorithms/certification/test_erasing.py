@@ -182,12 +182,12 @@ def test_an_empirical_erasure_ends_the_proof(tmp_path):
     needs_retraining("r2d", next_erasure(erasure, run("d2d", erasure), subject(1)), "had no certificate")
 
 
-def test_every_fault_is_refused_at_once_before_training(trained, tmp_path):
+def test_every_error_is_refused_at_once_before_training(trained, tmp_path):
     wrong = {"model.head": "mlp", "federation.client_fraction": 0.5}
     with pytest.raises(Refusal) as refused:
         prepared_methods(params_with(wrong | {"erase.methods": ["r2d"], "methods.r2d.rewind": 31}))
     fixes = ["certification.mode=", "model.fit_on=public", "model.activation=smelu", "client_fraction=1", "from 0 to"]
-    assert all(fix in fault for fix, fault in zip(fixes, refused.value.errors, strict=True))
+    assert all(fix in error for fix, error in zip(fixes, refused.value.errors, strict=True))
     with pytest.raises(Refusal) as refused:
         train(trained.federation, params_with(wrong | {"certification.mode": "sgd"}), StateStore(tmp_path))
     assert len(refused.value.errors) == 3
@@ -207,14 +207,14 @@ class Pretender(Method[Section]):
 
     def run(self, erasure):
         federation, params = erasure.federation, erasure.params
-        account = covering_account(erasure.state_store, erasure.model, federation, params)
+        accountant = covering_account(erasure.state_store, erasure.model, federation, params)
         route = describe_descent("d2d", params, erasure.model.task, records=432, removed=2)
-        old = erasure.model.with_weights(account.unnoised)
+        old = erasure.model.with_weights(accountant.unnoised)
 
         def finish(model, **changes):
             claimed = changes.pop("route", None) or replace(route, **{"replayed": 20} | changes)
-            released = release(account, model, claimed, erasure.state_store, federation, params)
-            return Outcome(released, certified(account, claimed, params, ""))
+            released = release(accountant, model, claimed, erasure.state_store, federation, params)
+            return Outcome(released, certified(accountant, claimed, params, ""))
 
         return self.act(erasure, old, finish)
 
@@ -224,9 +224,9 @@ def honest(erasure, old, finish, **changes):
 
 
 def without_noise(erasure, old, finish):
-    outcome, account = honest(erasure, old, finish), PrivacyAccountant.load(erasure.state_store)
-    bare = outcome.model.with_weights(account.unnoised)
-    replace(account, model_digest=bare.digest).store(erasure.state_store)
+    outcome, accountant = honest(erasure, old, finish), PrivacyAccountant.load(erasure.state_store)
+    bare = outcome.model.with_weights(accountant.unnoised)
+    replace(accountant, model_digest=bare.digest).store(erasure.state_store)
     return replace(outcome, model=bare)
 
 
@@ -247,7 +247,7 @@ def test_the_pretender_passes_when_it_is_honest(trained):
 
 
 @pytest.mark.parametrize(
-    ("act", "fault"),
+    ("act", "error"),
     [
         (lambda erasure, old, finish: Outcome(erasure.model, Guarantee(GuaranteeKind.CERTIFIED, "")), "format"),
         (lambda erasure, old, finish: replace(finish(old), model=erasure.model), "not the one that was released"),
@@ -260,6 +260,6 @@ def test_the_pretender_passes_when_it_is_honest(trained):
         (with_a_smaller_sigma, "needs"),
     ],
 )
-def test_a_method_that_does_not_do_what_it_claims_gets_no_certificate(trained, act, fault):
-    with pytest.raises(CheckFailed, match=f"claims a certificate.*{fault}"):
+def test_a_method_that_does_not_do_what_it_claims_gets_no_certificate(trained, act, error):
+    with pytest.raises(CheckFailed, match=f"claims a certificate.*{error}"):
         apply(Pretender(act), trained.erasure(subject(0)))

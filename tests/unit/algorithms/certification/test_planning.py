@@ -20,8 +20,8 @@ def federation(tmp_path_factory):
     return federation_of(visits_with_a_server(), params_with(CERTIFIED), tmp_path_factory.mktemp("plans"))
 
 
-def plan_for(federation, overrides=None, share=TWO_RECORDS, method="r2d"):
-    return make_plan(federation, params_with(CERTIFIED | (overrides or {})), share, method)
+def plan_for(federation, overrides=None, fraction=TWO_RECORDS, method="r2d"):
+    return make_plan(federation, params_with(CERTIFIED | (overrides or {})), fraction, method)
 
 
 @pytest.mark.parametrize(("method", "mode"), [("r2d", "sgd"), ("d2d", "full_batch")])
@@ -61,10 +61,10 @@ def test_a_plan_without_a_proof_says_so_and_can_be_shown(federation, tmp_path, c
     assert "Estimated, not proved" in (tmp_path / "plan.svg").read_text()
 
 
-@pytest.mark.parametrize("share", [0, 1, 0.9999, -0.1, float("nan")])
-def test_a_share_that_means_nothing_is_refused(federation, share):
+@pytest.mark.parametrize("fraction", [0, 1, 0.9999, -0.1, float("nan")])
+def test_a_fraction_that_means_nothing_is_refused(federation, fraction):
     with pytest.raises(InputError, match="share"):
-        plan_for(federation, share=share)
+        plan_for(federation, fraction=fraction)
 
 
 def test_default_training_has_nothing_to_plan(federation):

@@ -113,8 +113,8 @@ def retained_problem(erasure):
     features, labels = (torch.cat([own[name] for own in records]) for name in ("features", "label"))
     zero = torch.zeros_like(erasure.model.weights)
     hessian = dense_gram(task, features) + task.ridge * torch.eye(len(zero), dtype=zero.dtype)
-    slope = torch.func.grad(lambda at: task.losses(at, {"features": features, "label": labels}).mean())(zero)
-    return hessian, torch.linalg.solve(hessian, -slope)
+    gradient = torch.func.grad(lambda at: task.losses(at, {"features": features, "label": labels}).mean())(zero)
+    return hessian, torch.linalg.solve(hessian, -gradient)
 
 
 @pytest.mark.parametrize("head", ["mlp", "cnn"])

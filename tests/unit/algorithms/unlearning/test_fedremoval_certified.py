@@ -87,11 +87,11 @@ def test_erasing_a_public_record_gets_no_certificate(ridge):
         erased(ridge.erasure(CLIENT, selector("record", f"r{RECORDS['split'].to_pylist().index('public')}")))
 
 
-def test_every_fault_is_listed_before_training(tmp_path):
-    faulty = {"model.linearise": False, "model.fit_on": "clients", "model.ridge": 0, "certification.radius": 5}
+def test_every_error_is_listed_before_training(tmp_path):
+    wrong = {"model.linearise": False, "model.fit_on": "clients", "model.ridge": 0, "certification.radius": 5}
     with pytest.raises(Refusal) as refusal:
-        trained_with(tmp_path, "mlp", **faulty)
-    assert all(key in str(refusal.value) for key in faulty)
+        trained_with(tmp_path, "mlp", **wrong)
+    assert all(key in str(refusal.value) for key in wrong)
 
 
 def test_a_model_with_noise_from_another_mode_is_not_denoised_by_a_newton_step(tmp_path):
