@@ -12,8 +12,8 @@ from ..domain import schema
 from ..domain.errors import InputError
 from ..domain.formats import refuse_newer
 from .sources import Source, find_column
-from .sources.media import check_media
 from .sources.roles import read_column
+from .validation.media import check_media
 
 _COLUMNS_FILE = "columns.json"
 _FORMAT_VERSION = 1

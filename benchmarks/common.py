@@ -16,6 +16,7 @@ from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.algorithms.models.backbones import load_image_backbone
 from rescind.domain.params import Params
 from rescind.domain.params.parser import overridden, parse
@@ -57,7 +58,7 @@ def federate(records: pa.Table, params: Params, folder: Path) -> tuple[Federatio
     shards = Shards.write(folder, records, PSEUDONYM)
     training = records.filter(np.asarray(records["split"]) == "train")
     subjects = np.random.default_rng(params.seed).permutation(sorted(set(training["subject"].to_pylist())))
-    return Federation.open(LocalPool(shards.sites()), shards.server()), subjects.tolist()
+    return Federation.open(LocalPool(client_sites(shards)), server_site(shards)), subjects.tolist()
 
 
 def selectors(kind: str, values: Iterable[str]) -> frozenset[Selector]:

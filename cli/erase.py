@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..domain.gate import Verdict
-from ..domain.requests import COPIES_FOUND, RequestState, id_ranges
-from ..domain.versions import Status
+from ..domain.requests import RequestState, id_ranges
 from .options import AsJson, Settings, workspace_of
 from .output import complain, counted, say, say_hint, say_json, say_table
 from .progress import running_flow, working
-from .versions import NEW_CHECKPOINT, say_attempts, say_audit, say_evidence, say_offer
+from .versions import say_attempts, say_audit, say_evidence, say_offer
 
 if TYPE_CHECKING:
     from ..backends.workspace import Workspace
@@ -33,8 +31,8 @@ def erase(
 ) -> None:
     """Erase all open requests. Unlearns, audits, registers the model, purges the data and, if it may, promotes."""
     from ..backends.params_file import parse_settings
-    from ..service.lineage import has_work
     from ..service.near_misses import hint_lines, hints
+    from ..service.status import has_work
 
     workspace, overrides = workspace_of(context), parse_settings(settings or ())
     if dry_run:
@@ -72,6 +70,8 @@ def _as_json(workspace: "Workspace", erased: "Erased") -> dict[str, Any]:
 
 
 def _report(workspace: "Workspace", erased: "Erased") -> None:
+    from ..service.status import next_step
+
     if erased.erased_again is not None:
         records = f" The records of {id_ranges(erased.erased_again)} were among them." * bool(erased.erased_again)
         say(f"Files from before an erasure, or from a run that stopped, were found and deleted.{records}")
@@ -98,13 +98,14 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
         say(f"Kept for later erasures, and still shaped by the data: {'; '.join(erased.version.kept_state)}.")
     if erased.offered:
         say_offer(erased.offered.to_json())
-    elif erased.requests and not erased.failed_audit and (step := _next_step(workspace)):
+    elif erased.requests and not erased.failed_audit and (step := next_step(workspace.ledger)):
         say_hint(f"Next: {step}.")
 
 
 def _copies(workspace: "Workspace", erased: "Erased") -> dict[str, int]:
-    served, found = {request.id for request in erased.requests}, workspace.ledger.request_events(COPIES_FOUND)
-    return {request_id: len(event.detail["records"]) for request_id, event in found if request_id in served}
+    from ..service.copies import copy_counts
+
+    return copy_counts(workspace.ledger, {request.id for request in erased.requests})
 
 
 def _report_requests(erased: "Erased") -> None:
@@ -123,22 +124,9 @@ def _report_requests(erased: "Erased") -> None:
     if ids := id_ranges(one.id for one in still_open if one.id not in erased.unserved):
         say(f"Still open: {ids}. No stored record matches, but the champion has seen some that are purged.")
     if any(request.records for request in erased.requests):
-        brought = erased.version and erased.version.is_imported
-        checkpoint = "the pretrained checkpoint, which has seen the data, " if brought else ""
+        is_imported = erased.version and erased.version.is_imported
+        checkpoint = "the pretrained checkpoint, which has seen the data, " if is_imported else ""
         say(f"Not reached: {checkpoint}your source file, backups and exported models.")
-
-
-def _next_step(workspace: "Workspace") -> str | None:
-    challenger, champion = map(workspace.ledger.holder_of, (Status.CHALLENGER, Status.CHAMPION))
-    if challenger is None:
-        stuck = champion and champion.is_imported and workspace.ledger.requests(RequestState.DATA_ERASED)
-        return NEW_CHECKPOINT if stuck else None
-    if challenger.verdict is Verdict.FAIL:
-        return "`rescind erase`, which will rebuild the model"
-    reason = " --reason TEXT" * (challenger.verdict is Verdict.INCONCLUSIVE)
-    return (
-        f"`rescind review`, then `rescind promote {challenger.number}{reason}` or `rescind reject {challenger.number}`"
-    )
 
 
 def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, Any], as_json: bool) -> None:

@@ -21,7 +21,7 @@ _PENDING_SHOWN = 20
 
 def status(context: typer.Context, as_json: AsJson = False) -> None:
     """Show the model versions, and the pending requests by due date."""
-    from ..service.lineage import status
+    from ..service.status import status
 
     found = status(workspace_of(context))
     for warning in found["warnings"]:
@@ -45,20 +45,16 @@ def lineage(
     as_json: AsJson = False,
 ) -> None:
     """Show where a version came from, or what became of a request."""
-    from ..service.lineage import version_lineage
+    from ..service.lineage import version_lineage, version_number
 
     if on is not None and which is None:
         return _served_on(context, on, as_json)
     if which is None or on is not None:
         raise InputError("Give a version or a request, or else --on with a date.")
     ledger = workspace_of(context).ledger
-    by_status = {str(one.status): str(one.number) for one in ledger.versions()}
-    number = (by_status.get(which, which) if which in ("champion", "challenger") else which).removeprefix("v")
-    if not number.isdecimal():
-        if which in ("champion", "challenger"):
-            raise InputError(f"There is no {which}.")
+    if (number := version_number(ledger, which)) is None:
         return show(context, which, as_json)
-    found = version_lineage(ledger, int(number))
+    found = version_lineage(ledger, number)
     if as_json:
         return say_json(found)
     keys = ("version", "status", "created", "method", "parent", "removed_records", "data_before", "data_after")

@@ -1,11 +1,10 @@
 """`rescind nodes`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from ..domain.errors import InputError
 from .options import AsJson, workspace_of
 from .output import say, say_json, say_table
 
@@ -14,12 +13,11 @@ Gone = Annotated[str | None, typer.Option(metavar="TOKEN", help="Stop waiting fo
 
 def nodes(context: typer.Context, gone: Gone = None, as_json: AsJson = False) -> None:
     """List the Ray nodes that have cached features. A purge must reach them all."""
+    from ..service.nodes import declare_gone
+
     ledger = workspace_of(context).ledger
     if gone is not None:
-        known = {node.token: node for node in ledger.cache_nodes()}
-        if gone not in known:
-            raise InputError(f"No node has the token {gone!r}. `rescind nodes` lists them.")
-        ledger.put_cache_node(replace(known[gone], is_gone=True))
+        declare_gone(ledger, gone)
     listed = ledger.cache_nodes()
     if as_json:
         return say_json(list(map(asdict, listed)))

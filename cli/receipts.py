@@ -31,19 +31,12 @@ def show(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as a self-contained page.")] = None,
 ) -> None:
     """Show the receipt of a closed request."""
-    from ..domain.receipts.checks import check
     from ..reports.receipt import render_html
-    from ..service.receipts import receipt_of
+    from ..service.receipts import checked_receipt
 
-    workspace = workspace_of(context)
-    receipt = receipt_of(workspace.ledger, request_id)
-    try:
-        public = workspace.signing_key().public
-    except InputError as error:
-        complain(f"This receipt was not checked. {error}")
-    else:
-        if errors := check([(f"The ledger's receipt of {request_id}", receipt)], public).errors:
-            raise CheckFailed(" ".join(errors))
+    receipt, warning = checked_receipt(workspace_of(context), request_id)
+    if warning:
+        complain(warning)
     if html:
         try:
             html.write_text(render_html(receipt), encoding="utf-8")

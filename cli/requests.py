@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..domain import schema
 from ..domain.dates import parse_date
 from ..domain.deadlines import Regime
 from ..domain.goals import Goal
-from ..domain.manifest import Manifest, shard_file
 from ..domain.requests import PENDING_STATES, RequestKind, id_ranges
 from .options import AsJson, Classes, Clients, GoalOption, Reason, Records, Subjects, targets, workspace_of
 from .output import complain, counted, say, say_json, say_table
@@ -45,18 +43,16 @@ def add(
 
     workspace, day = workspace_of(context), date.today() if received is None else parse_date(received)
     wanted = targets(subjects, clients, classes, records)
-    wishes = [DeletionRequest(kind, value, day, regime, goal or Goal.MATCH_RETRAIN) for kind, value in wanted]
-    filed = file_requests(workspace, wishes)
-    for request in (one.request for one in filed if goal and one.request.goal is not goal):
-        complain(f"{request.id} keeps its goal, {request.goal}. To change it, refuse the request and file it again.")
-    _warn_of_likely_misses(workspace, filed)
+    asked = [DeletionRequest(kind, value, day, regime, goal or Goal.MATCH_RETRAIN) for kind, value in wanted]
+    filed = file_requests(workspace, asked)
+    _warn(workspace, filed, goal)
     if as_json:
         from ..service.lineage import request_rows
 
-        rows = request_rows(workspace.ledger, [one.request for one in filed])
+        rows = request_rows(workspace.ledger, [entry.request for entry in filed])
         return say_json(rows[0] if len(rows) == 1 else rows)
-    for one in filed:
-        request, verb = one.request, "Filed" if one.is_new else "Already filed:"
+    for entry in filed:
+        request, verb = entry.request, "Filed" if entry.is_new else "Already filed:"
         say(f"{verb} {request.id} ({request.kind} {request.shown}), {request.state}, due {request.due}.")
     return None
 
@@ -73,14 +69,14 @@ def import_file(
 
     workspace = workspace_of(context)
     filed = import_requests(workspace, file)
-    _warn_of_likely_misses(workspace, filed)
+    _warn(workspace, filed)
     if as_json:
-        return say_json(request_rows(workspace.ledger, [one.request for one in filed]))
+        return say_json(request_rows(workspace.ledger, [entry.request for entry in filed]))
     for kind in RequestKind:
-        if new := [one.request.id for one in filed if one.is_new and one.request.kind is kind]:
+        if new := [entry.request.id for entry in filed if entry.is_new and entry.request.kind is kind]:
             say(f"Filed {counted(len(new), f'{kind} request')}: {id_ranges(new)}.")
     return say(
-        f"{sum(not one.is_new for one in filed)} of {len(filed)} were already filed. {file} still holds the ids."
+        f"{sum(not entry.is_new for entry in filed)} of {len(filed)} were already filed. {file} still holds the ids."
     )
 
 
@@ -144,30 +140,12 @@ def say_requests(rows: list[dict[str, Any]]) -> None:
     say_table([key.removeprefix("model_") for key in _LISTED], [[row[key] for key in _LISTED] for row in marked])
 
 
-def _warn_of_near_misses(filed: "list[Filed]") -> None:
-    from ..service.near_misses import hint_for, hint_lines
+def _warn(workspace: "Workspace", filed: "list[Filed]", goal: Goal | None = None) -> None:
+    from ..service.filing_warnings import filing_warnings
 
-    near = {one.request.id: (one.request.kind, one.near_miss) for one in filed if one.near_miss}
-    for line in hint_lines({request: hint_for(kind, miss) for request, (kind, miss) in near.items()}):
-        complain(line)
+    for warning in filing_warnings(workspace, filed, goal):
+        complain(warning)
     # Anything but a terminal may be a log, which must not get an identity.
     if sys.stderr.isatty():
-        for request, (_, miss) in near.items():
-            complain(", ".join(map(repr, miss.stored[:_SPELLINGS_SHOWN])), f"Stored, and like {request}")
-
-
-def _warn_of_likely_misses(workspace: "Workspace", filed: "list[Filed]") -> None:
-    _warn_of_near_misses(filed)
-    manifest = Manifest.read(workspace.shards)
-    clients, kinds = manifest.clients, {one.request.kind for one in filed}
-    if kinds & {RequestKind.SUBJECT, RequestKind.RECORD} and not {schema.ID, schema.SUBJECT} & {
-        *manifest.ingestion.roles
-    }:
-        complain("The data had no id or subject column, so only the ids that Rescind made up can match.")
-    elif RequestKind.SUBJECT in kinds and schema.SUBJECT not in manifest.ingestion.roles:
-        complain("The data had no subject column, so a subject matches only the one record with that id.")
-    for request in (one.request for one in filed if one.is_new and one.request.kind is RequestKind.CLIENT):
-        if shard_file(request.selector.key) not in [client.file for client in clients]:
-            names = ", ".join(client.name for client in clients[:20])
-            known = f"There are: {names}{', ...' * (len(clients) > 20)}."
-            complain(f"{request.id} names no client that trains, so only test or public records can match. {known}")
+        for request_id, miss in {entry.request.id: entry.near_miss for entry in filed if entry.near_miss}.items():
+            complain(", ".join(map(repr, miss.stored[:_SPELLINGS_SHOWN])), f"Stored, and like {request_id}")

@@ -1,6 +1,5 @@
 """`rescind init` and `ingest`, and the stages that dvc.yaml runs."""
 
-import json
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Annotated, Literal
 import typer
 
 from ..domain import schema
-from ..domain.manifest import Manifest
 from .options import AsJson, Settings, workspace_of
 from .output import complain, counted, say, say_json
 from .progress import running_flow, working
@@ -35,25 +33,22 @@ def init(
     site) or id. In a table to classify, all others are features, unless you --set 'data.ignore=[name, notes]'.
     """
     from ..backends.params_file import parse_settings
+    from ..service.status import data_summary
 
     with working(None):
         from ..flows.init import init
 
         workspace = init(context.obj / folder, data, task, parse_settings(settings or ()))
-    report = json.loads((workspace.root / "metrics" / "validation.json").read_text())
-    roles = Manifest.read(workspace.shards).ingestion.roles
-    if schema.SUBJECT not in roles:
-        complain(
-            "There is no subject column, so each record counts as its own person. "
-            "If a column names people, make the workspace again with --set data.columns.subject=NAME."
-        )
+    report = data_summary(workspace)
+    for warning in report["warnings"]:
+        complain(warning)
     if as_json:
-        return say_json({"workspace": str(workspace.root), **report, "roles": roles})
+        return say_json(report)
     splits = ", ".join(f"{count:,} {split}" for split, count in report["records"].items())
     return say(
         f"Stored {counted(sum(report['records'].values()), 'record')} ({splits}) "
         f"for {counted(report['clients'], 'client')} in {workspace.root}.",
-        *[_CLIENTS_DRAWN] * (schema.CLIENT not in roles),
+        *[_CLIENTS_DRAWN] * (schema.CLIENT not in report["roles"]),
         f"Next: rescind -C {shlex.quote(str(context.obj / folder))} train",
     )
 

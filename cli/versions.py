@@ -8,8 +8,6 @@ from ..domain.requests import id_ranges
 from ..domain.versions import TRAINED
 from .output import cell, complain, counted, say, say_hint, say_table
 
-NEW_CHECKPOINT = "set model.backbone to a model that has not seen those records, and run `rescind train`"
-
 
 def say_versions(rows: Sequence[Mapping[str, Any]]) -> None:
     keys = ("version", "status", "parent", "method", "guarantee", "verdict", "test", "requests")

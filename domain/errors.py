@@ -24,7 +24,7 @@ class InputError(RescindError):
 
 @released_as(faults="errors")
 class Refusal(InputError):
-    """Preconditions do not hold. Lists every fault, each with its fix."""
+    """Preconditions do not hold. It lists every error, each with its fix."""
 
     def __init__(self, headline: str, errors: Iterable[str]) -> None:
         self.headline = headline
@@ -32,7 +32,7 @@ class Refusal(InputError):
         super().__init__(headline, self.errors)
 
     def __str__(self) -> str:
-        return self.headline + "".join(f"\n  - {fault}" for fault in self.errors)
+        return self.headline + "".join(f"\n  - {error}" for error in self.errors)
 
 
 class CheckFailed(RescindError):

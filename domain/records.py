@@ -1,6 +1,7 @@
 """The stored form of a record: the JSON values of a dataclass, as pydantic writes and reads them."""
 
 from functools import cache
+from types import GenericAlias
 from typing import Any, ClassVar, Self
 
 from pydantic import ConfigDict, TypeAdapter
@@ -14,7 +15,8 @@ def _reader(record_type: type) -> TypeAdapter[Any]:
 @cache
 def _writer(record_type: type) -> TypeAdapter[Any]:
     """Writes a list, since only an adapter's own config reaches values typed Any, and a dataclass may not have one."""
-    return TypeAdapter(list[record_type], config=ConfigDict(ser_json_inf_nan="constants"))
+    listed: Any = GenericAlias(list, record_type)
+    return TypeAdapter(listed, config=ConfigDict(ser_json_inf_nan="constants"))
 
 
 class JsonRecord:

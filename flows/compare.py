@@ -13,16 +13,15 @@ from ..domain.errors import InputError
 from ..domain.goals import Goal
 from ..domain.manifest import Manifest
 from ..domain.requests import RequestKind, RequestState, Selector
-from ..domain.versions import Status, Version
-from ..service.lineage import comparison_due
+from ..domain.versions import Version
 from ..service.requests import check_goal, selector_for
-from ..service.review_pages import publish_review
+from ..service.status import comparison_due
 from ..tasks.comparison.compare import compare_for_seed, log_comparison, suitable_methods, summarise
 from ..tasks.comparison.triggered import emit_due, offer_retrained
 from ..tasks.context import Run
 from ..tasks.data.ingest import check_fits_stored_data
 from ..tasks.purge.verify import refuse_if_data_is_back
-from ..tasks.release.promote import reconcile, record_model
+from ..tasks.release.finish import finish_release
 from .services import Folder, services
 
 
@@ -90,12 +89,10 @@ def compare_if_due(folder: Folder) -> Version | None:
 @flow(name="triggered compare", persist_result=False)
 def triggered_compare_flow(workspace: str, overrides: dict[str, Any] | None = None) -> Version | None:
     with Run.open(workspace, overrides) as run:
-        champion, trigger = run.ledger.holder_of(Status.CHAMPION), comparison_due(run.ledger, run.params)
+        champion, trigger = run.ledger.snapshot().champion, comparison_due(run.ledger, run.params)
         if champion is None or trigger is None:
             return None
         refuse_if_data_is_back(run)
         version = offer_retrained(run, champion, trigger)
-        reconcile(run)
-        publish_review(run.workspace, run.registry, version)
-        record_model(run, f"Offer version {version.number}")
+        finish_release(run, f"Offer version {version.number}", version.number)
         return version

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from ..algorithms.federation.shards import Shards
+from ..backends.sites import Sites
 from ..backends.sources.digits import BACKDOOR_LABEL, POISONED_CLIENT, TRIGGER, bundled_digits
 from ..backends.workspace import Workspace
 from ..domain import schema
@@ -32,7 +31,7 @@ class Snapshot:
     version: int
     test_accuracy: float
     backdoor_success: float
-    """The share of stamped test images of other digits that the model calls 0."""
+    """The fraction of stamped test images of other digits that the model calls 0."""
     records: int
     client_records: int
     person_records: int
@@ -56,8 +55,8 @@ def demo(folder: Folder) -> Story:
     marker.touch()
     with services(folder):
         before = _snapshot(workspace, train(folder))
-        wishes = [(RequestKind.CLIENT, POISONED_CLIENT), (RequestKind.SUBJECT, PERSON)]
-        file_requests(workspace, [DeletionRequest(kind, value, date.today()) for kind, value in wishes])
+        targets = [(RequestKind.CLIENT, POISONED_CLIENT), (RequestKind.SUBJECT, PERSON)]
+        file_requests(workspace, [DeletionRequest(kind, value, date.today()) for kind, value in targets])
         erasure = erase(folder).version
     assert erasure is not None
     return Story(workspace.root, before, _snapshot(workspace, erasure), erasure, review_file(workspace, erasure.number))
@@ -69,7 +68,7 @@ def _snapshot(workspace: Workspace, version: Version) -> Snapshot:
     targets = (columns[schema.SPLIT] == "test") & (columns[schema.LABEL] != BACKDOOR_LABEL)
     stamped = pa.table(columns | {name: np.full(len(targets), value) for name, value in TRIGGER.items()})
     called = load_predictor(workspace.root).predict(replace(digits, table=stamped.filter(targets)))["prediction"]
-    stored = pq.read_table(Shards.open(workspace.shards).files, columns=[schema.CLIENT, schema.SUBJECT])
+    stored = Sites.open(workspace).columns([schema.CLIENT, schema.SUBJECT])
     return Snapshot(
         version.number,
         version.audit["utility"]["test"],

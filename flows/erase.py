@@ -1,7 +1,7 @@
 """Erase all open requests as one batch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from prefect import flow
@@ -12,26 +12,26 @@ from ..backends.versioning import was_interrupted
 from ..backends.workspace import Workspace
 from ..domain.attempts import Attempt
 from ..domain.audits import Audit
+from ..domain.batching import Batch, can_build_on, must_keep_data
 from ..domain.errors import InputError
 from ..domain.gate import Verdict
 from ..domain.params.timing import AT_ONCE
 from ..domain.requests import Request, RequestState
+from ..domain.snapshot import Snapshot
 from ..domain.versions import Version
-from ..service.lineage import comparison_due, has_work
-from ..service.review_pages import publish_review
+from ..service.status import comparison_due, has_work
 from ..tasks.comparison.triggered import emit_due
 from ..tasks.context import Run
 from ..tasks.data.ingest import check_settings_unchanged
-from ..tasks.erasure.choose import choose_methods, needs_new_model
+from ..tasks.erasure.choose import needs_new_model
+from ..tasks.erasure.commit import commit, mark_unmatched, record_failure
 from ..tasks.erasure.preview import Preview, preview_erasure
-from ..tasks.erasure.reapply import erase_again
-from ..tasks.erasure.resolve import Batch, awaits_final_decision, commit_without_model, mark_unmatched, resolve_requests
-from ..tasks.erasure.unlearn import Escalated, escalate
-from ..tasks.purge.purge import Staged, purge_data, stage_retained
+from ..tasks.erasure.recover import recover
+from ..tasks.erasure.resolve import resolve_requests
+from ..tasks.erasure.unlearn import Escalated, unlearn_and_audit
+from ..tasks.purge.purge import purge, stage_retained_data
 from ..tasks.purge.verify import anything_is_back
-from ..tasks.release.draft import draft, must_keep_the_data, record_failure
-from ..tasks.release.promote import reconcile, record_model
-from ..tasks.release.register import register
+from ..tasks.release.finish import finish_release
 from .compare import triggered_compare_flow
 from .services import Folder, services
 
@@ -45,7 +45,7 @@ class Erased:
     deferred: Sequence[str] = ()
     """Requests that stay open because they share records with a held one."""
     failed_attempts: Sequence[Attempt] = ()
-    """Of a batch that failed the gate, and was left open with its data because no rebuild could serve it."""
+    """Of a batch that failed the gate, and was left open with its data because no retraining could serve it."""
     failed_audit: Audit | None = None
     offered: Version | None = None
     """The retrained challenger of a comparison that fell due."""
@@ -63,6 +63,13 @@ class Erased:
         return bool(self.failed_attempts) or any(version.verdict is Verdict.FAIL for version in self.versions)
 
 
+@dataclass(frozen=True)
+class BatchResult:
+    batch: Batch
+    failure: Escalated | None = None
+    """The attempts, if they failed and nothing was changed."""
+
+
 def erase(folder: Folder, method: str | None = None, overrides: Mapping[str, Any] | None = None) -> Erased:
     """Run the flow on the workspace's own servers. `overrides` are params by dotted key, for this run only."""
     workspace = _checked(folder, method, overrides)
@@ -77,61 +84,30 @@ def erase(folder: Folder, method: str | None = None, overrides: Mapping[str, Any
 @flow(name="erase", persist_result=False)
 def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, Any] | None = None) -> Erased:
     with Run.open(workspace, overrides) as run:
-        ledger, name = run.ledger, method or run.params.erase.method
-        pending = {request.id for request in ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED)}
-        earlier = {version.number for version in ledger.versions()}
-        again = _finish_earlier_erasures(run)
-
-        batch = resolve_requests(run)
-        failure = _erase(run, batch, name)
-        newest = ledger.newest_live()
-        can_go_on = newest and newest.verdict is not Verdict.FAIL and not awaits_final_decision(newest)
-        if batch.postponed and not failure and can_go_on:
-            failure = _erase(run, batch := resolve_requests(run), name)
-
-        requests = [request for request in ledger.requests() if request.id in pending | batch.records.keys()]
-        unserved = [one.id for one in requests if one.state is RequestState.OPEN and batch.records.get(one.id)]
-        made = [version for version in ledger.versions() if version.number not in earlier]
-        if trigger := comparison_due(ledger, run.params):
+        before, method = run.ledger.snapshot(), method or run.params.erase.method
+        erased_again = recover(run)
+        result = erase_batch(run, resolve_requests(run), method)
+        if result.batch.postponed and not result.failure and can_build_on(run.ledger.snapshot().newest_live):
+            result = erase_batch(run, resolve_requests(run), method)
+        erased = _summary(before, run.ledger.snapshot(), result)
+        if trigger := comparison_due(run.ledger, run.params):
             emit_due(run.workspace, trigger)
-    attempts, audit = (failure.attempts, failure.best.audit) if failure else ((), None)
     offered = triggered_compare_flow(workspace, overrides) if trigger else None
-    return Erased(requests, made, [one.id for one in batch.deferred], attempts, audit, offered, again, unserved)
+    return replace(erased, offered=offered, erased_again=erased_again)
 
 
-def _finish_earlier_erasures(run: Run) -> list[str] | None:
-    """Those that a crash cut short, and those that a restore undid."""
-    if unfinished := [request for request in run.ledger.requests() if request.is_committed]:
-        stage_retained(run, {request.selector for request in unfinished})
-        purge_data(run, unfinished)
-    again = erase_again(run) if anything_is_back(run) else None
-    if unfinished or again is not None or run.ledger.requests(RequestState.DATA_ERASED):
-        reconcile(run)
-    return again
+def erase_batch(run: Run, batch: Batch, method: str) -> BatchResult:
+    retained = stage_retained_data(run, batch.erasing)
+    candidate = unlearn_and_audit(run, batch, method) if needs_new_model(batch, method) else None
+    if candidate and must_keep_data(batch, candidate.best.judgement.verdict):
+        record_failure(run, batch, candidate)
+        return BatchResult(batch, failure=candidate)
 
-
-def _erase(run: Run, batch: Batch, method: str) -> Escalated | None:
-    """Returns the attempts if they failed and nothing was changed."""
-    version = None
-    if needs_new_model(batch, method):
-        choice = choose_methods(run, batch, method)
-        staged = stage_retained(run, batch.selectors) if batch.erasing else Staged(run.shards.digest, [])
-        escalated = escalate(run, batch, choice)
-        if must_keep_the_data(batch, escalated):
-            record_failure(run, batch, escalated)
-            return escalated
-        version = register(run, draft(run, batch, staged, choice.erasure, escalated), batch.records)
-    elif batch.erasing:
-        stage_retained(run, batch.selectors)
-        commit_without_model(run, batch)
-    if batch.erasing:
-        purge_data(run, batch.erasing)
-    reconcile(run)
+    version = commit(run, batch, retained, candidate)  # the point of no return
+    purge(run, retained)
+    finish_release(run, f"Register version {version.number}" if version else "Finish an erasure")
     mark_unmatched(run, batch)
-    record_model(run, f"Register version {version.number}" if version else "Finish an erasure")
-    if newest := run.ledger.newest_live():
-        publish_review(run.workspace, run.registry, newest)
-    return None
+    return BatchResult(batch)
 
 
 def preview(folder: Folder, method: str | None = None, overrides: Mapping[str, Any] | None = None) -> Preview:
@@ -139,6 +115,21 @@ def preview(folder: Folder, method: str | None = None, overrides: Mapping[str, A
     workspace = _checked(folder, method, overrides)
     with Run.open(str(workspace.root), {**(overrides or {}), "pool.backend": "local"}) as run:
         return preview_erasure(run, method or run.params.erase.method)
+
+
+def _summary(before: Snapshot, after: Snapshot, result: BatchResult) -> Erased:
+    batch, failure = result.batch, result.failure
+    taken_up = {request.id for request in before.in_state(RequestState.OPEN, RequestState.DATA_ERASED)} | {
+        *batch.records
+    }
+    return Erased(
+        requests=[request for request in after.requests if request.id in taken_up],
+        versions=[version for number, version in after.versions.items() if number not in before.versions],
+        deferred=[request.id for request in batch.deferred],
+        failed_attempts=failure.attempts if failure else (),
+        failed_audit=failure.best.audit if failure else None,
+        unserved=[request.id for request in after.in_state(RequestState.OPEN) if batch.records.get(request.id)],
+    )
 
 
 def _checked(folder: Folder, method: str | None, overrides: Mapping[str, Any] | None) -> Workspace:

@@ -10,12 +10,11 @@ from ..backends.workspace import Workspace
 from ..domain.errors import InputError
 from ..domain.manifest import Manifest
 from ..domain.requests import RequestState
-from ..domain.versions import Status, Version
-from ..service.review_pages import publish_review
+from ..domain.versions import Version
 from ..tasks.context import Run
 from ..tasks.data.append import Added, add_records
 from ..tasks.data.ingest import check_fits_stored_data
-from ..tasks.release.promote import reconcile, record_model
+from ..tasks.release.finish import finish_release
 from ..tasks.release.register import register
 from ..tasks.training.from_champion import continue_training, why_start_afresh
 from ..tasks.training.from_scratch import train_model
@@ -34,11 +33,11 @@ def ingest(folder: Folder, data: Folder, rounds: int | None = None) -> Ingested:
     with workspace.locked():
         params, ledger = read_params(workspace.params_file), workspace.ledger
         check_fits_stored_data(workspace, params)
-        if challenger := ledger.holder_of(Status.CHALLENGER):
+        if challenger := ledger.snapshot().challenger:
             raise InputError(f"Version {challenger.number} waits for a decision. Promote or reject it first.")
         if ledger.requests(RequestState.DATA_ERASED):
             raise InputError("The champion has seen records that are purged. Run `rescind erase` first.")
-        added, champion = add_records(workspace, params, Path(data)), ledger.holder_of(Status.CHAMPION)
+        added, champion = add_records(workspace, params, Path(data)), ledger.snapshot().champion
         if not champion or champion.is_imported or champion.ingestion == Manifest.read(workspace.shards).ingestion.id:
             return Ingested(added)
         with services(folder) as root:
@@ -48,7 +47,7 @@ def ingest(folder: Folder, data: Folder, rounds: int | None = None) -> Ingested:
 @flow(name="continue training", persist_result=False)
 def continue_flow(workspace: str, rounds: int | None = None) -> Version:
     with Run.open(workspace) as run:
-        champion = run.ledger.holder_of(Status.CHAMPION)
+        champion = run.ledger.snapshot().champion
         assert champion is not None
         if reason := why_start_afresh(run, champion):
             draft = train_model(run)
@@ -57,7 +56,5 @@ def continue_flow(workspace: str, rounds: int | None = None) -> Version:
         else:
             draft = continue_training(run, champion, rounds)
         version = register(run, draft, {})
-        reconcile(run)
-        publish_review(run.workspace, run.registry, version)
-        record_model(run, f"Train version {version.number}")
+        finish_release(run, f"Train version {version.number}", version.number)
         return run.ledger.version(version.number)

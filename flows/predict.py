@@ -9,7 +9,6 @@ from ..backends.sources import as_text, find_column, read_source
 from ..backends.workspace import Workspace
 from ..domain import schema
 from ..domain.errors import InputError
-from ..domain.versions import Status
 from .services import Folder
 
 
@@ -26,7 +25,7 @@ def predict(folder: Folder, data: Folder, version: int | None = None) -> pa.Tabl
 def load_predictor(folder: Folder, version: int | None = None) -> Predictor:
     """By default the champion."""
     workspace = Workspace.open(folder)
-    chosen = workspace.ledger.holder_of(Status.CHAMPION) if version is None else workspace.ledger.version(version)
+    chosen = workspace.ledger.snapshot().champion if version is None else workspace.ledger.version(version)
     if chosen is None:
         raise InputError("There is no model yet. Run `rescind train` first.")
     if not chosen.status.has_weights:

@@ -1,16 +1,32 @@
-"""A reviewer's decision on a version. It needs no client and no server."""
+"""A reviewer's decision on a version. It needs no client and no server, unless a comparison falls due."""
 
 import getpass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from ..backends.ledger import Ledger
 from ..backends.workspace import Workspace
+from ..domain.errors import RescindError, RunFailed
+from ..domain.requests import RequestState
 from ..domain.versions import Version
+from ..service import decisions
 from ..service.requests import without_identities
-from ..service.review_pages import publish_review, review_version
+from ..service.review_pages import review_version
 from ..tasks.context import Run
 from ..tasks.purge.verify import refuse_if_data_is_back
-from ..tasks.release import promote as promoting
+from ..tasks.release.finish import finish_release
+from .compare import compare_if_due
 from .services import Folder
+
+
+@dataclass(frozen=True)
+class Promotion:
+    version: Version
+    closed: Sequence[str]
+    """The requests that it closed."""
+    offered: Version | None
+    """The retrained challenger of a comparison that fell due."""
 
 
 def review(folder: Folder, version: int | None = None, out: Folder | None = None) -> Path:
@@ -19,28 +35,44 @@ def review(folder: Folder, version: int | None = None, out: Folder | None = None
 
 
 def promote(folder: Folder, version: int, reason: str | None = None, by: str | None = None) -> Version:
-    """Make it the champion, retire the versions that saw the data it has forgotten, and close those requests."""
-    with Run.open(str(folder)) as run:
-        refuse_if_data_is_back(run)
-        promoting.promote(run, run.ledger.version(version), *_decision(run, reason, by))
-        return _settled(run, version, "Promote")
+    """Make it the champion, retire the versions that saw the data it has forgotten, and close those requests.
+
+    If a comparison with retraining then falls due, it runs and its model becomes the challenger.
+    """
+    return promote_and_report(folder, version, reason, by).version
+
+
+def promote_and_report(folder: Folder, version: int, reason: str | None = None, by: str | None = None) -> Promotion:
+    """Like `promote`, and it returns all that followed."""
+    workspace = Workspace.open(folder)
+    with workspace.locked():
+        waiting = {request.id for request in workspace.ledger.requests(RequestState.DATA_ERASED)}
+        champion = _decide(folder, decisions.promote, version, reason, by)
+        closed = [request.id for request in workspace.ledger.requests(RequestState.CLOSED) if request.id in waiting]
+        try:
+            return Promotion(champion, closed, compare_if_due(folder))
+        except RescindError as error:
+            raise RunFailed(
+                f"Version {version} is the champion, but the comparison with retraining that fell due stopped. {error}"
+            ) from error
 
 
 def reject(folder: Folder, version: int, reason: str | None = None, by: str | None = None) -> Version:
     """Delete the challenger's weights. Its requests wait for the next `erase`, which retrains."""
+    return _decide(folder, decisions.reject, version, reason, by)
+
+
+def _decide(
+    folder: Folder,
+    decision: Callable[[Ledger, int, str | None, str], None],
+    number: int,
+    reason: str | None,
+    by: str | None,
+) -> Version:
+    """By default the reviewer is the user who is logged in."""
     with Run.open(str(folder)) as run:
         refuse_if_data_is_back(run)
-        promoting.reject(run, run.ledger.version(version), *_decision(run, reason, by))
-        return _settled(run, version, "Reject")
-
-
-def _decision(run: Run, reason: str | None, by: str | None) -> tuple[str | None, str]:
-    """Why and who. By default the reviewer is the user who is logged in."""
-    return without_identities(run.workspace, (reason or "").strip() or None), (by or "").strip() or getpass.getuser()
-
-
-def _settled(run: Run, number: int, verb: str) -> Version:
-    promoting.reconcile.fn(run)
-    promoting.record_model.fn(run, f"{verb} version {number}")
-    publish_review(run.workspace, run.registry, version := run.ledger.version(number))
-    return version
+        reason = without_identities(run.workspace, (reason or "").strip() or None)
+        decision(run.ledger, number, reason, (by or "").strip() or getpass.getuser())
+        finish_release.fn(run, f"{decision.__name__.capitalize()} version {number}", number)
+        return run.ledger.version(number)

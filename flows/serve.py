@@ -18,8 +18,8 @@ from ..domain.progress import progress
 from ..domain.requests import RUN_FAILED, RequestState, id_ranges
 from ..service.deadlines import urgent
 from ..service.inbox import read_inbox
-from ..service.lineage import comparison_due
 from ..service.notifications import announce
+from ..service.status import comparison_due
 from ..tasks.comparison.triggered import DUE_EVENT, emit_due
 from ..tasks.data.ingest import check_settings_unchanged
 from .compare import triggered_compare_flow
@@ -47,7 +47,7 @@ def scheduled_erase_flow(workspace: str) -> None:
             erased = erase_flow(workspace)
     except Exception as error:
         pending = place.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED)
-        place.ledger.change_requests(pending, RUN_FAILED, {"reason": _reason(error)})
+        place.ledger.annotate(pending, RUN_FAILED, {"reason": _reason(error)})
         raise
     if erased.failed:
         raise CheckFailed("No result passed the gate. See `rescind status`.")
@@ -93,7 +93,7 @@ async def _watch(
                 triggered.add((now.date(), trigger))
                 emit_due(workspace, trigger)
             if url:
-                await asyncio.to_thread(announce, Workspace(workspace.root).ledger, url, schedule, now)
+                await asyncio.to_thread(announce, ledger, url, schedule, now)
         except Exception as error:
             progress.warning("%s It will be tried again", _reason(error))
         await asyncio.sleep(schedule.poll_seconds)

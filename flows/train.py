@@ -5,11 +5,10 @@ from prefect import flow
 from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
 from ..domain.versions import Version
-from ..service.review_pages import publish_review
 from ..tasks.context import Run
 from ..tasks.data.ingest import changed_settings, ingest_again
 from ..tasks.purge.verify import refuse_if_data_is_back
-from ..tasks.release.promote import reconcile, record_model
+from ..tasks.release.finish import finish_release
 from ..tasks.release.register import register
 from ..tasks.training.from_scratch import train_model
 from .services import Folder, services
@@ -32,8 +31,5 @@ def train_flow(workspace: str, record: bool = True) -> Version:
         # Fails before the training and not after it, if MLflow is down or the name is taken.
         run.registry.aliases()
         version = register(run, train_model(run), {})
-        reconcile(run)
-        publish_review(run.workspace, run.registry, version)
-        if record:
-            record_model(run, f"Train version {version.number}")
+        finish_release(run, f"Train version {version.number}" if record else None, version.number)
         return run.ledger.version(version.number)

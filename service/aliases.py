@@ -14,13 +14,13 @@ def moved_aliases(workspace: Workspace) -> list[str]:
         found = registered_aliases(workspace, versions[0].params["registry"]["name"])
     except RescindError as error:
         return [f"MLflow's aliases were not checked. {error.one_line}"]
-    holders = {version.status: version.number for version in versions}
-    fix = f" `rescind promote {number}` puts it back." if (number := holders.get(Status.CHAMPION)) else ""
+    numbers = {version.status: version.number for version in versions}
+    fix = f" `rescind promote {number}` puts it back." if (number := numbers.get(Status.CHAMPION)) else ""
     return [
         f"MLflow's alias {alias} points at {_named(found.get(alias))}, and the ledger says "
-        f"{_named(holders.get(alias))}. It was moved by hand, or a run stopped early.{fix}"
+        f"{_named(numbers.get(alias))}. It was moved by hand, or a run stopped early.{fix}"
         for alias in (Status.CHAMPION, Status.CHALLENGER)
-        if found.get(alias) != holders.get(alias)
+        if found.get(alias) != numbers.get(alias)
     ]
 
 

@@ -10,7 +10,7 @@ from ..backends.workspace import Workspace
 from ..domain.errors import InputError
 from ..domain.manifest import Manifest
 from ..domain.progress import progress
-from .near_misses import hint_for, hint_lines
+from .filing_warnings import filing_warnings
 from .request_files import import_requests
 from .requests import Filed
 
@@ -30,19 +30,18 @@ def read_inbox(workspace: Workspace) -> list[Filed]:
         path.rename(folder / path.name)
     filed = []
     for path in sorted(reading.glob("*/*"), key=lambda path: path.stat().st_mtime):
-        # A fault of the workspace must not pass for the file's: it waits where it is, and is tried again.
+        # An error of the workspace must not pass for the file's: it waits where it is, and is tried again.
         _ = Manifest.read(workspace.shards), workspace.pseudonym, workspace.ledger
         arrived = min(date.fromtimestamp(path.stat().st_mtime), date.today())
         try:
             filed += import_requests(workspace, path, arrived)
-        except InputError as fault:
+        except InputError as error:
             workspace.unreadable_requests.mkdir(exist_ok=True)
             kept = path.parent.rename(workspace.unreadable_requests / path.parent.name)
-            (kept / f"{path.name}.why.txt").write_text(f"{fault}\n".replace(str(path), path.name), errors="replace")
+            (kept / f"{path.name}.why.txt").write_text(f"{error}\n".replace(str(path), path.name), errors="replace")
         else:
             shutil.rmtree(path.parent)
-    near = {one.request.id: hint_for(one.request.kind, one.near_miss) for one in filed if one.near_miss}
-    for line in hint_lines(near):
+    for line in filing_warnings(workspace, filed) if filed else ():
         progress.warning("%s", line)
     return filed
 

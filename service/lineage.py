@@ -1,23 +1,15 @@
 """What the ledger says about requests and versions, as JSON values."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import date, datetime
 from itertools import zip_longest
 from typing import Any
 
 from ..backends.ledger import Ledger
-from ..backends.params_file import read_params
-from ..backends.workspace import Workspace
 from ..domain.errors import InputError
-from ..domain.params import Params
-from ..domain.requests import PENDING_STATES, Request, RequestState, id_ranges
-from ..domain.triggers import trigger
-from ..domain.versions import Status, Version
-from .aliases import moved_aliases
-from .deadlines import late
-from .near_misses import hint_lines, hints
+from ..domain.requests import PENDING_STATES, Request
+from ..domain.versions import Version
 
 
 def request_rows(ledger: Ledger, requests: list[Request] | None = None) -> list[dict[str, Any]]:
@@ -27,22 +19,18 @@ def request_rows(ledger: Ledger, requests: list[Request] | None = None) -> list[
 
 def request_lineage(ledger: Ledger, request_id: str) -> dict[str, Any]:
     request = ledger.request(request_id)
-    versions = [_version_row(version) for version in ledger.versions() if request.id in _served(version, [request])]
+    versions = [version_row(version) for version in ledger.versions() if request.id in _served(version, [request])]
     events = [asdict(event) for event in ledger.events(request)]
     return {**request_rows(ledger, [request])[0], "versions": versions, "events": events}
 
 
 def version_lineage(ledger: Ledger, number: int) -> dict[str, Any]:
-    version, versions = ledger.version(number), {one.number: one for one in ledger.versions()}
-    ancestors, parent = [], version.parent
-    while parent is not None:
-        ancestors.append(_version_row(versions[parent]))
-        parent = versions[parent].parent
+    version, snapshot = ledger.version(number), ledger.snapshot()
     return {
         **version.to_json(),
-        "requests": _served(version, ledger.requests()),
-        "ancestors": ancestors,
-        "children": [one.number for one in versions.values() if one.parent == number],
+        "requests": _served(version, snapshot.requests),
+        "ancestors": list(map(version_row, snapshot.ancestry(version)[1:])),
+        "children": [child.number for child in snapshot.versions.values() if child.parent == number],
         "events": [asdict(event) for event in ledger.events(version)],
     }
 
@@ -52,7 +40,7 @@ def served_on(ledger: Ledger, day: date) -> list[dict[str, Any]]:
     versions = {version.number: version for version in ledger.versions()}
     promotions = ledger.promotions()
     return [
-        {**_version_row(versions[number]), "from": start, "until": following and following[1]}
+        {**version_row(versions[number]), "from": start, "until": following and following[1]}
         for (number, start), following in zip_longest(promotions, promotions[1:])
         if local_day(start) <= day and (following is None or day <= local_day(following[1]))
     ]
@@ -62,55 +50,21 @@ def local_day(moment: str) -> date:
     return datetime.fromisoformat(moment).astimezone().date()
 
 
-def comparison_due(ledger: Ledger, params: Params) -> str | None:
-    """The rule by which the champion should now be compared with retraining. Once for each champion."""
-    champion, versions = ledger.holder_of(Status.CHAMPION), {one.number: one for one in ledger.versions()}
-    if champion is None or champion.is_imported or ledger.holder_of(Status.CHALLENGER):
-        return None
-    if any(comparison.version == champion.number for comparison in ledger.comparisons()):
-        return None
-    return trigger(champion, versions, params.compare)
+def version_number(ledger: Ledger, name: str) -> int | None:
+    """The version that `2`, `v2`, `champion` or `challenger` means. None if the name is none of those."""
+    snapshot = ledger.snapshot()
+    live = {"champion": snapshot.champion, "challenger": snapshot.challenger}
+    if name not in live:
+        return int(digits) if (digits := name.removeprefix("v")).isdecimal() else None
+    if (version := live[name]) is None:
+        raise InputError(f"There is no {name}.")
+    return version.number
 
 
-def has_work(workspace: Workspace, overrides: Mapping[str, Any] | None = None) -> bool:
-    """For `erase`."""
-    waiting = workspace.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED)
-    return bool(waiting or comparison_due(workspace.ledger, read_params(workspace.params_file, overrides)))
-
-
-def status(workspace: Workspace) -> dict[str, Any]:
-    requests, versions = workspace.ledger.requests(), workspace.ledger.versions()
-    holders = {version.status: _version_row(version) for version in versions}
-    pending = sorted((request for request in requests if request.state in PENDING_STATES), key=lambda one: one.due)
-    states = Counter(request.state for request in requests)
-    return {
-        "workspace": str(workspace.root),
-        "champion": holders.get(Status.CHAMPION),
-        "challenger": holders.get(Status.CHALLENGER),
-        "versions": [_version_row(version) for version in versions],
-        "requests": {state.value: states[state] for state in RequestState},
-        "pending": request_rows(workspace.ledger, pending),
-        "warnings": [*moved_aliases(workspace), *_backlog(workspace, pending), *hint_lines(hints(workspace.ledger))],
-    }
-
-
-def _backlog(workspace: Workspace, pending: list[Request]) -> Iterator[str]:
-    if unreadable := len(list(workspace.unreadable_requests.glob("*"))):
-        yield f"Files from the inbox that filed no request: {unreadable}. See {workspace.unreadable_requests}."
-    try:
-        schedule, now = read_params(workspace.params_file).schedule, datetime.now()
-    except InputError as fault:
-        yield f"No run can start: {fault}"
-        return
-    if ids := id_ranges(request.id for request in late(pending, schedule, now)):
-        when = schedule.next_run(now).isoformat(" ", "minutes")
-        yield f"The next scheduled run, at {when}, is after the due date of {ids}. Run `rescind erase` before then."
-
-
-def _served(version: Version, requests: list[Request]) -> list[str]:
-    """Those that it was made for, and those that its promotion closed."""
+def _served(version: Version, requests: Sequence[Request]) -> list[str]:
+    """The requests that the version was made for, and those that its promotion closed."""
     made_for = set(version.requests)
-    return [one.id for one in requests if one.id in made_for or one.model_version == version.number]
+    return [request.id for request in requests if request.id in made_for or request.model_version == version.number]
 
 
 def _request_row(request: Request, versions: Mapping[int, Version]) -> dict[str, Any]:
@@ -135,7 +89,7 @@ def _request_row(request: Request, versions: Mapping[int, Version]) -> dict[str,
     }
 
 
-def _version_row(version: Version) -> dict[str, Any]:
+def version_row(version: Version) -> dict[str, Any]:
     utility = version.audit["utility"]
     return {
         "version": version.number,

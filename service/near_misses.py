@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from ..backends.ledger import Ledger
+from ..backends.workspace import Workspace
 from ..domain import schema
+from ..domain.errors import InputError
 from ..domain.pseudonyms import canonical
 from ..domain.requests import RequestKind, RequestState, id_ranges
 from ..domain.spellings import NearMiss, near_misses
@@ -16,12 +17,12 @@ _UNSETTLED = (RequestState.OPEN, RequestState.HELD, RequestState.UNMATCHED)
 
 
 def find_near_misses(
-    shards: Path, wanted: Collection[tuple[RequestKind, str]]
+    workspace: Workspace, wanted: Collection[tuple[RequestKind, str]]
 ) -> dict[tuple[RequestKind, str], NearMiss]:
     found = {}
     for kind in {kind for kind, _ in wanted}:
         typed = {value: canonical(value) for its_kind, value in wanted if its_kind is kind}
-        misses = near_misses(set(typed.values()), _stored_ids(shards, kind))
+        misses = near_misses(set(typed.values()), _stored_ids(workspace, kind))
         found |= {(kind, value): misses[spelling] for value, spelling in typed.items() if spelling in misses}
     return found
 
@@ -32,31 +33,30 @@ def hint_for(kind: RequestKind, miss: NearMiss) -> str:
 
 
 def hints(ledger: Ledger) -> dict[str, str]:
-    """By request, for those that are neither refused nor served."""
+    """The hint of each request that is neither refused nor served."""
     unsettled = {request.id for request in ledger.requests(*_UNSETTLED)}
-    return {one: event.detail["reason"] for one, event in ledger.request_events(NEAR_MISS) if one in unsettled}
+    return {
+        request: event.detail["reason"] for request, event in ledger.request_events(NEAR_MISS) if request in unsettled
+    }
 
 
 def hint_lines(by_request: dict[str, str]) -> Iterator[str]:
     """One line for all the requests that have the same hint."""
     for hint in dict.fromkeys(by_request.values()):
-        yield f"{id_ranges(one for one, its_hint in by_request.items() if its_hint == hint)}: {hint} {ADVICE}"
+        yield f"{id_ranges(request for request, its_hint in by_request.items() if its_hint == hint)}: {hint} {ADVICE}"
 
 
 def _listed(words: tuple[str, ...]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
-def _stored_ids(shards: Path, kind: RequestKind) -> set[str]:
+def _stored_ids(workspace: Workspace, kind: RequestKind) -> set[str]:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
-    column, ids = schema.IDENTIFYING_COLUMN[kind], set()
+    from ..backends.sites import Sites
+
     # An erasure may be replacing the shards, and a request must be filed whatever state they are in.
-    with suppress(OSError, pa.ArrowInvalid):
-        for path in shards.glob("*.parquet"):
-            with pq.ParquetFile(path) as file:  # unlike read_table, it does not import pandas
-                if column in file.schema_arrow.names:
-                    ids.update(file.read([column], use_threads=False)[column].to_pylist())
-        return ids - {None}
+    with suppress(OSError, pa.ArrowInvalid, InputError):
+        stored = Sites.open(workspace).columns([schema.IDENTIFYING_COLUMN[kind]])
+        return {value for column in stored.columns for value in column.to_pylist()} - {None}
     return set()

@@ -29,7 +29,7 @@ def announce(ledger: Ledger, url: str, schedule: ScheduleParams, now: datetime) 
             post(url, {"event": kind, "text": text.format(id_ranges(one.id for one in requests)), "requests": rows})
             with ledger.transaction():
                 for request, name in notices:
-                    ledger.change_request(request, _ANNOUNCED, {"notice": name})
+                    ledger.annotate([request], _ANNOUNCED, {"notice": name})
 
 
 def _notices(ledger: Ledger, schedule: ScheduleParams, now: datetime) -> Iterator[tuple[str, Request, str]]:

@@ -50,6 +50,18 @@ def receipt_of(ledger: Ledger, request_id: str) -> Document:
     return receipt
 
 
+def checked_receipt(workspace: Workspace, request_id: str) -> tuple[Document, str | None]:
+    """The receipt, once its signature holds. Without the key it comes with a warning that it was not checked."""
+    receipt = receipt_of(workspace.ledger, request_id)
+    try:
+        key = workspace.signing_key().public
+    except InputError as error:
+        return receipt, f"This receipt was not checked. {error}"
+    if errors := check([(f"The ledger's receipt of {request_id}", receipt)], key).errors:
+        raise CheckFailed(" ".join(errors))
+    return receipt, None
+
+
 def check_ledger(workspace: Workspace, key: Verifier | None = None) -> Findings:
     """Check the whole chain, and that the closed requests, and no others, have their receipts in it."""
     return _read_and_check(workspace, key or workspace.signing_key().public)[1]
@@ -79,9 +91,10 @@ def _read_and_check(workspace: Workspace, key: Verifier) -> tuple[list[Document]
 
 def _models(workspace: Workspace) -> Models:
     ledger = workspace.ledger
-    versions = {version.number: version for version in ledger.versions()}
+    snapshot = ledger.snapshot()
+    versions = snapshot.versions
     kept_state = {number: _kept_state(workspace, version) for number, version in versions.items()}
-    if (champion := ledger.holder_of(Status.CHAMPION)) is None:
+    if (champion := snapshot.champion) is None:
         return Models(versions, None, None, None, kept_state)
     promotion = [event for event in ledger.events(champion) if event.what == Status.CHAMPION][-1]
     accepted_because = {

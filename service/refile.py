@@ -44,7 +44,7 @@ def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]]) -> Refile
                 "", selector, selector.key[:12], RequestState.OPEN, Regime(facts["regime"]), received, due
             )
             request = ledger.add_request(replace(request, goal=Goal(facts["goal"]), extended=facts["extended"]))
-            filed.append(ledger.change_request(request, "refiled", {"was": facts["id"]}))
+            filed += ledger.annotate([request], "refiled", {"was": facts["id"]})
     return Refiled(filed, by_hand)
 
 

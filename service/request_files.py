@@ -18,13 +18,13 @@ from .requests import DeletionRequest, Filed, check_request, file_requests
 
 _DATE_COLUMNS = {"received": None, **{f"received ({order})": order for order in DateOrder}}
 _COLUMNS = ("kind", "value", "regime", "goal", *_DATE_COLUMNS, *RequestKind)
-_FAULTS_SHOWN = 10
+_ERRORS_SHOWN = 10
 _IMPORTED = "imported"
 
 
 def import_requests(workspace: Workspace, path: Path, arrived: date | None = None) -> list[Filed]:
     """A file that was imported before files nothing, even on another day or once its requests are closed."""
-    wishes, ledger = read_requests(path, arrived), workspace.ledger
+    asked, ledger = read_requests(path, arrived), workspace.ledger
     fingerprint = workspace.pseudonym(RequestKind.RECORD, hashlib.sha256(path.read_bytes()).hexdigest())
     with ledger.transaction():
         earlier = {
@@ -34,9 +34,9 @@ def import_requests(workspace: Workspace, path: Path, arrived: date | None = Non
         # Whoever was refused may ask again in the same words.
         if latest and all(request.blocks_training for request in latest):
             return [Filed(request, False) for request in latest]
-        filed = file_requests(workspace, wishes)
-        distinct = {one.request.id: one.request for one in filed}
-        ledger.change_requests(list(distinct.values()), _IMPORTED, {"file": fingerprint})
+        filed = file_requests(workspace, asked)
+        distinct = {entry.request.id: entry.request for entry in filed}
+        ledger.annotate(list(distinct.values()), _IMPORTED, {"file": fingerprint})
     return filed
 
 
@@ -60,22 +60,22 @@ def read_requests(path: Path, arrived: date | None = None) -> list[DeletionReque
     days, order = columns.get(dated[0], [None] * len(source.table)), _DATE_COLUMNS[dated[0]]
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         _check_dates_unconverted(path, source, days)
-    wishes, errors = [], []
+    asked, errors = [], []
     for row, place in enumerate(source.places):
         try:
             received = parse_date(days[row], order) if days[row] else arrived or date.today()
-            wishes.append(_wish({name: cells[row] for name, cells in columns.items()}, received))
-        except AmbiguousDate as fault:
-            errors.append(f"{place}: {fault} Or name the column {' or '.join(map(repr, list(_DATE_COLUMNS)[1:]))}.")
-        except InputError as fault:
-            errors.append(f"{place}: {fault}")
+            asked.append(_request({name: cells[row] for name, cells in columns.items()}, received))
+        except AmbiguousDate as error:
+            errors.append(f"{place}: {error} Or name the column {' or '.join(map(repr, list(_DATE_COLUMNS)[1:]))}.")
+        except InputError as error:
+            errors.append(f"{place}: {error}")
     if errors:
-        raise Refusal(f"No request was filed, because {len(errors)} in {path} cannot be read:", errors[:_FAULTS_SHOWN])
-    return wishes
+        raise Refusal(f"No request was filed, because {len(errors)} in {path} cannot be read:", errors[:_ERRORS_SHOWN])
+    return asked
 
 
 def _check_nothing_is_left_out(path: Path, source: Source) -> None:
-    """The inbox deletes a file that it has read, so a request that was passed over would be lost."""
+    """The inbox deletes a file that it has read, so a request that was skipped would be lost."""
     if source.unread_sheets:
         raise InputError(f"{path} has requests on more than one sheet. Put them all on one, or save a file for each.")
     for place, cells in source.title:
@@ -98,7 +98,7 @@ def _check_dates_unconverted(path: Path, source: Source, days: Sequence[str | No
             )
 
 
-def _wish(cells: dict[str, str | None], received: date) -> DeletionRequest:
+def _request(cells: dict[str, str | None], received: date) -> DeletionRequest:
     named = [(kind.value, value) for kind in RequestKind if (value := cells.get(kind))]
     if cells.get("kind") or cells.get("value"):
         named.append(((cells.get("kind") or "").lower(), cells.get("value") or ""))
@@ -111,5 +111,5 @@ def _wish(cells: dict[str, str | None], received: date) -> DeletionRequest:
         raise InputError(f"The regime must be one of: {', '.join(Regime)}.")
     if (goal := (cells.get("goal") or Goal.MATCH_RETRAIN).lower()) not in list(Goal):
         raise InputError(f"The goal must be one of: {', '.join(Goal)}.")
-    check_request(wish := DeletionRequest(RequestKind(kind), value, received, Regime(regime), Goal(goal)))
-    return wish
+    check_request(request := DeletionRequest(RequestKind(kind), value, received, Regime(regime), Goal(goal)))
+    return request

@@ -12,6 +12,7 @@ from ..domain import schema
 from ..domain.deadlines import Regime, due_date
 from ..domain.errors import InputError
 from ..domain.goals import Goal
+from ..domain.lifecycle import Transition, check_extension, check_officer_move
 from ..domain.manifest import Manifest, shard_file
 from ..domain.requests import PENDING_STATES, Request, RequestKind, RequestState, Selector
 from ..domain.spellings import NearMiss
@@ -44,62 +45,64 @@ class Filed:
 
 
 def file_requests(workspace: Workspace, wishes: Sequence[DeletionRequest]) -> list[Filed]:
-    """Files all or none. A wish that is already pending, or was filed with the same date, is not filed twice."""
+    """Files all or none. A request that is already pending, or was filed with the same date, is not filed twice."""
     check_request_count("The batch", len(wishes))
-    for wish in wishes:
-        check_request(wish)
+    for asked in wishes:
+        check_request(asked)
     manifest, ledger, filed = Manifest.read(workspace.shards), workspace.ledger, []
-    misses = find_near_misses(workspace.shards, [(wish.kind, wish.value) for wish in wishes])
+    misses = find_near_misses(workspace, [(asked.kind, asked.value) for asked in wishes])
     with ledger.transaction():
         known: dict[Selector, list[Request]] = {}
         for request in ledger.requests():
             known.setdefault(request.selector, []).append(request)
-        for wish in wishes:
-            selector, shown = selector_for(workspace, manifest, wish.kind, wish.value)
-            earlier, miss = known.setdefault(selector, []), misses.get((wish.kind, wish.value))
-            same = next((place for place, one in enumerate(earlier) if _repeats(wish, one)), None)
+        for asked in wishes:
+            selector, shown = selector_for(workspace, manifest, asked.kind, asked.value)
+            earlier, miss = known.setdefault(selector, []), misses.get((asked.kind, asked.value))
+            same = next((place for place, request in enumerate(earlier) if _repeats(asked, request)), None)
             if same is None:
-                earlier.append(_add(workspace, wish, selector, shown, miss))
+                earlier.append(_add(workspace, asked, selector, shown, miss))
             else:
-                earlier[same] = _brought_forward(workspace, earlier[same], wish)
+                earlier[same] = _brought_forward(workspace, earlier[same], asked)
             filed.append(Filed(earlier[-1 if same is None else same], same is None, miss))
     return filed
 
 
-def _add(workspace: Workspace, wish: DeletionRequest, selector: Selector, shown: str, miss: NearMiss | None) -> Request:
-    due = due_date(wish.received, wish.regime)
+def _add(
+    workspace: Workspace, asked: DeletionRequest, selector: Selector, shown: str, miss: NearMiss | None
+) -> Request:
+    due = due_date(asked.received, asked.regime)
     request = workspace.ledger.add_request(
-        Request("", selector, shown, RequestState.OPEN, wish.regime, wish.received, due, goal=wish.goal)
+        Request("", selector, shown, RequestState.OPEN, asked.regime, asked.received, due, goal=asked.goal)
     )
     if miss is None:
         return request
-    hint = hint_for(wish.kind, miss)
-    return workspace.ledger.change_request(request, NEAR_MISS, {"reason": hint}, note=hint)
+    hint = hint_for(asked.kind, miss)
+    return workspace.ledger.annotate([request], NEAR_MISS, {"reason": hint}, note=hint)[0]
 
 
-def _repeats(wish: DeletionRequest, request: Request) -> bool:
-    return request.state in PENDING_STATES or (request.blocks_training and request.received == wish.received)
+def _repeats(asked: DeletionRequest, request: Request) -> bool:
+    return request.state in PENDING_STATES or (request.blocks_training and request.received == asked.received)
 
 
-def _brought_forward(workspace: Workspace, request: Request, wish: DeletionRequest) -> Request:
-    """Of two wishes for the same records, the one that falls due first sets the deadline."""
-    due = due_date(wish.received, wish.regime, extended=request.extended)
+def _brought_forward(workspace: Workspace, request: Request, asked: DeletionRequest) -> Request:
+    """Of two requests for the same records, the one that falls due first sets the deadline."""
+    due = due_date(asked.received, asked.regime, extended=request.extended)
     if request.state not in PENDING_STATES or due >= request.due:
         return request
-    changes = {"received": wish.received, "regime": wish.regime, "due": due}
-    return workspace.ledger.change_request(request, "brought_forward", {"was_due": str(request.due)}, **changes)
+    changes = {"received": asked.received, "regime": asked.regime, "due": due}
+    return workspace.ledger.annotate([request], "brought_forward", {"was_due": str(request.due)}, **changes)[0]
 
 
-def check_request(wish: DeletionRequest) -> None:
-    if re.search("[\ud800-\udfff]", wish.value):
-        raise InputError(f"The {wish.kind} is not UTF-8 text. Check the encoding of the terminal or script.")
-    check_goal(wish.kind, wish.goal)
-    if wish.received.year < 2000:
-        raise InputError(f"The date received, {wish.received}, is before 2000. Check the year.")
-    if not wish.value.strip():
-        raise InputError(f"The {wish.kind} is blank. Give its id as the data has it.")
-    if wish.received > date.today():
-        raise InputError(f"The date received, {wish.received}, is in the future.")
+def check_request(asked: DeletionRequest) -> None:
+    if re.search("[\ud800-\udfff]", asked.value):
+        raise InputError(f"The {asked.kind} is not UTF-8 text. Check the encoding of the terminal or script.")
+    check_goal(asked.kind, asked.goal)
+    if asked.received.year < 2000:
+        raise InputError(f"The date received, {asked.received}, is before 2000. Check the year.")
+    if not asked.value.strip():
+        raise InputError(f"The {asked.kind} is blank. Give its id as the data has it.")
+    if asked.received > date.today():
+        raise InputError(f"The date received, {asked.received}, is in the future.")
 
 
 def check_goal(kind: RequestKind, goal: Goal) -> None:
@@ -124,53 +127,36 @@ def selector_for(workspace: Workspace, manifest: Manifest, kind: RequestKind, va
 
 
 def hold(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
-    """Its data is kept, but stays out of all training."""
-    return _move(workspace, request_id, "held", (RequestState.OPEN,), RequestState.HELD, reason)
+    """Keep the request's data. It stays out of all training."""
+    return _move(workspace, request_id, Transition.HOLD, reason)
 
 
 def release(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
-    return _move(workspace, request_id, "released", (RequestState.HELD,), RequestState.OPEN, reason)
+    """End a hold."""
+    return _move(workspace, request_id, Transition.RELEASE, reason)
 
 
 def refuse(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
-    """Its records may be used again."""
-    states = (RequestState.OPEN, RequestState.HELD, RequestState.UNMATCHED)
-    return _move(workspace, request_id, "refused", states, RequestState.REFUSED, reason)
+    """Refuse the request. Its records may be used again."""
+    return _move(workspace, request_id, Transition.REFUSE, reason)
 
 
 def extend(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
-    with workspace.ledger.transaction():
-        request = workspace.ledger.request(request_id)
-        if request.state not in PENDING_STATES or request.extended:
-            raise InputError(f"{request.id} is {'extended already' if request.extended else request.state}.")
-        if date.today() > request.due:
-            raise InputError(f"{request.id} was due on {request.due}. Notice of an extension must be given by then.")
+    """Extend the due date, which the law allows once."""
+    ledger = workspace.ledger
+    with ledger.transaction():
+        check_extension(request := ledger.request(request_id), date.today())
         note = without_identities(workspace, reason)
         due = due_date(request.received, request.regime, extended=True)
-        return workspace.ledger.change_request(request, "extended", {"reason": note}, due=due, extended=True, note=note)
+        return ledger.annotate([request], "extended", {"reason": note}, due=due, extended=True, note=note)[0]
 
 
-def _move(
-    workspace: Workspace,
-    request_id: str,
-    what: str,
-    allowed: Sequence[RequestState],
-    state: RequestState,
-    reason: str | None,
-) -> Request:
+def _move(workspace: Workspace, request_id: str, transition: Transition, reason: str | None) -> Request:
+    """The move is refused while a run is at work, since that has counted on the request's state."""
     ledger = workspace.ledger
     with workspace.locked(), ledger.transaction():
-        request = ledger.request(request_id)
-        if request.state not in allowed:
-            raise InputError(
-                f"{request.id} is {request.state}. Only a request that is {' or '.join(allowed)} can be {what}."
-            )
-        if any(other.is_committed for other in ledger.requests()):
-            raise InputError(
-                "An erasure stopped before it had purged its data. Run `rescind erase` to finish it first."
-            )
-        note = without_identities(workspace, reason)
-        return ledger.change_request(request, what, {"reason": note}, state=state, note=note)
+        check_officer_move(request := ledger.request(request_id), transition, ledger.snapshot(), date.today())
+        return ledger.move([request], transition, {"reason": without_identities(workspace, reason)})[0]
 
 
 def without_identities(workspace: Workspace, reason: str | None) -> str | None:
@@ -183,7 +169,9 @@ def without_identities(workspace: Workspace, reason: str | None) -> str | None:
     for span in sorted({reason[start:end] for start in starts for end in ends if 0 < end - start <= 100}, key=len)[
         ::-1
     ]:
-        for kind, text in product({one.kind for one in shown}, {span, span.lower(), span.upper(), span.title()}):
+        for kind, text in product(
+            {selector.kind for selector in shown}, {span, span.lower(), span.upper(), span.title()}
+        ):
             if name := shown.get(Selector(kind, workspace.pseudonym(kind, text))):
                 reason = re.sub(rf"(?<!\w){re.escape(span)}(?!\w)", name.replace("\\", r"\\"), reason)
     return reason

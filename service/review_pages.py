@@ -17,7 +17,7 @@ from ..reports.review.page import render_review
 def review_version(workspace: Workspace, number: int | None, out: Path | None) -> tuple[Version, Path]:
     """By default the challenger, else the champion. Takes no lock, so it works while a run does."""
     ledger = workspace.ledger
-    if (version := ledger.newest_live() if number is None else ledger.version(number)) is None:
+    if (version := ledger.snapshot().newest_live if number is None else ledger.version(number)) is None:
         raise InputError("There is no challenger or champion to review. Name a version, or run `rescind train`.")
     if out is not None and not out.parent.is_dir():
         raise InputError(f"The folder {out.parent} does not exist. Make it, or give another --out.")

@@ -16,14 +16,14 @@ from ..algorithms.federation.federation import Federation
 from ..algorithms.federation.pool import ClientPool, LocalPool
 from ..algorithms.federation.resume import Resumption
 from ..algorithms.federation.scope import Scope
-from ..algorithms.federation.shards import Shards
-from ..algorithms.federation.site import Site
+from ..algorithms.federation.site import client_sites, server_site
 from ..algorithms.unlearning.registry import prepared_methods
 from ..backends.ledger.ledger import CacheNode, Fact
 from ..backends.params_file import read_params
 from ..backends.ray.nodes import mark_of
 from ..backends.ray.pool import NodeCache, RayPool
 from ..backends.ray.runtime import ray_runtime
+from ..backends.sites import Sites
 from ..backends.tracking.registry import Registry
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
@@ -71,9 +71,9 @@ class Run:
             yield cls(workspace, params, resources)
 
     @cached_property
-    def shards(self) -> Shards:
-        """As they were when first asked for."""
-        return Shards.open(self.workspace.shards)
+    def sites(self) -> Sites:
+        """The stored data, as it was when first asked for."""
+        return Sites.open(self.workspace)
 
     @cached_property
     def registry(self) -> Registry:
@@ -81,7 +81,7 @@ class Run:
 
     @cached_property
     def pool(self) -> ClientPool:
-        settings, sites = self.params.pool, self.shards.sites(FeatureCache(self.workspace.features))
+        settings, sites = self.params.pool, client_sites(self.sites.shards, FeatureCache(self.workspace.features))
         if settings.backend == "local":
             return LocalPool(sites, retries=settings.retries, threads=settings.threads)
         self.join_ray()
@@ -91,41 +91,32 @@ class Run:
         return self._resources.enter_context(closing(pool))
 
     def join_ray(self) -> None:
-        """Or start it, until the run ends."""
+        """Join the Ray cluster, or start one, until the run ends."""
         self._resources.enter_context(ray_runtime(self.params.pool.address, self.workspace.spill))
 
     @cached_property
     def federation(self) -> Federation:
-        """Of all stored records. Narrow it with `within`."""
-        return Federation.open(self.pool, self.shards.server(FeatureCache(self.workspace.features)))
+        """The federation of all stored records. Narrow it with `within`."""
+        return Federation.open(self.pool, server_site(self.sites.shards, FeatureCache(self.workspace.features)))
 
     @property
     def audit_cache(self) -> Path:
-        """Named after the stored data, so that shadow models of any other data version stand out."""
-        return self.workspace.audits / self.shards.digest[:16]
+        """The shadow models' folder. It is named after the stored data, so that those of any other stand out."""
+        return self.workspace.audits / self.sites.digest[:16]
 
     def resumption(self, params: Params, scope: Scope) -> Resumption:
-        """For a training of those records with these params. Its folder is named like `audit_cache`."""
+        """Where a training of those records with these params goes on from. Its folder is named like `audit_cache`."""
         trained = {section: value for section, value in as_values(params).items() if section not in AT_ONCE}
         left_out = sorted(map(repr, scope.absent | scope.forget))
         key = digest_of([trained, left_out, params.pool.threads, code_version()])
         return Resumption(self.workspace.resumable / self.audit_cache.name, key)
 
-    def everywhere(self, work: Any, **shared: Any) -> list[Any]:
-        """Run the work on the server's stored shard, then on every client's. It runs here, where the files are."""
-        return [work(site, **shared) for site in self._stored_sites]
-
-    def forget_shards(self) -> None:
-        """Call after the stored files have changed."""
+    def reopen_sites(self) -> None:
+        """Call after the stored data has changed."""
         if "pool" in vars(self):
             self.pool.close()
-        for name in ("shards", "pool", "federation", "_stored_sites"):
+        for name in ("sites", "pool", "federation"):
             vars(self).pop(name, None)
-
-    @cached_property
-    def _stored_sites(self) -> list[Site]:
-        cache = FeatureCache(self.workspace.features)
-        return [self.shards.server(cache), *self.shards.sites(cache)]
 
     def _node_cache(self) -> NodeCache | None:
         if self.params.pool.cache is None:

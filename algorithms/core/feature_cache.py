@@ -1,6 +1,5 @@
 """Frozen features, computed once and found again by the content they came from."""
 
-import hashlib
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,8 @@ from typing import TypeVar
 
 from safetensors.torch import load, save
 from torch import Tensor
+
+from .feature_files import PARTIAL, file_name
 
 Content = TypeVar("Content", bytes, str)
 
@@ -38,21 +39,7 @@ class FeatureCache:
         for start in range(0, len(missing), _CHUNK):
             chunk = missing[start : start + _CHUNK]
             for (path, _), tensor in zip(chunk, compute([content for _, content in chunk]), strict=True):
-                partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+                partial = path.with_name(f"{uuid.uuid4().hex}{PARTIAL}")
                 partial.write_bytes(save({"features": tensor.contiguous()}))
                 partial.replace(path)
         return [load(path.read_bytes())["features"] for path in paths]
-
-    def purge(self, contents: Iterable[bytes | str]) -> int:
-        """Delete what any backbone computed from these contents, and half-written files. Returns the count."""
-        if self.folder is None:
-            return 0
-        names = {file_name(content) for content in contents}
-        doomed = [path for path in self.folder.glob("*/*") if path.name in names or path.suffix == ".partial"]
-        for path in doomed:
-            path.unlink(missing_ok=True)
-        return len(doomed)
-
-
-def file_name(content: bytes | str) -> str:
-    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest() + ".safetensors"

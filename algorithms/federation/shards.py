@@ -1,7 +1,7 @@
 """The stored data: a Parquet file for each client, one for the server, and a manifest."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +13,7 @@ from ...domain.keyed import digest_of, keyed_int
 from ...domain.manifest import FILE_NAME, ClientShard, Ingestion, Manifest, shard_file
 from ...domain.pseudonyms import Pseudonymiser
 from ...domain.requests import RequestKind
-from ..core.feature_cache import FeatureCache
 from .chunks import pc, write_chunks
-from .site import Site
 
 SERVER_FILE = "server.parquet"
 
@@ -34,43 +32,14 @@ class Shards:
 
     @classmethod
     def write(
-        cls,
-        folder: Path,
-        records: pa.Table,
-        pseudonym: Pseudonymiser,
-        ingestion: Ingestion | None = None,
-        filled: Callable[[pa.Table], Iterable[pa.Table]] = lambda rows: [rows],
+        cls, folder: Path, records: pa.Table, pseudonym: Pseudonymiser, ingestion: Ingestion | None = None
     ) -> "Shards":
-        """Store records that have an id, a subject, a client and a split.
-
-        If the records only point to their media, `filled` gives a shard's rows with those put in, piece by piece.
-        """
+        """Store records that have an id, a subject, a client and a split, outside any workspace."""
         folder.mkdir(parents=True, exist_ok=True)
-        order = pc.sort_indices(records[schema.ID]).to_numpy()
-        at_server = pc.is_in(records[schema.SPLIT], pa.array([split.value for split in schema.SERVER_SPLITS]))
-        if pc.any(pc.and_not(pc.is_null(records[schema.CLIENT]), at_server)).as_py():
-            raise ValueError("A record that is not the server's has no client.")
-        forget_clients = pc.if_else(at_server, None, records[schema.CLIENT].cast(pa.string())).take(order)
-        rows_of: dict[str | None, list[int]] = {None: []}
-        for row, forget_client in zip(order.tolist(), forget_clients.to_pylist(), strict=True):
-            rows_of.setdefault(forget_client, []).append(row)
-        # Taking rows from a column in chunks would join the chunks again for every client.
-        records = records.combine_chunks()
-
-        def write(name: str, rows: list[int]) -> pa.Table:
-            shard = with_keys(records.take(pa.array(rows, pa.int64())), pseudonym)
-            write_chunks(folder / name, filled(shard))
-            return shard
-
-        write(SERVER_FILE, rows_of[None])
-        # A drawn client's name identifies no one.
-        named = ingestion is None or schema.CLIENT in ingestion.roles
         clients = []
-        for client in sorted((name for name in rows_of if name is not None), key=lambda name: (len(name), name)):
-            key = pseudonym(RequestKind.CLIENT, client)
-            subjects = write(shard_file(key), rows_of[client])[schema.SUBJECT].unique()
-            is_person = named and len(subjects) == 1
-            clients.append(ClientShard(key[:12] if is_person else client, shard_file(key), keyed_int("client", client)))
+        for client, rows in distribute(records, pseudonym, ingestion):
+            write_chunks(folder / (client.file if client else SERVER_FILE), [rows])
+            clients += [client] if client else []
         manifest = Manifest(clients, ingestion or Ingestion())
         manifest.write(folder)
         return cls(folder, manifest)
@@ -88,11 +57,32 @@ class Shards:
     def digest(self) -> str:
         return digest_of([hash_file(path, "sha256") for path in (self.folder / FILE_NAME, *self.files)])
 
-    def server(self, cache: FeatureCache | None = None) -> Site:
-        return Site("server", self.folder / SERVER_FILE, 0, cache or FeatureCache())
 
-    def sites(self, cache: FeatureCache | None = None) -> list[Site]:
-        return [Site(one.name, self.folder / one.file, one.stream, cache or FeatureCache()) for one in self.clients]
+def distribute(
+    records: pa.Table, pseudonym: Pseudonymiser, ingestion: Ingestion | None
+) -> Iterator[tuple[ClientShard | None, pa.Table]]:
+    """The server's rows and then each client's, in the order of their ids and with their keys."""
+    order = pc.sort_indices(records[schema.ID]).to_numpy()
+    at_server = pc.is_in(records[schema.SPLIT], pa.array([split.value for split in schema.SERVER_SPLITS]))
+    if pc.any(pc.and_not(pc.is_null(records[schema.CLIENT]), at_server)).as_py():
+        raise ValueError("A record that is not the server's has no client.")
+    homes = pc.if_else(at_server, None, records[schema.CLIENT].cast(pa.string())).take(order)
+    rows_of: dict[str | None, list[int]] = {None: []}
+    for row, home in zip(order.tolist(), homes.to_pylist(), strict=True):
+        rows_of.setdefault(home, []).append(row)
+    # Taking rows from a column in chunks would join the chunks again for every client.
+    records = records.combine_chunks()
+
+    def rows_at(home: str | None) -> pa.Table:
+        return with_keys(records.take(pa.array(rows_of[home], pa.int64())), pseudonym)
+
+    yield None, rows_at(None)
+    # A drawn client's name identifies no one.
+    is_named = ingestion is None or schema.CLIENT in ingestion.roles
+    for client in sorted((name for name in rows_of if name is not None), key=lambda name: (len(name), name)):
+        key, rows = pseudonym(RequestKind.CLIENT, client), rows_at(client)
+        is_person = is_named and len(rows[schema.SUBJECT].unique()) == 1
+        yield ClientShard(key[:12] if is_person else client, shard_file(key), keyed_int("client", client)), rows
 
 
 def hash_file(path: Path, algorithm: str) -> str:

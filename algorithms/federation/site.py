@@ -18,6 +18,7 @@ from ..core.streams import first_drawn
 from ..core.task import LearningTask, Records
 from .chunks import only, read_chunks
 from .scope import Part, Scope, key_columns
+from .shards import SERVER_FILE, Shards
 
 T = TypeVar("T")
 
@@ -118,6 +119,15 @@ class Site:
 
     def _encoded(self, task: LearningTask, chunks: Iterable[pa.Table]) -> Records:
         return Records.joined([encoded(task, rows, self.cache) for rows in chunks])
+
+
+def server_site(shards: Shards, cache: FeatureCache | None = None) -> Site:
+    return Site("server", shards.folder / SERVER_FILE, 0, cache or FeatureCache())
+
+
+def client_sites(shards: Shards, cache: FeatureCache | None = None) -> list[Site]:
+    cache = cache or FeatureCache()
+    return [Site(client.name, shards.folder / client.file, client.stream, cache) for client in shards.clients]
 
 
 def encoded(task: LearningTask, rows: pa.Table, cache: FeatureCache) -> Records:

@@ -1,27 +1,31 @@
-"""Reading and writing the ledger. Every change leaves an event."""
+"""Reading and writing the ledger. Every change leaves an event, and must be one that the life cycle allows."""
 
 import json
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+from sqlalchemy import BindParameter, Connection, Row, bindparam, delete, insert, select, update
 
 from ...domain.comparisons import Comparison
 from ...domain.deadlines import Regime
 from ...domain.errors import CheckFailed, InputError
 from ...domain.goals import Goal
+from ...domain.lifecycle import IllegalTransition, Phase, Transition, advance, check_status_change, phase
 from ...domain.receipts.documents import Document, parse
 from ...domain.requests import Request, RequestKind, RequestState, Selector
+from ...domain.snapshot import Snapshot
 from ...domain.versions import Status, Version
 from . import tables
 from .database import Database
 
 _PLAIN_FIELDS = [item.name for item in fields(Request) if item.name not in ("id", "selector")]
+_ANNOTATIONS = {"note", "received", "regime", "due", "extended"}
 _REQUEST_COLUMNS = tables.requests.columns.keys()
 
 
@@ -59,7 +63,7 @@ def now() -> str:
 class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._connection: Connection | None = None
+        self._of_thread = threading.local()
 
     @classmethod
     def open(cls, database: Database) -> "Ledger":
@@ -71,15 +75,16 @@ class Ledger:
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        """All the changes made inside happen, or none does."""
-        if self._connection is not None:
-            yield self._connection
+        """All the changes that this thread makes inside happen, or none does. Other threads wait their turn."""
+        if (joined := getattr(self._of_thread, "connection", None)) is not None:
+            yield joined
             return
-        with self.database.begin() as self._connection:
+        with self.database.begin() as connection:
+            self._of_thread.connection = connection
             try:
-                yield self._connection
+                yield connection
             finally:
-                self._connection = None
+                self._of_thread.connection = None
 
     def requests(self, *states: RequestState) -> list[Request]:
         """In the order filed; by default in any state."""
@@ -92,32 +97,53 @@ class Ledger:
             raise InputError(f"There is no request {request_id!r}. `rescind request list` shows their ids.")
         return _request(rows[0])
 
+    def snapshot(self) -> Snapshot:
+        with self.transaction():
+            return Snapshot(self.requests(), {version.number: version for version in self.versions()})
+
     def add_request(self, request: Request) -> Request:
-        """Returns it with its id."""
+        """Returns the request with its id."""
+        if phase(request) is not Phase.FILED:
+            raise IllegalTransition(f"A new request is open, and this one is {phase(request)}.")
         with self.transaction() as connection:
             values = {**vars(request.selector), **{name: getattr(request, name) for name in _PLAIN_FIELDS}}
             number = connection.scalar(insert(tables.requests).returning(tables.requests.c.number), values)
             self._record("filed", {}, request=number)
         return replace(request, id=f"R{number}")
 
-    def change_request(
-        self, request: Request, what: str, detail: Mapping[str, Any] | None = None, **changes: Any
-    ) -> Request:
-        return self.change_requests([request], what, detail, **changes)[0]
+    def move(
+        self,
+        requests: Sequence[Request],
+        transition: Transition,
+        detail: Mapping[str, Any] | None = None,
+        *,
+        records: Mapping[str, int] | None = None,
+        version: int | None = None,
+    ) -> list[Request]:
+        """Move all the requests or none, each from the phase in which the caller saw it.
 
-    def change_requests(
+        `records` are the counts by request. A `reason` in the detail becomes the request's note.
+        """
+        with self.transaction():
+            moved, counts = [], records or {}
+            for seen, stored in zip(requests, self._as_stored(requests), strict=True):
+                if phase(stored) is not phase(seen):
+                    raise IllegalTransition(f"{seen.id} was {phase(seen)}, and is now {phase(stored)}. Try again.")
+                after = advance(stored, transition, date.today(), records=counts.get(seen.id), version=version)
+                moved.append(replace(after, note=(detail or {}).get("reason", after.note)))
+            self._write(moved, transition, detail)
+        return moved
+
+    def annotate(
         self, requests: Sequence[Request], what: str, detail: Mapping[str, Any] | None = None, **changes: Any
     ) -> list[Request]:
-        """The same change to each, all at once."""
-        which = [{"request": _number(request.id)} for request in requests]
-        change = update(tables.requests).where(tables.requests.c.number == bindparam("request"))
-        event = {"at": now(), "what": what, "detail": dict(detail or {})}
-        with self.transaction() as connection:
-            if which and changes:
-                connection.execute(change, [changes | one for one in which])
-            if which:
-                connection.execute(insert(tables.events), [event | one for one in which])
-        return [replace(request, **changes) for request in requests]
+        """Give each request an event that is no move of the life cycle, and perhaps a new note or deadline."""
+        if what in list(Transition) or not changes.keys() <= _ANNOTATIONS:
+            raise IllegalTransition(f"The event {what!r} would move a request, which only a transition may do.")
+        with self.transaction():
+            changed = [replace(stored, **changes) for stored in self._as_stored(requests)]
+            self._write(changed, what, detail)
+        return changed
 
     def versions(self) -> list[Version]:
         rows = self._rows(select(tables.versions).order_by(tables.versions.c.number))
@@ -130,22 +156,24 @@ class Ledger:
             raise InputError(f"There is no model version {number}. {listed}")
         return known[number]
 
-    def holder_of(self, status: Status) -> Version | None:
-        """The champion or the challenger."""
-        return next((version for version in self.versions() if version.status is status), None)
-
-    def newest_live(self) -> Version | None:
-        """The version that the next erasure starts from."""
-        return self.holder_of(Status.CHALLENGER) or self.holder_of(Status.CHAMPION)
-
     def add_version(self, version: Version) -> None:
+        """Make it the challenger. The one that it replaces is archived."""
+        if version.status is not Status.CHALLENGER:
+            raise IllegalTransition(f"A new version is the challenger, and this one is {version.status}.")
         with self.transaction() as connection:
+            if replaced := self.snapshot().challenger:
+                self.set_status(replaced, Status.ARCHIVED)
             values = {"number": version.number, "status": version.status, "record": version.to_json()}
             connection.execute(insert(tables.versions).values(values))
             self._record("registered", {}, version=version.number)
 
     def set_status(self, version: Version, status: Status, detail: Mapping[str, Any] | None = None) -> None:
+        """Change the status, from the one in which the caller saw the version."""
         with self.transaction() as connection:
+            snapshot = self.snapshot()
+            if (stored := snapshot.versions[version.number]).status is not version.status:
+                raise IllegalTransition(f"Version {version.number} was {version.status}, and is now {stored.status}.")
+            check_status_change(stored, status, snapshot)
             connection.execute(
                 update(tables.versions).where(tables.versions.c.number == version.number).values(status=status)
             )
@@ -160,9 +188,8 @@ class Ledger:
     def histories(self, requests: Sequence[Request]) -> dict[str, list[Event]]:
         """Each request's events, by its id."""
         columns, found = tables.events.c, {request.id: [] for request in requests}
-        # In the statement's text, since a database takes only so many parameters.
-        numbers = bindparam("numbers", list(map(_number, found)), literal_execute=True)
-        for row in self._rows(select(tables.events).where(columns.request.in_(numbers)).order_by(columns.number)):
+        query = select(tables.events).where(columns.request.in_(_numbers(requests))).order_by(columns.number)
+        for row in self._rows(query):
             found[f"R{row.request}"].append(Event(row.at, row.what, row.detail))
         return found
 
@@ -208,7 +235,7 @@ class Ledger:
     def remember(self, kind: Fact, values: Iterable[str]) -> None:
         with self.transaction() as connection:
             if new := set(values) - self.known(kind):
-                connection.execute(insert(tables.facts), [{"kind": kind.value, "value": one} for one in sorted(new)])
+                connection.execute(insert(tables.facts), [{"kind": kind.value, "value": text} for text in sorted(new)])
 
     def cache_nodes(self) -> list[CacheNode]:
         return [CacheNode(*row) for row in self._rows(select(tables.cache_nodes).order_by(tables.cache_nodes.c.host))]
@@ -219,6 +246,22 @@ class Ledger:
                 connection.execute(delete(tables.cache_nodes).where(tables.cache_nodes.c.token == node.token))
                 connection.execute(insert(tables.cache_nodes).values(asdict(node)))
                 self._record("cache_node", asdict(node))
+
+    def _as_stored(self, requests: Sequence[Request]) -> list[Request]:
+        rows = self._rows(select(tables.requests).where(tables.requests.c.number.in_(_numbers(requests))))
+        by_id = {request.id: request for request in map(_request, rows)}
+        return [by_id[request.id] for request in requests]
+
+    def _write(self, requests: Sequence[Request], what: str, detail: Mapping[str, Any] | None) -> None:
+        if not requests:
+            return
+        which = [{"request": _number(request.id)} for request in requests]
+        values = [{name: getattr(request, name) for name in _PLAIN_FIELDS} for request in requests]
+        change = update(tables.requests).where(tables.requests.c.number == bindparam("request"))
+        event = {"at": now(), "what": str(what), "detail": dict(detail or {})}
+        with self.transaction() as connection:
+            connection.execute(change, [row | key for row, key in zip(values, which, strict=True)])
+            connection.execute(insert(tables.events), [event | key for key in which])
 
     def _rows(self, query: Any) -> list[Row]:
         with self.transaction() as connection:
@@ -232,6 +275,11 @@ class Ledger:
 def _number(request_id: str) -> int:
     found = re.fullmatch(r"[Rr]?([0-9]{1,9})", request_id.strip())
     return int(found[1]) if found else -1
+
+
+def _numbers(requests: Sequence[Request]) -> BindParameter[Any]:
+    """They go into the statement's text, since a database takes only so many parameters."""
+    return bindparam("numbers", [_number(request.id) for request in requests], literal_execute=True)
 
 
 def _receipt(row: Row) -> Document:

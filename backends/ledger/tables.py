@@ -3,11 +3,26 @@
 import json
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Date, Dialect, ForeignKey, Integer, MetaData, String, Table, Text, TypeDecorator
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Date,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
+_IS_LIVE = text("status IN ('champion', 'challenger')")
 
 
 class Json(TypeDecorator[Any]):
@@ -49,6 +64,7 @@ versions = Table(
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("status", String(16), nullable=False),
     Column("record", Json, nullable=False),
+    Index("one_champion_one_challenger", "status", unique=True, sqlite_where=_IS_LIVE, postgresql_where=_IS_LIVE),
 )
 
 events = Table(

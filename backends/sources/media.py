@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ...domain import schema
 from ...domain.errors import InputError
 from ..limits import MAX_MEDIA_BYTES, check_size
 from .columns import Column, is_text
@@ -55,21 +54,6 @@ def set_aside(batches: Iterable[pa.Array], store: MediaStore) -> pa.Array:
         # The path stays, since it tells two records of one image apart.
         rows.append({"set_aside": digest, "path": path if isinstance(path, str) else None})
     return pa.array(rows, _SET_ASIDE)
-
-
-def check_media(source: Source, role: str, files: pa.Array) -> None:
-    """Names the first image or clip that cannot be used, by where the user finds it."""
-    from ...algorithms.models.backbones.images import decode_image
-    from ...algorithms.models.transcription.audio import read_clip
-
-    decode = decode_image if role == schema.IMAGE else read_clip
-    for place, file in zip(source.places, files, strict=True):
-        if not file.is_valid:
-            raise InputError(f"{place}: the {role} is missing or unreadable. Mend or remove that row.")
-        try:
-            decode(file.as_py())
-        except InputError as fault:
-            raise InputError(f"{place}: {fault}") from None
 
 
 def find_file(folder: Path, name: str) -> Path | None:

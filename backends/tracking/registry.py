@@ -1,7 +1,7 @@
 """MLflow's model registry, as a mirror of the ledger."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -12,7 +12,6 @@ from mlflow.entities import Dataset, DatasetInput, InputTag
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
-from ...algorithms.core.model import Model
 from ...domain.errors import CheckFailed, InputError, RunFailed
 from ...domain.versions import Status, Version
 from ..environment import environment
@@ -104,13 +103,13 @@ class Registry:
         return sorted(map(self._artifacts.weights_uri, self._artifacts.runs_with_weights() - kept))
 
     @reporting_mlflow_errors()
-    def holds(self, version: Version) -> bool:
-        """Whether the registered weights are that version's."""
+    def holds(self, version: Version, digest_in: Callable[[Path], str | None]) -> bool:
+        """Whether the registered weights are that version's. `digest_in` gives the digest of a model's folder."""
         if version.run_id not in self._artifacts.runs_with_weights():
             return False
         with self._scratch() as folder:
             fetched = self._artifacts.fetch_weights(version.run_id, Path(folder))
-            return Model.digest_in(fetched / "data" / "model") == version.model_digest
+            return digest_in(fetched / "data" / "model") == version.model_digest
 
     def _model(self) -> RegisteredModel | None:
         try:

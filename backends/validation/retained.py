@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 import pyarrow as pa
 
-from ...algorithms.federation.deletion import Retained
 from ...domain.requests import RequestKind, Selector
 from ...domain.schema import IDENTIFYING_COLUMN, pseudonym_column
+from ..sites import Retained
 from ..sources.columns import pc
 from ..sources.source import Numbered
 from .suites import Check, expect, holds, run_suite
@@ -16,13 +16,13 @@ _RECORD = pseudonym_column(RequestKind.RECORD)
 
 
 def validate_retained(shards: Sequence[Retained], selectors: Collection[Selector]) -> list[str]:
-    """Returns the removed records' pseudonyms. Selects on its own, so a fault in the deletion cannot hide."""
+    """Returns the removed records' pseudonyms. Selects on its own, so an error in the deletion cannot hide."""
     before, after = (pa.concat_tables([getattr(shard, side) for shard in shards]) for side in ("before", "after"))
     kept, by_keyword = pc.is_in(before[_RECORD], after[_RECORD]).to_numpy(), before["keyword"].to_numpy()
     facts, requested = {"keyword": ~(kept & by_keyword)}, by_keyword
     checks = [holds("keyword", "Column 'captions': a requested keyword is still held by {rows}.")]
     for kind, column in IDENTIFYING_COLUMN.items():
-        wanted = pa.array([one.key for one in selectors if one.kind is kind], pa.string())
+        wanted = pa.array([selector.key for selector in selectors if selector.kind is kind], pa.string())
         picked = pc.is_in(before[pseudonym_column(kind)], wanted).to_numpy()
         facts[column], requested = ~(kept & picked), requested | picked
         checks.append(holds(column, f"Column {column!r}: a requested {kind} is still held in {{rows}}."))

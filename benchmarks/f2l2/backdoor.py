@@ -30,6 +30,7 @@ from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Scope
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.method import Erasure
@@ -85,7 +86,7 @@ def run(images: np.ndarray, labels: np.ndarray, params: Params, folder: Path) ->
     records, stamped_test = poisoned(images, labels, params)
     shards = Shards.write(folder / "shards", records, PSEUDONYM)
     federation, state_store = (
-        Federation.open(LocalPool(shards.sites()), shards.server()),
+        Federation.open(LocalPool(client_sites(shards)), server_site(shards)),
         StateStore(folder / "state"),
     )
     original = train(federation, params, state_store, hooks_for(params))

@@ -30,6 +30,7 @@ from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Part, Scope
 from rescind.algorithms.federation.shards import Shards, hash_file
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.algorithms.unlearning.history import History
 from rescind.algorithms.unlearning.method import Erasure, Method
 from rescind.algorithms.unlearning.registry import configured
@@ -95,7 +96,7 @@ class Trial:
             Shards.write(folder, placed(_records(), self.params), PSEUDONYM)
 
         shards = Shards.open(cached("shards", [_data_digest(), self.seed, PROTOCOL], write))
-        everyone = Federation.open(LocalPool(shards.sites()), shards.server())
+        everyone = Federation.open(LocalPool(client_sites(shards)), server_site(shards))
         values = _request(everyone, shards, RequestKind(self.kind), self.seed)
         return everyone.within(Scope(forget=selectors(self.kind, values)))
 
@@ -136,7 +137,7 @@ def _request(everyone: Federation, shards: Shards, kind: RequestKind, seed: int)
         return [min(sizes, key=lambda name: abs(sizes[name] - everyone.count() / len(sizes)))]
     if kind is RequestKind.CLASS:
         return [str(seed % CLASSES)]
-    sites = sorted(shards.sites(), key=lambda site: keyed_int(seed, "holder", site.name))[:3]
+    sites = sorted(client_sites(shards), key=lambda site: keyed_int(seed, "holder", site.name))[:3]
     ids = [value for site in sites for value in site.rows(Part.RETAINED)["id"].to_pylist()]
     return [value for value in ids if keyed_unit(seed, "forget", value) < 1 / 3]
 

@@ -21,6 +21,7 @@ from rescind.algorithms.core.model import Model
 from rescind.algorithms.federation.fedavg import Loop
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.backends.ray.pool import RayPool
 from rescind.backends.ray.runtime import ray_runtime
 from rescind.domain.params.operation import PoolParams
@@ -55,8 +56,8 @@ def options(description: str | None) -> argparse.Namespace:
 @contextmanager
 def on_ray(folder: Path) -> Iterator[Federation]:
     shards = Shards.open(folder)
-    with ray_runtime(), closing(RayPool(shards.sites(), PoolParams(actors=WORKERS))) as pool:
-        yield Federation.open(pool, shards.server())
+    with ray_runtime(), closing(RayPool(client_sites(shards), PoolParams(actors=WORKERS))) as pool:
+        yield Federation.open(pool, server_site(shards))
 
 
 def time_loop(loop: Loop, start: Model, rounds: int, launched: float) -> Timed:

@@ -31,6 +31,7 @@ from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Part, Scope
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.algorithms.models.closed_form import Statistics
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.apply import Applied, apply
@@ -60,7 +61,9 @@ class Trained:
     def erasure(self, kind: str, value: str, params: Params) -> Erasure:
         """On new sites, which have read nothing but their keys, as at the start of `rescind erase`."""
         shards = Shards.open(self.folder / "shards")
-        federation = Federation.open(LocalPool(shards.sites()), shards.server(), Scope(forget=selectors(kind, [value])))
+        federation = Federation.open(
+            LocalPool(client_sites(shards)), server_site(shards), Scope(forget=selectors(kind, [value]))
+        )
         state_store = StateStore(self.folder / "state").copy_to(Path(mkdtemp(dir=self.folder), "state"))
         return Erasure(federation, self.model, params, state_store, [Statistics()] if params == self.params else [])
 

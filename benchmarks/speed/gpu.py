@@ -28,6 +28,7 @@ from rescind.algorithms.federation.fedavg import fedavg
 from rescind.algorithms.federation.local_sgd import LocalTrainingConfig
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites
 from rescind.algorithms.models.backbones.runtime import Hardware
 from rescind.algorithms.models.per_sample_gradients import batched_gradients, looped_gradients
 from rescind.algorithms.models.retrieval.task import Retrieve
@@ -75,7 +76,7 @@ def measure_adapters(folder: Path, case: str, images: int, hardware: Hardware) -
     _, encoding = timed(lambda: federation.run(lambda site: len(site.records(task))), _clock)
     trained, ours = _warm(lambda: fedavg(federation, start, schedule, 1).weights)
 
-    sites = Shards.open(folder / case).sites()
+    sites = client_sites(Shards.open(folder / case))
     peer = WholeBackbone(backbone, task, schedule, hardware, folder / case)
     clients = [peer.prepared(site.rows(Part.RETAINED)) for site in sites]
     expected, theirs = _warm(lambda: peer.train(start.weights, clients, 1))

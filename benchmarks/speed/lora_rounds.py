@@ -23,6 +23,7 @@ from rescind.algorithms.federation.local_sgd import LocalTrainingConfig
 from rescind.algorithms.federation.resume import Resumption
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites
 from rescind.algorithms.models.retrieval.columns import TOWERS
 from rescind.algorithms.models.retrieval.task import Retrieve
 from rescind.algorithms.training import train
@@ -43,7 +44,7 @@ def flickr(short: bool) -> pa.Table:
 def data_for_flower(task: Retrieve, shards: Shards, batch_size: int) -> dict[str, Tensor]:
     """Each client's unit embeddings, and the frozen A."""
     data = {f"{tower}.a": a for tower, a in zip(TOWERS, task.encoder.seeded(task.encoder.seed).values(), strict=True)}
-    for client, site in enumerate(shards.sites()):
+    for client, site in enumerate(client_sites(shards)):
         records = site.records(task)
         if len(records) > batch_size:
             raise SystemExit("A client has more than one batch, so the two sides' shuffles would matter.")

@@ -25,6 +25,7 @@ from rescind.algorithms.federation.local_sgd import LocalTrainingConfig
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.algorithms.models.adapters.adapted_backbone import AdaptedBackbone, load_adapted
 from rescind.algorithms.models.backbones.runtime import Hardware
 from rescind.algorithms.models.retrieval.task import Retrieve
@@ -70,7 +71,9 @@ def measure(records: pa.Table, lora: dict[str, Any], rounds: int, peer_rounds: i
     params = params_of({**settings, "data.splits": {"test": 0, "public": 0, "holdout": 0}})
     federate(records, params, folder / "shards")
     shards, hardware, ends = Shards.open(folder / "shards"), Hardware.named("cpu"), []
-    federation = Federation.open(LocalPool(shards.sites(FeatureCache(folder / "features"))), shards.server())
+    federation = Federation.open(
+        LocalPool(client_sites(shards, FeatureCache(folder / "features"))), server_site(shards)
+    )
     task, hooks = Retrieve.fit(params, federation), hooks_for(params)
     _, ours, profile = profiled(
         lambda: train(federation, params, StateStore(folder / "state"), hooks, [lambda done: ends.append(done.end)]),
@@ -78,7 +81,7 @@ def measure(records: pa.Table, lora: dict[str, Any], rounds: int, peer_rounds: i
     )
 
     peer = WholeBackbone(BACKBONE, task, LocalTrainingConfig.of(params, task), hardware, folder)
-    clients, preparing = timed(lambda: [peer.prepared(site.rows(Part.RETAINED)) for site in shards.sites()])
+    clients, preparing = timed(lambda: [peer.prepared(site.rows(Part.RETAINED)) for site in client_sites(shards)])
     weights, training = timed(lambda: peer.train(task.initial_weights(params.seed), clients, peer_rounds))
     theirs = preparing + training * rounds / peer_rounds
     return {

@@ -23,6 +23,7 @@ from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Part, Scope
 from rescind.algorithms.federation.shards import Shards, with_keys
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.method import Erasure
@@ -152,4 +153,4 @@ def _federation(for_tuning: bool) -> Federation:
     table = pa.table(_images(for_tuning).to_dict("list"))
     shards = Shards.write(CACHE / "shards" / ("tuning" if for_tuning else "reported"), table, PSEUDONYM)
     features = FeatureCache(CACHE / "features")
-    return Federation.open(LocalPool(shards.sites(features)), shards.server(features))
+    return Federation.open(LocalPool(client_sites(shards, features)), server_site(shards, features))

@@ -21,7 +21,9 @@ from ..data.side_tables import read_proxy
 
 def suitable_methods(run: Run, selectors: Sequence[Selector], goal: Goal) -> list[str]:
     kinds = {selector.kind for selector in selectors}
-    return [one.name for one in prepared_methods(run.params) if kinds <= set(one.kinds) and goal in one.goals]
+    return [
+        method.name for method in prepared_methods(run.params) if kinds <= set(method.kinds) and goal in method.goals
+    ]
 
 
 @step
@@ -30,18 +32,18 @@ def compare_for_seed(
 ) -> list[Row]:
     """The seed keys training only: the splits and clients are the workspace's."""
     progress.info("Seed %d", seed)
-    suppressed = frozenset(request.selector for request in run.ledger.requests() if request.blocks_training)
-    federation = run.federation.within(Scope(suppressed - set(selectors), frozenset(selectors)))
+    blocked = run.ledger.snapshot().blocked
+    federation = run.federation.within(Scope(blocked - set(selectors), frozenset(selectors)))
     params, proxy = replace(run.params, seed=seed), None
     if params.retain.proxy:
         task = task_type(params.task).fit(params, federation.within(Scope(federation.scope.absent)))
-        proxy = read_proxy(run, params, task, suppressed | set(selectors))
+        proxy = read_proxy(run, params, task, blocked | set(selectors))
     return compare(federation, params, methods, run.workspace.scratch, goal=goal, proxy=proxy)
 
 
 def summarise(run: Run, selectors: Sequence[Selector], goal: Goal, by_seed: dict[int, list[Row]]) -> Comparison:
     filed = {request.selector: request.id for request in run.ledger.requests(RequestState.OPEN, RequestState.HELD)}
-    requests = tuple(filed[one] for one in dict.fromkeys(selectors)) if filed.keys() >= set(selectors) else ()
+    requests = tuple(filed[selector] for selector in dict.fromkeys(selectors)) if filed.keys() >= set(selectors) else ()
     kinds = tuple(sorted({selector.kind.value for selector in selectors}))
     return Comparison(now(), tuple(mean_rows(list(by_seed.values()))), len(by_seed), kinds, goal.value, requests)
 
@@ -62,7 +64,7 @@ def log_comparison(run: Run, comparison: Comparison, by_seed: dict[int, list[Row
         store.client.set_terminated(run_id)
         return run_id
 
-    facts = {"kinds": ",".join(comparison.kinds), "goal": comparison.goal, "data": run.shards.digest}
+    facts = {"kinds": ",".join(comparison.kinds), "goal": comparison.goal, "data": run.sites.digest}
     tags = {f"rescind.{key}": value for key, value in (facts | {"trigger": comparison.trigger}).items() if value}
     top, means = store.log_run("compare", as_values(run.params), {}, tags), comparison.rows
     for place, mean in enumerate(means):

@@ -12,5 +12,5 @@ from ..context import Run, step
 @step
 def plan_erasure(run: Run, share: float, method: Literal["r2d", "d2d"]) -> Plan:
     progress.info("Starting the clients")
-    suppressed = frozenset(request.selector for request in run.ledger.requests() if request.blocks_training)
-    return make_plan(run.federation.within(Scope(absent=suppressed)), run.params, share, method)
+    blocked = run.ledger.snapshot().blocked
+    return make_plan(run.federation.within(Scope(absent=blocked)), run.params, share, method)

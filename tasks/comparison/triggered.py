@@ -12,11 +12,9 @@ from ...domain.goals import Goal
 from ...domain.progress import progress
 from ...domain.versions import Version
 from ..context import Run
-from ..erasure.choose import choose_methods
+from ..erasure.draft import draft
 from ..erasure.resolve import resolve_requests
-from ..erasure.unlearn import escalate
-from ..purge.purge import Staged
-from ..release.draft import draft
+from ..erasure.unlearn import unlearn_and_audit
 from ..release.register import register
 from .compare import log_comparison
 
@@ -31,13 +29,13 @@ def offer_retrained(run: Run, champion: Version, trigger: str) -> Version:
     """The erased records are gone by now, so the two are compared on retained and test records only."""
     progress.info("Comparing version %d with retraining. %s", champion.number, trigger)
     batch = replace(resolve_requests(run), erasing=(), postponed=(), goal=Goal.MATCH_RETRAIN)
-    choice = choose_methods(run, batch, RETRAIN)
-    drafted = draft(run, batch, Staged(run.shards.digest, []), choice.erasure, escalate(run, batch, choice))
+    retrained = unlearn_and_audit(run, batch, RETRAIN)
+    drafted = draft(run, batch, None, retrained, is_offer=True)
     attempts = tuple(replace(attempt, why=trigger) for attempt in drafted.attempts)
-    version = register(run, replace(drafted, attempts=attempts, promotes_itself=False), {})
+    version = register(run, replace(drafted, attempts=attempts), {})
     rows = [_row(ORIGINAL, champion, version.audit["utility_before"]), _row(RETRAIN, version, version.audit["utility"])]
     comparison = Comparison(now(), tuple(rows), 1, (), Goal.MATCH_RETRAIN, (), champion.number, trigger)
-    log_comparison(run, comparison, {choice.erasure.params.seed: rows})
+    log_comparison(run, comparison, {retrained.erasure.params.seed: rows})
     return version
 
 

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from ...algorithms.federation.partition import placed_beside
 from ...algorithms.federation.scope import selected
-from ...algorithms.federation.shards import Shards, with_keys
+from ...algorithms.federation.shards import with_keys
 from ...algorithms.models.classify.inputs import as_categories, is_word
+from ...backends.sites import Sites
 from ...backends.sources import Source, find_column
 from ...backends.sources.roles import as_records
 from ...backends.validation.ingested import describe, validate_placement, validate_records
@@ -18,7 +19,7 @@ from ...domain import schema
 from ...domain.errors import CheckFailed, InputError
 from ...domain.params import Params
 from ...domain.progress import progress
-from ...domain.requests import ERASED_STATES, RequestKind
+from ...domain.requests import RequestKind
 from .ingest import Ingested, read_data, record_data, store
 
 _PLACEMENT = [schema.SUBJECT, schema.CLIENT, schema.SPLIT]
@@ -36,12 +37,11 @@ class Added:
 def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
     """Changes nothing unless every row is sound. Adding the same file twice adds nothing twice."""
     progress.info("Reading and validating the new data")
-    shards, requests = Shards.open(workspace.shards), workspace.ledger.requests()
+    sites, snapshot = Sites.open(workspace), workspace.ledger.snapshot()
     params = replace(params, data=replace(params.data, source=str(path)))
-    source, ingestion = read_data(params, Path.cwd()), shards.manifest.ingestion
-    stored = pa.concat_tables(map(source.media.add_shard, shards.files))
-    erased = [one.selector for one in requests if one.state in ERASED_STATES or one.is_committed]
-    if selected(stored, erased).any():
+    source, ingestion = read_data(params, Path.cwd()), sites.manifest.ingestion
+    stored = sites.rows(source.media)
+    if selected(stored, [request.selector for request in snapshot.erased]).any():
         raise InputError("The stored data still holds records of an erasure. Run `rescind erase` first.")
     stored = stored.drop_columns(_KEYS)
     try:
@@ -49,11 +49,9 @@ def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
         _check_columns(source, roles, stored, list(ingestion.roles), params)
         validate_records(describe(source.table, source.media), source.places, params)
         rows = placed_beside(source.table, stored, ingestion, params).select(stored.column_names).cast(stored.schema)
-        suppressed = selected(
-            with_keys(rows, workspace.pseudonym), [one.selector for one in requests if one.blocks_training]
-        )
+        blocked = selected(with_keys(rows, workspace.pseudonym), snapshot.blocked)
         known = _already_stored(rows, source, stored)
-        new = [row for row in range(len(rows)) if not suppressed[row] and not known[row]]
+        new = [row for row in range(len(rows)) if not blocked[row] and not known[row]]
         together = pa.concat_tables([stored, rows.take(pa.array(new, pa.int64()))])
         places = ["a stored record"] * len(stored) + [source.places[row] for row in new]
         validate_placement(describe(together.select(_PLACEMENT)), places, params, ingestion.drawn_splits)
@@ -64,13 +62,15 @@ def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
         store(workspace, Ingested(together, grown, source.media))
         shutil.rmtree(workspace.audits, ignore_errors=True)
     record_data(workspace, f"Add {len(new):,} records")
-    return Added(len(new), int(suppressed.sum()), len(rows) - len(new) - int(suppressed.sum()))
+    return Added(len(new), int(blocked.sum()), len(rows) - len(new) - int(blocked.sum()))
 
 
 def _spelled_as_stored(source: Source, stored: pa.Table) -> Source:
     features = [name.removeprefix(schema.FEATURE_PREFIX) for name in _features(stored)]
     ours = {find_column(source.table, name): name for name in features}
-    return replace(source, table=source.table.rename_columns([ours.get(one, one) for one in source.table.column_names]))
+    return replace(
+        source, table=source.table.rename_columns([ours.get(name, name) for name in source.table.column_names])
+    )
 
 
 def _features(table: pa.Table) -> list[str]:

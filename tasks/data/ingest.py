@@ -1,17 +1,16 @@
 """Read, validate and store the source. Kept out of Prefect, because a message may name a file, and a file a person."""
 
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ...algorithms.federation.partition import placed
-from ...algorithms.federation.shards import Shards
 from ...backends import versioning
 from ...backends.ledger.ledger import Fact
+from ...backends.sites import Sites
 from ...backends.sources import Source, read_source
 from ...backends.sources.digits import bundled_digits
 from ...backends.sources.media_store import MediaStore
@@ -54,31 +53,14 @@ def read_and_validate(params: Params, base: Path) -> Ingested:
 
 
 def store(workspace: Workspace, ingested: Ingested) -> None:
-    shutil.rmtree(workspace.staging, ignore_errors=True)
-    try:
-        staged = Shards.write(
-            workspace.staging, ingested.records, workspace.pseudonym, ingested.ingestion, ingested.media.filled
-        )
-    except BaseException:
-        shutil.rmtree(workspace.staging, ignore_errors=True)
-        raise
-    replace(staged.manifest, ingestion=replace(ingested.ingestion, id=staged.digest)).write(staged.folder)
-    adopt_staged(workspace)
+    commit_staged(workspace, Sites.ingest(workspace, ingested.records, ingested.ingestion, ingested.media))
 
 
-def adopt_staged(workspace: Workspace) -> None:
-    """Move the staged files in. At every moment, the manifest lists only files that exist."""
-    staged = Shards.open(workspace.staging)
-    workspace.ledger.remember(Fact.DATA_OBJECT, versioning.object_ids(staged))
-    workspace.shards.mkdir(parents=True, exist_ok=True)
-    names = [*(path.name for path in staged.files), FILE_NAME]
-    for name in names:
-        shutil.move(staged.folder / name, workspace.shards / name)
-    for path in workspace.shards.iterdir():
-        if path.name not in names and path.is_file():
-            path.unlink()
+def commit_staged(workspace: Workspace, staged: Sites) -> None:
+    """Put the staged data in place of the stored. The ledger learns first what DVC will call it."""
+    workspace.ledger.remember(Fact.DATA_OBJECT, versioning.object_ids(staged.shards))
+    staged.commit()
     workspace.ledger.remember(Fact.OUTGROWN_INGESTION, staged.manifest.ingestion.grown_from)
-    shutil.rmtree(staged.folder)
     _report(workspace)
 
 
@@ -89,7 +71,8 @@ def ingest_again(workspace: Workspace, params: Params) -> None:
         check_settings_unchanged(workspace, params)
         return
     ingested = read_and_validate(params, workspace.root)
-    if workspace.ledger.versions() and not _stored_identities(workspace) <= _identities(ingested.records):
+    has_models = bool(workspace.ledger.versions())
+    if has_models and not _identities(Sites.open(workspace).rows(MediaStore())) <= _identities(ingested.records):
         raise InputError(
             f"Read with these params, {params.data.source} no longer has every record that the models were trained on, "
             "under the same id, subject and label. A request could miss what they learned. Restore the source and "
@@ -97,7 +80,7 @@ def ingest_again(workspace: Workspace, params: Params) -> None:
         )
     store(workspace, ingested)
     # What the new data lacks, no request could match and no purge would look for.
-    if not workspace.ledger.versions():
+    if not has_models:
         for folder in filter(Path.exists, (workspace.features, workspace.scratch)):
             shutil.rmtree(folder)
     versioning.delete_old_data(workspace)
@@ -132,22 +115,22 @@ def check_settings_unchanged(workspace: Workspace, params: Params) -> None:
 
 def validate_stored(workspace: Workspace, params: Params) -> None:
     progress.info("Validating the stored data")
-    shards, media = Shards.open(workspace.shards), MediaStore()
-    frames = [describe(media.add_shard(path), media) for path in shards.files]
-    sizes = zip(shards.files, map(len, frames), strict=True)
+    sites, media = Sites.open(workspace), MediaStore()
+    frames = [describe(site.rows(media), media) for site in sites.stores]
+    sizes = zip(sites.shards.files, map(len, frames), strict=True)
     places = [f"{path.name} row {row + 1}" for path, size in sizes for row in range(size)]
     frame = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
     validate_records(frame, places, params)
-    validate_placement(frame, places, params, shards.manifest.ingestion.drawn_splits)
+    validate_placement(frame, places, params, sites.manifest.ingestion.drawn_splits)
     _report(workspace)
 
 
 def _report(workspace: Workspace) -> None:
-    """Written only of data that has passed its suites."""
-    shards = Shards.open(workspace.shards)
-    splits = pq.read_table(shards.files, columns=[schema.SPLIT])[schema.SPLIT].to_pylist()
+    """Write the stored data's counts. Only data that has passed its suites gets here."""
+    sites = Sites.open(workspace)
+    splits = sites.columns([schema.SPLIT])[schema.SPLIT].to_pylist()
     records = {split.value: splits.count(split.value) for split in Split}
-    workspace.write_metrics("validation", {"records": records, "clients": len(shards.clients)})
+    workspace.write_metrics("validation", {"records": records, "clients": len(sites.manifest.clients)})
 
 
 def read_data(params: Params, base: Path) -> Source:
@@ -163,10 +146,6 @@ def read_data(params: Params, base: Path) -> Source:
         media=(data.columns.image, data.columns.audio),
         media_folder=media_folder,
     )
-
-
-def _stored_identities(workspace: Workspace) -> set[tuple[object, ...]]:
-    return {one for path in Shards.open(workspace.shards).files for one in _identities(MediaStore().add_shard(path))}
 
 
 def _identities(records: pa.Table) -> set[tuple[object, ...]]:

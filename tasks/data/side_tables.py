@@ -6,8 +6,8 @@ from ...algorithms.core.task import LearningTask
 from ...algorithms.federation.scope import selected
 from ...algorithms.federation.shards import with_keys
 from ...backends.sources import find_column, read_source
-from ...backends.sources.media import check_media
 from ...backends.sources.roles import read_column
+from ...backends.validation.media import check_media
 from ...domain import schema
 from ...domain.errors import InputError
 from ...domain.params import Params

@@ -7,14 +7,15 @@ from ...algorithms.core.state_store import StateStore
 from ...algorithms.unlearning.escalation import FROM_SCRATCH, EscalationPlan, plan_escalation
 from ...algorithms.unlearning.method import Erasure
 from ...algorithms.unlearning.registry import hooks_for
-from ...domain.guarantees import GuaranteeKind
+from ...domain import batching
+from ...domain.batching import Batch
 from ...domain.params import Params
 from ...domain.params.parser import parse
 from ...domain.params.timing import as_trained
 from ..context import Run, step
 from ..data.side_tables import read_proxy
 from ..training.imported_models import refuse_a_checkpoint_that_saw_the_data
-from .resolve import Batch
+from .resolve import scope_of
 
 
 @dataclass(frozen=True)
@@ -23,39 +24,32 @@ class Choice:
     """As it was asked for: a method's, or auto."""
     escalation: EscalationPlan
     erasure: Erasure
-    """With the parent's own archive, which must be copied before a method runs."""
+    """It has the parent's own state store, which must be copied before a method runs."""
 
 
 @step
 def choose_methods(run: Run, batch: Batch, name: str) -> Choice:
     parent = batch.parent
     assert parent is not None
-    same_data = parent.is_imported or parent.ingestion == run.shards.manifest.ingestion.id
+    same_data = parent.is_imported or parent.ingestion == run.sites.manifest.ingestion.id
     if not same_data:
         refuse_a_checkpoint_that_saw_the_data(run)
     params = as_trained(run.params, parent.params) if same_data else run.params
     # Whatever training stored must be kept up, even if erase.methods has changed since.
-    hooks = {one.name: one for source in (parse(Params, parent.params), params) for one in hooks_for(source)}
+    hooks = {hook.name: hook for source in (parse(Params, parent.params), params) for hook in hooks_for(source)}
     model = Model.load(run.workspace.model_folder(parent.token))
     erasure = Erasure(
-        run.federation.within(batch.scope),
+        run.federation.within(scope_of(batch)),
         model,
         params,
         StateStore(run.workspace.state_folder(parent.token)),
         list(hooks.values()),
         None if parent.parent is None else parent.guarantee,
         batch.goal,
-        read_proxy(run, params, model.task, batch.scope.absent | batch.scope.forget),
+        read_proxy(run, params, model.task, batch.absent | batch.forget),
     )
     return Choice(name, plan_escalation(name, erasure, unsound_start=batch.unsound_start, same_data=same_data), erasure)
 
 
 def needs_new_model(batch: Batch, method: str) -> bool:
-    """With no new request, only to replace a result that failed or was rejected, or on asking for a rebuild."""
-    parent = batch.parent
-    if parent is None or (parent.is_imported and batch.unsound_start):
-        return False
-    if batch.erasing or batch.postponed:
-        return True
-    inexact = parent.guarantee.kind is not GuaranteeKind.EXACT
-    return bool(batch.waiting) and (batch.unsound_start is not None or (method in FROM_SCRATCH and inexact))
+    return batching.needs_new_model(batch, from_scratch_asked=method in FROM_SCRATCH)

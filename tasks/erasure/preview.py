@@ -7,9 +7,10 @@ from ...algorithms.audit.levels import audit_costs
 from ...domain.aliases import released_as
 from ...domain.attempts import Attempt
 from ...domain.audits import AuditCost
+from ...domain.batching import Batch
 from ..context import Run
 from .choose import choose_methods, needs_new_model
-from .resolve import Batch, resolve_requests
+from .resolve import resolve_requests
 
 
 @released_as(passed_over="skipped")
@@ -38,5 +39,5 @@ def preview_erasure(run: Run, name: str) -> Preview:
     methods = [candidate.method for candidate in escalation.candidates if not candidate.is_fallback]
     costs = audit_costs(choice.erasure, methods[0])
     return Preview(
-        batch, [one.name for one in methods], escalation.skipped, escalation.notes, run.params.audit.level, costs
+        batch, [method.name for method in methods], escalation.skipped, escalation.notes, run.params.audit.level, costs
     )

@@ -10,19 +10,19 @@ from ...algorithms.unlearning.method import Erasure, Method, Outcome
 from ...algorithms.unlearning.registry import AUTO
 from ...domain.attempts import Attempt
 from ...domain.audits import Audit
+from ...domain.batching import Batch
 from ...domain.errors import RescindError, RetrainNeeded
 from ...domain.gate import Judgement, Verdict, judge
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.progress import progress
 from ...domain.requests import GATE_FAILED, id_ranges
+from ...domain.suppression import lost_suppression
 from ...domain.versions import Status, Version
-from ...service.suppression import lost_suppression
 from ..context import Run, step
 from ..data.side_tables import read_triggers
 from ..release.register import new_token
-from .choose import Choice
-from .resolve import Batch
+from .choose import Choice, choose_methods
 
 _BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 
@@ -41,16 +41,18 @@ class Escalated:
     best: Tried
     attempts: tuple[Attempt, ...]
     notes: tuple[str, ...]
+    erasure: Erasure
 
 
-def escalate(run: Run, batch: Batch, choice: Choice) -> Escalated:
-    escalation, auditor, share = choice.escalation, auditor_for(run, choice), error_share(run, batch, choice)
+def unlearn_and_audit(run: Run, batch: Batch, method_name: str) -> Escalated:
+    choice = choose_methods(run, batch, method_name)
+    escalation, auditor, fraction = choice.escalation, auditor_for(run, choice), error_fraction(run, batch, choice)
     attempts, notes, results = list(escalation.skipped), list(escalation.notes), []
     for candidate in escalation.candidates:
         method = candidate.method
         if results and (candidate.is_fallback or _is_final(results[-1], batch.goal)):
             break
-        if why := why_skip(batch, choice, candidate, auditor, share):
+        if why := why_skip(batch, choice, candidate, auditor, fraction):
             attempts.append(Attempt(method.name, f"Skipped: {why}"))
             continue
         token = new_token()
@@ -64,7 +66,7 @@ def escalate(run: Run, batch: Batch, choice: Choice) -> Escalated:
             attempts.append(Attempt(method.name, candidate.why, reasons=(error.one_line,)))
             notes.append(f"{method.name} made no model, so the next method takes its place. {error.one_line}")
             continue
-        audit, judgement = audit_and_judge(run, batch, choice.erasure, auditor, method, applied.outcome, share)
+        audit, judgement = audit_and_judge(run, batch, choice.erasure, auditor, method, applied.outcome, fraction)
         results.append(Tried(token, method, applied, audit, judgement))
         found = (applied.outcome.guarantee.kind, judgement.verdict, judgement.reasons, applied.seconds, applied.bytes)
         attempts.append(Attempt(method.name, candidate.why, *found))
@@ -73,7 +75,7 @@ def escalate(run: Run, batch: Batch, choice: Choice) -> Escalated:
     for tried in results:
         if tried is not best:
             shutil.rmtree(run.workspace.versions / tried.token, ignore_errors=True)
-    return Escalated(best, tuple(attempts), tuple(notes))
+    return Escalated(best, tuple(attempts), tuple(notes), choice.erasure)
 
 
 def _is_final(tried: Tried, goal: Goal) -> bool:
@@ -87,19 +89,19 @@ def auditor_for(run: Run, choice: Choice) -> Auditor:
     return Auditor(erasure, run.audit_cache, read_triggers(run, erasure.params, erasure.model.task))
 
 
-def error_share(run: Run, batch: Batch, choice: Choice) -> float:
-    """Each empirical attempt's share of the gate's error rate."""
+def error_fraction(run: Run, batch: Batch, choice: Choice) -> float:
+    """Each empirical attempt's fraction of the gate's error rate."""
     tries = sum(candidate.method.guarantee is GuaranteeKind.EMPIRICAL for candidate in choice.escalation.candidates)
     if not (choice.erasure.params.imports_model and batch.goal is Goal.MATCH_RETRAIN):
         return 1 / max(tries, 1)
     # Such a batch can be tried again and again after a fail, so each run spends half of what is left.
     failures = max(
-        (sum(event.what == GATE_FAILED for event in run.ledger.events(one)) for one in batch.erasing), default=0
+        (sum(event.what == GATE_FAILED for event in run.ledger.events(request)) for request in batch.erasing), default=0
     )
     return 0.5 ** (failures + 1) / max(tries, 1)
 
 
-def why_skip(batch: Batch, choice: Choice, candidate: Candidate, auditor: Auditor, share: float) -> str | None:
+def why_skip(batch: Batch, choice: Choice, candidate: Candidate, auditor: Auditor, fraction: float) -> str | None:
     """Why auto need not try a method: whatever it made could not pass, and retraining will."""
     ends_in_a_pass = (
         choice.escalation.candidates[-1].method.guarantee is GuaranteeKind.EXACT and batch.goal is not Goal.SUPPRESS
@@ -107,7 +109,7 @@ def why_skip(batch: Batch, choice: Choice, candidate: Candidate, auditor: Audito
     if choice.name != AUTO or not ends_in_a_pass or candidate.method.guarantee is GuaranteeKind.EXACT:
         return None
     is_empirical = candidate.method.guarantee is GuaranteeKind.EMPIRICAL
-    return _doubt_about(batch.parent) or (auditor.why_no_pass(share) if is_empirical else None)
+    return _unreviewed_parent(batch.parent) or (auditor.why_no_pass(fraction) if is_empirical else None)
 
 
 @step
@@ -116,38 +118,38 @@ def unlearn(run: Run, erasure: Erasure, method: Method, token: str) -> Applied:
     state_store = erasure.state_store.copy_to(run.workspace.state_folder(token))
     resumption = run.resumption(erasure.params, erasure.federation.scope)
     applied = apply(method, replace(erasure, state_store=state_store, resumption=resumption))
-    # No keeper would delete a leaver's entries from any other part.
-    for part in {name.split("/")[0] for name in state_store.names("")} - {one.name for one in erasure.hooks}:
+    # No hook would delete a departing client's entries from any other part.
+    for part in {name.split("/")[0] for name in state_store.names("")} - {hook.name for hook in erasure.hooks}:
         state_store.remove(part)
     return applied
 
 
 @step
 def audit_and_judge(
-    run: Run, batch: Batch, erasure: Erasure, auditor: Auditor, method: Method, outcome: Outcome, share: float
+    run: Run, batch: Batch, erasure: Erasure, auditor: Auditor, method: Method, outcome: Outcome, fraction: float
 ) -> tuple[Audit, Judgement]:
     progress.info("Auditing the result")
-    audit = auditor.audit(method, outcome, share)
+    audit = auditor.audit(method, outcome, fraction)
     judgement = judge(outcome.guarantee.kind, audit, erasure.params.gate, erasure.goal)
     warnings = (
         _unsuppressed(batch),
-        (outcome.from_scratch or method.replays_training) and lost_suppression(run.ledger),
-        not outcome.from_scratch and _doubt_about(batch.parent),
+        (outcome.from_scratch or method.replays_training) and lost_suppression(run.ledger.snapshot()),
+        not outcome.from_scratch and _unreviewed_parent(batch.parent),
     )
-    doubt = next(filter(None, warnings), None)
-    if doubt and judgement.verdict is Verdict.PASS:
-        judgement = Judgement(Verdict.INCONCLUSIVE, (doubt,))
+    warning = next(filter(None, warnings), None)
+    if warning and judgement.verdict is Verdict.PASS:
+        judgement = Judgement(Verdict.INCONCLUSIVE, (warning,))
     progress.info("The gate's verdict: %s", judgement.verdict)
     return audit, judgement
 
 
 def _unsuppressed(batch: Batch) -> str | None:
-    if ids := id_ranges(one.id for one in batch.erasing if one.goal is not batch.goal):
+    if ids := id_ranges(request.id for request in batch.erasing if request.goal is not batch.goal):
         return f"{ids} could not be suppressed, for want of a training record that no other request erases."
     return None
 
 
-def _doubt_about(parent: Version | None) -> str | None:
+def _unreviewed_parent(parent: Version | None) -> str | None:
     if parent and parent.status is Status.CHALLENGER and parent.verdict is not Verdict.PASS:
         return f"It builds on version {parent.number}, which was inconclusive and never promoted."
     return None

@@ -1,18 +1,18 @@
 """A new model on its way to becoming a registered version."""
 
 import secrets
-from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from ...algorithms.core.model import Model
 from ...backends.ledger.ledger import now
 from ...backends.predictor import Predictor
+from ...domain.lifecycle import Transition, promotes_itself
 from ...domain.params import Params
 from ...domain.params.parser import as_values
 from ...domain.progress import progress
-from ...domain.requests import RequestState
+from ...domain.requests import PENDING_STATES
 from ...domain.versions import Status, Version
 from ..context import Run, code_version, step
 
@@ -21,10 +21,12 @@ def new_token() -> str:
     return secrets.token_hex(8)
 
 
-def draft_version(run: Run, token: str, model: Model, params: Params, **facts: Any) -> Version:
+def draft_version(
+    run: Run, token: str, model: Model, params: Params, *, is_offer: bool = False, **facts: Any
+) -> Version:
     """Saves the model under the token. The version has no number until it is registered."""
     Predictor(model, asdict(params.data.columns)).save(run.workspace.model_folder(token))
-    return Version(
+    version = Version(
         number=0,
         status=Status.CHALLENGER,
         created=now(),
@@ -32,10 +34,12 @@ def draft_version(run: Run, token: str, model: Model, params: Params, **facts: A
         params=as_values(params),
         code_version=code_version(),
         model_digest=model.digest,
-        ingestion=run.shards.manifest.ingestion.id,
-        data_before=run.shards.digest,
+        ingestion=run.sites.manifest.ingestion.id,
+        data_before=run.sites.digest,
         **facts,
     )
+    needs_no_review = promotes_itself(version, params.erase.promotion, run.ledger.snapshot(), is_offer=is_offer)
+    return replace(version, promotes_itself=needs_no_review)
 
 
 @step
@@ -49,14 +53,9 @@ def register(run: Run, draft: Version, records: Mapping[str, int]) -> Version:
     ledger = run.ledger
     version = run.registry.register(draft, run.workspace.model_folder(draft.token), ledger.versions())
     with ledger.transaction():
-        if superseded := ledger.holder_of(Status.CHALLENGER):
-            ledger.set_status(superseded, Status.ARCHIVED)
         ledger.add_version(version)
-        by_count, made_for, detail = defaultdict(list), set(version.requests), {"version": version.number}
-        for request in ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED):
-            if request.id in made_for:
-                by_count[records.get(request.id, request.records)].append(request)
-        for count, requests in by_count.items():
-            ledger.change_requests(requests, "unlearned", detail, model_version=version.number, records=count)
+        made_for = set(version.requests)
+        served = [request for request in ledger.requests(*PENDING_STATES) if request.id in made_for]
+        ledger.move(served, Transition.UNLEARN, {"version": version.number}, records=records, version=version.number)
     run.registry.mirror(ledger.versions())
     return version

@@ -19,8 +19,8 @@ from ...domain.params import Params
 from ...domain.params.parser import parse
 from ...domain.params.timing import as_trained
 from ...domain.progress import progress
+from ...domain.suppression import lost_suppression
 from ...domain.versions import TRAINED, Version
-from ...service.suppression import lost_suppression
 from ..context import Run, step
 from ..release.register import draft_version, new_token
 
@@ -34,10 +34,10 @@ def why_start_afresh(run: Run, champion: Version) -> str | None:
         return "it is solved in closed form"
     if params.certification.enabled:
         return "its certificates cover one training on fixed data"
-    if champion.ingestion not in run.shards.manifest.ingestion.grown_from:
+    if champion.ingestion not in run.sites.manifest.ingestion.grown_from:
         return "the data was split again since it was trained"
     if classes := Model.load(run.workspace.model_folder(champion.token)).task.classes:
-        federation = run.federation.within(_unsuppressed(run))
+        federation = run.federation.within(_unblocked(run))
         if any(federation.run(_has_other_labels, classes=classes).values()):
             return "the data has a class that it lacks"
     return None
@@ -49,7 +49,7 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
     params, token = as_trained(run.params, champion.params), new_token()
     start, federation = (
         Model.load(run.workspace.model_folder(champion.token)),
-        run.federation.within(_unsuppressed(run)),
+        run.federation.within(_unblocked(run)),
     )
     rounds = max(1, params.federation.rounds // 3) if rounds is None else rounds
     progress.info("Training version %d for %d more rounds", champion.number, rounds)
@@ -58,18 +58,20 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
     model = resumption.run(fedavg_loop(metered, LocalTrainingConfig.of(params, start.task)), start, rounds)
     seconds = time.perf_counter() - started
 
+    snapshot = run.ledger.snapshot()
+    # A request that was refused since then no longer keeps its records out.
+    unlearned = [
+        request for request in snapshot.requests if request.id in champion.excludes and request.blocks_training
+    ]
     # The records of requests that it has yet to unlearn are still part of it.
-    unlearned = frozenset(
-        one.selector for one in run.ledger.requests() if one.id in champion.excludes and one.blocks_training
-    )
-    learned = run.federation.within(Scope(unlearned))
+    learned = run.federation.within(Scope(frozenset(request.selector for request in unlearned)))
     state_store = StateStore(run.workspace.state_folder(champion.token)).copy_to(run.workspace.state_folder(token))
     for hook in hooks_for(parse(Params, champion.params)):
         if state_store.has(hook.name):
             hook.after_training(state_store, learned, model)
 
     before, after = measure_utility(federation, start), measure_utility(federation, model)
-    warnings = [doubt] if (doubt := lost_suppression(run.ledger)) else []
+    warnings = [lost] if (lost := lost_suppression(snapshot)) else []
     if before.test is not None and after.test is not None and before.test - after.test > params.gate.max_utility_drop:
         warnings.append(f"Test {after.metric} fell from {before.test:.3f} to {after.test:.3f}.")
     elif after.test is not None and after.test < params.gate.min_utility:
@@ -89,9 +91,8 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
         verdict=Verdict.INCONCLUSIVE if warnings else Verdict.PASS,
         reasons=tuple(warnings),
         requests=(),
-        # A request that was refused since then no longer keeps its records out.
-        excludes=tuple(one.id for one in run.ledger.requests() if one.id in champion.excludes and one.blocks_training),
-        data_after=run.shards.digest,
+        excludes=tuple(request.id for request in unlearned),
+        data_after=run.sites.digest,
         training_records=learned.count(),
         audit={"utility": asdict(after)},
         seconds=seconds,
@@ -99,12 +100,11 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
         clients_contacted=len(metered.traffic.contacted),
         warnings=(*(() if kind is GuaranteeKind.EXACT else (_MAY_RELEARN,)), *resumption.warnings),
         kept_state=champion.kept_state,
-        promotes_itself=not warnings and params.erase.promotion == "auto",
     )
 
 
-def _unsuppressed(run: Run) -> Scope:
-    return Scope(frozenset(request.selector for request in run.ledger.requests() if request.blocks_training))
+def _unblocked(run: Run) -> Scope:
+    return Scope(run.ledger.snapshot().blocked)
 
 
 def _has_other_labels(site: Site, classes: tuple[str | None, ...]) -> bool:

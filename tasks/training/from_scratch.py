@@ -1,4 +1,4 @@
-"""Train a model from scratch, without any record that a request suppresses, or register one that was brought."""
+"""Train a model from scratch, without any record under a request, or register an imported one."""
 
 import time
 from dataclasses import asdict
@@ -13,8 +13,8 @@ from ...domain.gate import Verdict
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.progress import progress
 from ...domain.requests import ERASED_STATES, Request, RequestState, id_ranges
-from ...domain.versions import TRAINED, Status, Version
-from ...service.suppression import lost_suppression
+from ...domain.suppression import lost_suppression
+from ...domain.versions import TRAINED, Version
 from ..context import Run, step
 from ..release.register import draft_version, new_token
 from .imported_models import refuse_a_checkpoint_that_saw_the_data
@@ -22,14 +22,16 @@ from .imported_models import refuse_a_checkpoint_that_saw_the_data
 
 @step
 def train_model(run: Run) -> Version:
-    brought, requests = run.params.imports_model, run.ledger.requests()
+    is_imported, requests = run.params.imports_model, run.ledger.requests()
     # A pretrained model has seen the records that are still stored, whatever was filed since.
-    excluded = [one for one in requests if (one.state in ERASED_STATES if brought else one.blocks_training)]
+    excluded = [
+        request for request in requests if (request.state in ERASED_STATES if is_imported else request.blocks_training)
+    ]
     refuse_a_checkpoint_that_saw_the_data(run, excluded)
     progress.info("Starting the clients")
     federation = run.federation.within(Scope(absent=frozenset(request.selector for request in excluded)))
     records = federation.count()
-    if not brought:
+    if not is_imported:
         progress.info("Training on %s records of %d clients", f"{records:,}", len(federation.clients()))
     token, metered, started = new_token(), federation.metered(), time.perf_counter()
     state_store, resumption = (
@@ -39,8 +41,7 @@ def train_model(run: Run) -> Version:
     model = train(metered, run.params, state_store, hooks_for(run.params), resumption=resumption)
     seconds = time.perf_counter() - started
     progress.info("Measuring utility")
-    claims = _claims_of_a_checkpoint(excluded) if brought else _claims_of_training(run, records)
-    needs_no_review = run.params.erase.promotion == "auto" or run.ledger.holder_of(Status.CHAMPION) is None
+    claims = _claims_of_a_checkpoint(excluded) if is_imported else _claims_of_training(run, records)
     return draft_version(
         run,
         token,
@@ -50,14 +51,13 @@ def train_model(run: Run) -> Version:
         method=TRAINED,
         requests=tuple(request.id for request in excluded if request.state is RequestState.DATA_ERASED),
         excludes=tuple(request.id for request in excluded),
-        data_after=run.shards.digest,
+        data_after=run.sites.digest,
         training_records=records,
         audit={"utility": asdict(measure_utility(federation, model))},
         seconds=seconds,
         bytes=metered.traffic.bytes,
         clients_contacted=len(metered.traffic.contacted),
-        warnings=(*model.task.warnings(run.params), *(_drawn_splits(run) if brought else ()), *resumption.warnings),
-        promotes_itself=needs_no_review and claims["verdict"] is Verdict.PASS,
+        warnings=(*model.task.warnings(run.params), *(_drawn_splits(run) if is_imported else ()), *resumption.warnings),
         **claims,
     )
 
@@ -65,29 +65,30 @@ def train_model(run: Run) -> Version:
 def _claims_of_training(run: Run, records: int) -> dict[str, Any]:
     statement = "Trained from scratch, without the records of any request filed before it."
     guarantee = Guarantee(GuaranteeKind.EXACT, statement, {"records": records})
-    doubt = lost_suppression(run.ledger)
+    warning = lost_suppression(run.ledger.snapshot())
     return {
         "guarantee": guarantee.on_backbone(run.params.model.backbone),
-        "verdict": Verdict.INCONCLUSIVE if doubt else Verdict.PASS,
-        "reasons": (doubt,) if doubt else (),
+        "verdict": Verdict.INCONCLUSIVE if warning else Verdict.PASS,
+        "reasons": (warning,) if warning else (),
     }
 
 
 def _claims_of_a_checkpoint(erased: list[Request]) -> dict[str, Any]:
     statement = "A pretrained model, as it came. Rescind does not know what it was trained on."
-    doubt = f"Nothing shows whether it has seen the records of {id_ranges(one.id for one in erased)}, which are purged."
+    ids = id_ranges(request.id for request in erased)
+    warning = f"Nothing shows whether it has seen the records of {ids}, which are purged."
     return {
         "guarantee": Guarantee(GuaranteeKind.EMPIRICAL, statement),
         "verdict": Verdict.INCONCLUSIVE if erased else Verdict.PASS,
-        "reasons": (doubt,) if erased else (),
+        "reasons": (warning,) if erased else (),
     }
 
 
 def _drawn_splits(run: Run) -> list[str]:
-    shares = vars(run.params.data.splits)
+    fractions = vars(run.params.data.splits)
     return [
         f"The {split} split was drawn from the source. The pretrained model may have seen those records, and they "
         "cannot be unlearned. Give a split column, with train for all that it has seen."
-        for split in run.shards.manifest.ingestion.drawn_splits
-        if shares[split]
+        for split in run.sites.manifest.ingestion.drawn_splits
+        if fractions[split]
     ]

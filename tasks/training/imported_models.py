@@ -1,4 +1,4 @@
-"""A checkpoint that was brought has seen the workspace's records, so no model built on it is free of them."""
+"""An imported checkpoint has seen the workspace's records, so no model built on it is free of them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +9,14 @@ from ..context import Run
 
 
 def refuse_a_checkpoint_that_saw_the_data(run: Run, excluded: Sequence[Request] = ()) -> None:
-    """Before a model is made afresh from today's params. It would claim to be without the `excluded` requests."""
+    """Call before a model is made afresh from today's params. It would claim to be without the `excluded` requests."""
     for version in run.ledger.versions():
         names = (version.params["model"]["backbone"], run.params.model.backbone)
         if not version.is_imported or len({Path(name or "").resolve() for name in names}) > 1:
             continue
-        if seen := {one.id for one in excluded if one.state is not RequestState.UNMATCHED} - set(version.excludes):
+        if seen := {request.id for request in excluded if request.state is not RequestState.UNMATCHED} - set(
+            version.excludes
+        ):
             raise InputError(
                 f"This would bring back the pretrained model of version {version.number}, which has seen the records "
                 f"of {id_ranges(seen)}. Set model.backbone to a model that has not."

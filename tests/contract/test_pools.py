@@ -14,6 +14,7 @@ from rescind.algorithms.federation.local_sgd import LocalTrainingConfig, full_gr
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Scope
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.algorithms.training import train
 from rescind.backends.ray import pool as ray_pool
 from rescind.backends.ray.pool import RayPool
@@ -43,7 +44,7 @@ def on_ray(local, earlier_sockets):
     with ray_runtime():
         pass
     with ray_runtime():
-        yield Federation.open(RayPool(shards.sites(), PoolParams(actors=2, cpus=0.5)), shards.server())
+        yield Federation.open(RayPool(client_sites(shards), PoolParams(actors=2, cpus=0.5)), server_site(shards))
 
 
 class Reversed(LocalPool):
@@ -116,13 +117,14 @@ from rescind.backends.ray.pool import RayPool
 from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.federation import Federation
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.algorithms.training import train
 from rescind.domain.params import Params
 from rescind.domain.params.operation import PoolParams
 
 shards = Shards.open(Path(sys.argv[2]))
 with ray_runtime(sys.argv[1]):
-    federation = Federation.open(RayPool(shards.sites(), PoolParams(actors=1, cpus=0.25)), shards.server())
+    federation = Federation.open(RayPool(client_sites(shards), PoolParams(actors=1, cpus=0.25)), server_site(shards))
     print(train(federation, Params(), StateStore(Path("archive"))).digest)
 """
 

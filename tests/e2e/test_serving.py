@@ -13,14 +13,15 @@ import pytest
 
 from rescind.backends.params_file import read_params, render_params
 from rescind.domain.errors import InputError, RunFailed
+from rescind.domain.lifecycle import Transition
 from rescind.domain.params.schedule import ScheduleParams
-from rescind.domain.requests import RUN_FAILED, RequestState
+from rescind.domain.requests import RUN_FAILED
 from rescind.flows.serve import scheduled_erase_flow
-from rescind.service import lineage
 from rescind.service import notifications as notices
 from rescind.service.deadlines import urgent
 from rescind.service.inbox import read_inbox
 from rescind.service.requests import DeletionRequest, file_requests, hold, refuse
+from rescind.service.status import status
 from support.workspaces import PROGRAMS, files_holding, interruptible, request, run, states, stored
 
 DAY = 86_400
@@ -70,9 +71,9 @@ def test_the_inbox_files_each_request_once_and_keeps_no_identity(workspace):
     (workspace.inbox / "being written.csv").unlink()
     [kept], [why] = (list(workspace.unreadable_requests.glob(f"*/{name}")) for name in ("bad.csv", "*.why.txt"))
     assert "noether" in kept.read_text() and "line 2: The kind must be" in why.read_text()
-    assert "filed no request: 1" in lineage.status(workspace)["warnings"][0]
+    assert "filed no request: 1" in status(workspace)["warnings"][0]
 
-    workspace.ledger.change_request(workspace.ledger.request("R1"), "unmatched", state=RequestState.UNMATCHED)
+    workspace.ledger.move([workspace.ledger.request("R1")], Transition.FIND_NOTHING)
     drop(workspace, "again.csv", "kind,value\nsubject,lovelace\n")
     assert [(one.request.id, one.is_new) for one in read_inbox(workspace)] == [("R1", False)]
     refuse(workspace, "R1")
@@ -85,11 +86,11 @@ def test_a_near_date_is_urgent_and_one_before_the_next_run_is_warned_of(workspac
         due_in(workspace, days, subject)
     hold(workspace, "R4")
     assert [one.id for one in urgent(workspace.ledger.requests(), ScheduleParams(), datetime.now())] == ["R1", "R2"]
-    assert [row["id"] for row in lineage.status(workspace)["pending"]] == ["R1", "R4", "R2", "R3"]
+    assert [row["id"] for row in status(workspace)["pending"]] == ["R1", "R4", "R2", "R3"]
     for days, ids in [(2, "R1"), (7, "R1-R3")]:
         day = date.today() + timedelta(days)
         set_params(workspace, {"schedule.cron": f"0 12 {day.day} {day.month} *"})
-        assert f"after the due date of {ids}." in lineage.status(workspace)["warnings"][0]
+        assert f"after the due date of {ids}." in status(workspace)["warnings"][0]
 
 
 @pytest.mark.parametrize("setting", [{"cron": "nightly"}, {"cron": "0 2 30 2 *"}, {"timezone": "Mars/Olympus"}])

@@ -9,6 +9,7 @@ import pytest
 from rescind.algorithms.audit.auditor import Auditor
 from rescind.algorithms.unlearning.method import Method, Outcome, empirical
 from rescind.algorithms.unlearning.registry import configured, method_types
+from rescind.backends.params_file import read_params, render_params
 from rescind.backends.tracking.store import tracking_uri
 from rescind.domain.errors import CheckFailed, InputError, Refusal
 from rescind.domain.gate import Judgement, Verdict
@@ -20,6 +21,7 @@ from rescind.flows.review import promote, reject
 from rescind.flows.train import train_flow
 from rescind.service import lineage
 from rescind.service.receipts import receipt_of
+from rescind.service.status import status
 from rescind.tasks.erasure import unlearn as escalating
 from support.workspaces import make_workspace, request, states, statuses, stored, visits_frame
 
@@ -141,13 +143,13 @@ def test_an_inconclusive_version_needs_a_reason_which_the_receipt_shows(workspac
     assert lineage.served_on(workspace.ledger, date.today() - timedelta(2)) == []
     assert [one["version"] for one in lineage.served_on(workspace.ledger, date.today() + timedelta(1))] == [2]
 
-    assert lineage.status(workspace)["warnings"] == []
+    assert status(workspace)["warnings"] == []
     client = mlflow.MlflowClient(tracking_uri(workspace), tracking_uri(workspace))
     client.set_registered_model_alias("rescind", "champion", "1")
-    [warning] = lineage.status(workspace)["warnings"]
+    [warning] = status(workspace)["warnings"]
     assert "champion points at version 1, and the ledger says version 2" in warning
     promote(workspace.root, 2)
-    assert lineage.status(workspace)["warnings"] == []
+    assert status(workspace)["warnings"] == []
 
 
 def test_a_rule_triggers_one_comparison_and_offers_the_retrained_model(workspace):
@@ -166,6 +168,15 @@ def test_a_rule_triggers_one_comparison_and_offers_the_retrained_model(workspace
     assert [row.test for row in comparison.rows] == tests
     reject(workspace.root, 3, "No better.")
     assert erased(workspace, **rule).offered is None
+
+
+def test_a_promotion_from_python_runs_the_comparison_that_falls_due(workspace):
+    params = read_params(workspace.params_file, {"compare.after_removed_share": 0.25})
+    workspace.params_file.write_text(render_params(params))
+    request(workspace, "client", "c1")
+    erased(workspace, "finetune")
+    assert promote(workspace.root, 2, "Accepted.").status == "champion"
+    assert (statuses(workspace), len(workspace.ledger.comparisons())) == (["retired", "champion", "challenger"], 1)
 
 
 def test_a_failed_suppression_changes_nothing_so_that_it_can_be_tried_again(workspace):

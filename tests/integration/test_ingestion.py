@@ -3,8 +3,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from rescind.algorithms.federation.deletion import PSEUDONYM_COLUMNS, Retained
 from rescind.backends.params_file import read_params
+from rescind.backends.sites.store import PSEUDONYM_COLUMNS, Retained
 from rescind.backends.validation.retained import validate_retained
 from rescind.domain.errors import CheckFailed, InputError
 from rescind.domain.keyed import keyed_int

@@ -5,6 +5,7 @@ import pytest
 
 from rescind.algorithms.federation.shards import Shards
 from rescind.backends import versioning
+from rescind.backends.sites import Sites
 from rescind.backends.tracking.registry import Registry
 from rescind.backends.tracking.store import tracking_uri
 from rescind.domain.errors import CheckFailed, InputError, RunFailed
@@ -16,7 +17,6 @@ from rescind.flows.predict import predict
 from rescind.flows.review import promote, reject
 from rescind.flows.train import train_flow
 from rescind.service import lineage, requests
-from rescind.tasks.purge import purge as purging
 from support.workspaces import files_holding, make_workspace, request, run, states, statuses, stored
 
 
@@ -126,7 +126,7 @@ def test_training_leaves_out_requested_records_until_the_request_is_refused(work
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(Registry, "mirror"), (purging, "adopt_staged"), (versioning, "delete_old_data"), ("ledger", "add_version")],
+    [(Registry, "mirror"), (Sites, "commit"), (versioning, "delete_old_data"), ("ledger", "add_version")],
 )
 def test_the_next_run_finishes_what_a_crash_left(workspace, monkeypatch, owner, name):
     def crash(*_):

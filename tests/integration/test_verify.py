@@ -21,6 +21,8 @@ from rescind.flows.verify import verify
 from rescind.service.receipts import export_chain, receipt_of
 from rescind.service.refile import refile
 from rescind.tasks.data.append import add_records
+from rescind.tasks.purge import stores
+from rescind.tasks.purge.store import Store
 from support.workspaces import files_holding, request, states, stored, visits_frame
 
 
@@ -65,6 +67,38 @@ def test_each_store_is_searched_and_then_purged_again(erased, template):
     assert (faulty(erased), sorted(stored(erased).id), states(erased)) == ([], kept, ["closed"] * 2)
     assert files_holding(erased.root, "'s123'") == set()
     assert [version.model_digest for version in erased.ledger.versions()][1:] == [champion]
+
+
+def test_a_store_in_the_list_is_purged_searched_and_named_on_the_receipt(workspace, monkeypatch):
+    copy = workspace.root / "a further copy"
+
+    class Further(Store):
+        name = "further"
+
+        def find(self):
+            yield from ["It holds a copy."] * (copy.exists() and "open" not in states(workspace))
+
+        def purge(self, purge):
+            copy.unlink()
+            return {"further copies": 1}
+
+        def not_reached(self):
+            return ["Its tapes."]
+
+    monkeypatch.setattr(stores, "STORES", (*stores.STORES, Further))
+    copy.touch()
+    request(workspace, "subject", "s123")
+    erase_flow(str(workspace.root), None, {"erase.promotion": "review"})
+    assert (copy.exists(), faulty(workspace)) == (False, [])
+
+    copy.touch()
+    assert faulty(workspace) == ["further"]
+    with pytest.raises(CheckFailed, match="It holds a copy"):
+        promote(workspace.root, 2)
+    assert (erase_flow(str(workspace.root)).erased_again, copy.exists()) == ([], False)
+    promote(workspace.root, 2)
+    receipt = receipt_of(workspace.ledger, "R1")
+    assert (receipt["purged"]["batch_files"]["further copies"], "Its tapes." in receipt["not_reached"]) == (1, True)
 
 
 def test_a_moved_alias_other_weights_and_a_lost_receipt_are_faults(erased, template):

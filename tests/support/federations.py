@@ -13,6 +13,7 @@ from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.pool import LocalPool
 from rescind.algorithms.federation.scope import Scope
 from rescind.algorithms.federation.shards import Shards
+from rescind.algorithms.federation.site import client_sites, server_site
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.method import Erasure
 from rescind.algorithms.unlearning.registry import hooks_for
@@ -60,7 +61,7 @@ def visits(count=600, seed=0):
 
 def federation_of(records, params, folder):
     shards = Shards.write(folder / "shards", placed(records, params), PSEUDONYM)
-    return Federation.open(LocalPool(shards.sites()), shards.server())
+    return Federation.open(LocalPool(client_sites(shards)), server_site(shards))
 
 
 class Trained:

@@ -1,4 +1,4 @@
-"""A real ledger and the real `settle`, with models and purges that are only written down."""
+"""A real ledger and the real life cycle, with models and purges that are only written down."""
 
 from dataclasses import asdict
 from datetime import date
@@ -10,10 +10,12 @@ from rescind.domain.certificates import Certificate, Residual
 from rescind.domain.deadlines import Regime
 from rescind.domain.gate import Verdict
 from rescind.domain.guarantees import Guarantee, GuaranteeKind
+from rescind.domain.lifecycle import Transition
 from rescind.domain.requests import Request, RequestKind, RequestState, Selector
 from rescind.domain.versions import TRAINED, Status, Version
+from rescind.service import decisions
 from rescind.service.receipts import receipt_of
-from rescind.tasks.release import promote as promoting
+from rescind.tasks.release.finish import reconcile
 from rescind.tasks.release.register import register
 
 EXACT = Guarantee(GuaranteeKind.EXACT, "Fitted again.", {"records": 90})
@@ -39,17 +41,19 @@ class Books:
         registry = SimpleNamespace(register=lambda draft, *_: draft, mirror=lambda _: None)
         self.run = SimpleNamespace(workspace=self.workspace, ledger=self.ledger, registry=registry)
 
-    def file(self, value="ada", kind=RequestKind.SUBJECT, state=RequestState.OPEN, keyword=False):
+    def file(self, value="ada", kind=RequestKind.SUBJECT, keyword=False):
         selector = Selector(kind, value if keyword else self.workspace.pseudonym(kind, value), keyword)
         dates = date(2026, 1, 31), date(2026, 2, 28)
-        return self.ledger.add_request(Request("", selector, value, state, Regime.GDPR, *dates, note=value)).id
+        return self.ledger.add_request(
+            Request("", selector, value, RequestState.OPEN, Regime.GDPR, *dates, note=value)
+        ).id
 
     def train(self):
         return self.register(TRAINED, EXACT, parent=None, audit={"utility": asdict(_UTILITY)})
 
     def register(self, method, guarantee, **facts):
         requests, number = self.ledger.requests(), len(self.ledger.versions()) + 1
-        parent = self.ledger.holder_of(Status.CHALLENGER) or self.ledger.holder_of(Status.CHAMPION)
+        parent = self.ledger.snapshot().newest_live
         served = [one.id for one in requests if one.state in (RequestState.OPEN, RequestState.DATA_ERASED)]
         defaults = {
             "parent": parent and parent.number,
@@ -75,15 +79,16 @@ class Books:
     def purge(self, files=None):
         after = f"data{len(self.ledger.versions())}"
         detail = {"files_deleted": files or {"DVC cache": 3}, "data_after": after, "not_reached": []}
-        with self.ledger.transaction():
-            for request in self.ledger.requests(RequestState.OPEN):
-                if not request.is_committed:
-                    self.ledger.change_request(request, "resolved", records=2)
-                changes = {"state": RequestState.DATA_ERASED, "data_erased_on": date.today()}
-                self.ledger.change_request(request, "data_erased", detail, **changes)
+        filed = [request for request in self.ledger.requests(RequestState.OPEN) if not request.is_committed]
+        self.ledger.move(filed, Transition.COMMIT_WITHOUT_MODEL, records={request.id: 2 for request in filed})
+        self.ledger.move(self.ledger.requests(RequestState.OPEN), Transition.PURGE, detail)
+
+    def move(self, request_id, transition):
+        self.ledger.move([self.ledger.request(request_id)], transition)
+        return request_id
 
     def reconcile(self):
-        promoting.reconcile.fn(self.run)
+        reconcile.fn(self.run)
 
     def erase(self, method="retrain", guarantee=EXACT, **facts):
         version = self.register(method, guarantee, **facts)
@@ -92,8 +97,11 @@ class Books:
         return version
 
     def promote(self, version, reason=None):
-        promoting.promote(self.run, self.ledger.version(version.number), reason, "a reviewer")
+        decisions.promote(self.ledger, version.number, reason, "a reviewer")
         self.reconcile()
+
+    def reject(self, version):
+        decisions.reject(self.ledger, version.number, None, "a reviewer")
 
     def receipt(self, request_id):
         return receipt_of(self.ledger, request_id)

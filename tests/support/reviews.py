@@ -16,6 +16,7 @@ from rescind.domain.deadlines import Regime
 from rescind.domain.gate import Verdict, judge
 from rescind.domain.goals import Goal
 from rescind.domain.guarantees import Guarantee, GuaranteeKind
+from rescind.domain.lifecycle import Transition
 from rescind.domain.params import Params
 from rescind.domain.params.parser import as_values
 from rescind.domain.requests import Request, RequestKind, RequestState, Selector
@@ -105,11 +106,15 @@ class Shelf:
         self.ledger = self.workspace.ledger
         self.decide(self.train(), Status.CHAMPION)
 
-    def file(self, shown="cat", days_left=12, kind=RequestKind.CLASS, **facts):
+    def file(self, shown="cat", days_left=12, kind=RequestKind.CLASS, is_purged=True, **facts):
         due, selector = date.today() + timedelta(days_left), Selector(kind, self.workspace.pseudonym(kind, shown))
         dates = due - timedelta(30), due
-        request = Request("", selector, shown, RequestState.DATA_ERASED, Regime.GDPR, *dates, records=400)
-        return self.ledger.add_request(replace(request, **facts))
+        request = Request("", selector, shown, RequestState.OPEN, Regime.GDPR, *dates)
+        request = self.ledger.add_request(replace(request, **facts))
+        if not is_purged:
+            return request
+        committed = self.ledger.move([request], Transition.COMMIT_WITHOUT_MODEL, records={request.id: 400})
+        return self.ledger.move(committed, Transition.PURGE)[0]
 
     def train(self, verdict=Verdict.PASS, reasons=()):
         guarantee = Guarantee(GuaranteeKind.EXACT, "Trained from scratch.")
@@ -119,13 +124,14 @@ class Shelf:
     def erase(self, found, kind=GuaranteeKind.EMPIRICAL, evidence=None, goal=Goal.MATCH_RETRAIN, **facts):
         judgement = judge(kind, found, Params().gate, goal)
         guarantee = Guarantee(kind, "The method's own statement.", evidence or {})
-        facts = {"parent": self.ledger.newest_live().number, "goal": goal, "removed_records": 400, **facts}
+        facts = {"parent": self.ledger.snapshot().newest_live.number, "goal": goal, "removed_records": 400, **facts}
         method = facts.pop("method", "finetune")
         return self._add(method, guarantee, judgement.verdict, judgement.reasons, audit=found.to_json(), **facts)
 
     def decide(self, version, status, who=None, reason=None):
-        if status is Status.CHAMPION and (champion := self.ledger.holder_of(status)):
-            self.ledger.set_status(champion, Status.RETIRED)
+        if status is Status.CHAMPION and (champion := self.ledger.snapshot().champion):
+            self.ledger.set_status(champion, Status.ARCHIVED)
+            self.ledger.set_status(self.ledger.version(champion.number), Status.RETIRED)
         self.ledger.set_status(version, status, {"by": "reviewer" if who else "policy", "who": who, "reason": reason})
 
     def html(self, version):
@@ -138,8 +144,6 @@ class Shelf:
         defaults |= {"params": as_values(Params()), "code_version": "0.1.0", "bytes": 1_200_000, **hashes}
         judged = {"method": method, "guarantee": guarantee, "verdict": verdict, "reasons": reasons}
         version = self._register(Version(number, Status.CHALLENGER, **judged, **defaults | facts))
-        if superseded := self.ledger.holder_of(Status.CHALLENGER):
-            self.ledger.set_status(superseded, Status.ARCHIVED)
         self.ledger.add_version(version)
         return version
 

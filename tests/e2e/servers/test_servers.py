@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from prefect.workers.process import ProcessWorker
 
-from rescind.algorithms.core.feature_cache import file_name
+from rescind.algorithms.core.feature_files import file_name
 from rescind.backends.workspace import Workspace
 from rescind.domain.errors import InputError, RunFailed
 from rescind.flows.erase import erase
@@ -21,8 +21,8 @@ from rescind.flows.init import init
 from rescind.flows.review import promote
 from rescind.flows.train import train
 from rescind.flows.verify import verify
-from rescind.service import lineage
 from rescind.service.receipts import receipt_of
+from rescind.service.status import status
 from rescind.tasks.erasure import unlearn as escalating
 from support import pictures
 from support.servers import free_port, ray_node, wait_for
@@ -157,7 +157,7 @@ def test_one_run_at_a_time_even_from_a_copy_of_the_workspace(second, tmp_path):
     with second.locked(), pytest.raises(RunFailed, match="another folder"), copy.locked():
         pass
     with copy.locked():
-        assert lineage.status(copy)["warnings"] == []
+        assert status(copy)["warnings"] == []
 
 
 def test_another_workspaces_model_and_a_wrong_or_missing_ledger_are_refused(stack, second, tmp_path):

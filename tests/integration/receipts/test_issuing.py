@@ -12,10 +12,10 @@ from rescind.backends.keys.signing import SigningKey
 from rescind.domain.audits import ATTACKS
 from rescind.domain.errors import InputError
 from rescind.domain.gate import Verdict
+from rescind.domain.lifecycle import Transition
 from rescind.domain.requests import RequestKind, RequestState
 from rescind.reports.receipt import summary
 from rescind.service.receipts import check_ledger
-from rescind.tasks.release import promote as promoting
 from support.receipts import AUDIT, CERTIFIED, EMPIRICAL, EXACT, Books
 
 
@@ -72,7 +72,7 @@ def test_a_challenger_without_a_champion_is_not_taken_for_no_model(tmp_path):
     request = books.file()
     challenger = books.erase("finetune", EMPIRICAL)
     assert not books.ledger.receipts()
-    promoting.reject(books.run, challenger, None, "a reviewer")
+    books.reject(challenger)
     books.reconcile()
     assert "every model that had seen the records is deleted" in summary(books.receipt(request))
     assert deleted(books.receipt(request)) == [1, 2]
@@ -93,7 +93,7 @@ def test_a_later_versions_audit_is_not_passed_off_as_this_requests(books):
 
 def test_a_rebuild_after_the_purge_audited_none_of_the_records(books):
     request = books.file()
-    promoting.reject(books.run, books.erase("finetune", EMPIRICAL), None, "a reviewer")
+    books.reject(books.erase("finetune", EMPIRICAL))
     books.erase("retrain")
     receipt = books.receipt(request)
     assert (steps(receipt), deleted(receipt)) == ([(3, "retrain", False)], [1, 2])
@@ -112,10 +112,10 @@ def test_a_request_that_training_served_names_no_attack(books):
 
 
 def test_a_request_that_was_unlearned_while_held_names_that_version(books):
-    held = books.file("ada", state=RequestState.HELD)
+    held = books.move(books.file("ada"), Transition.HOLD)
     books.file("bo")
     books.promote(books.erase("finetune", EMPIRICAL))
-    books.ledger.change_request(books.ledger.request(held), "released", state=RequestState.OPEN)
+    books.move(held, Transition.RELEASE)
     books.erase("pga", EMPIRICAL)
     receipt = books.receipt(held)
     assert steps(receipt) == [(2, "finetune", True)]
@@ -158,7 +158,7 @@ def test_a_measurement_that_json_cannot_hold_does_not_keep_a_request_open(books)
 
 @pytest.mark.parametrize("state", [RequestState.UNMATCHED, RequestState.REFUSED, RequestState.HELD])
 def test_only_a_closed_request_has_a_receipt(books, state):
-    other, erased = books.file("ada", state=state), books.file("bo")
+    other, erased = books.move(books.file("ada"), Transition(state)), books.file("bo")
     books.erase()
     assert list(books.ledger.receipts()) == [erased]
     with pytest.raises(InputError, match=f"{other} is {state}, so it has no receipt"):

@@ -12,7 +12,7 @@ from rescind.domain.comparisons import Row
 from rescind.domain.gate import Verdict
 from rescind.domain.goals import SUPPRESSION_CAVEAT, Goal
 from rescind.domain.guarantees import GuaranteeKind
-from rescind.domain.requests import RequestKind, RequestState
+from rescind.domain.requests import RequestKind
 from rescind.domain.versions import Status
 from support.browser import chromium
 from support.reviews import AFTER, Shelf, audit, comparison, crowded, result
@@ -259,7 +259,7 @@ def test_a_decision_shows_who_when_and_why(shelf, show):
     shelf.file()
     version = shelf.erase(audit(count=3))
     shelf.decide(version, Status.CHAMPION, "reviewer-1", "Three records cannot be judged.")
-    shelf.file("dog", state=RequestState.OPEN)
+    shelf.file("dog", is_purged=False)
     page = show(version)
     top = page.inner_text("#summary")
     assert re.search(r"Promoted by reviewer-1 on \d{4}-\d\d-\d\d \d\d:\d\d UTC", top)

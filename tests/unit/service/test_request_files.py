@@ -14,14 +14,15 @@ from rescind.backends import limits
 from rescind.backends.workspace import Workspace
 from rescind.cli.app import app
 from rescind.domain.errors import InputError
+from rescind.domain.lifecycle import Transition
 from rescind.domain.manifest import Ingestion
 from rescind.domain.progress import progress
-from rescind.domain.requests import RequestState
 from rescind.service import lineage, requests
 from rescind.service.inbox import read_inbox
 from rescind.service.near_misses import hints
 from rescind.service.request_files import import_requests, read_requests
 from rescind.service.requests import DeletionRequest, file_requests
+from rescind.service.status import status
 
 SUBJECTS = ["Lovelace", "P007", "O'Brien", "Zoë Ann", "8222157", "Twin-x", "TWIN-X", "1.05"]
 ROLES = ["id", "subject", "client", "label"]
@@ -167,8 +168,8 @@ def test_a_hint_from_the_inbox_lasts_until_it_is_dealt_with_and_holds_no_id(work
     with caplog.at_level(logging.WARNING):
         read_inbox(workspace)
     requests.hold(workspace, "R1", "A claim")
-    workspace.ledger.change_request(requests.release(workspace, "R1"), "unmatched", state=RequestState.UNMATCHED)
-    for told in (caplog.text, str(lineage.status(workspace)), str(lineage.request_lineage(workspace.ledger, "R1"))):
+    workspace.ledger.move([requests.release(workspace, "R1")], Transition.FIND_NOTHING)
+    for told in (caplog.text, str(status(workspace)), str(lineage.request_lineage(workspace.ledger, "R1"))):
         assert "only by letter case" in told
         assert "lovelace" not in told.lower()
     assert b"lovelace" not in (workspace.private / "ledger.db").read_bytes().lower()

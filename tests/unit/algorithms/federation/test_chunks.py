@@ -7,15 +7,15 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from rescind.algorithms.core.feature_cache import file_name
+from rescind.algorithms.core.feature_files import file_name
 from rescind.algorithms.core.streams import first_drawn
 from rescind.algorithms.core.task_registry import task_type
 from rescind.algorithms.federation import chunks as chunks
-from rescind.algorithms.federation.deletion import cached_names, leaving_files, write_retained
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.shards import Shards
-from rescind.algorithms.federation.site import encoded
+from rescind.algorithms.federation.site import client_sites, encoded
+from rescind.backends.sites.local import LocalSiteStore
 from support.erasures import RETRIEVE, captioned, site_of
 from support.federations import PSEUDONYM, Trained, federation_of, params_with, selector, visits
 from support.pictures import PIXELS, digit_images
@@ -43,8 +43,8 @@ def test_a_rewritten_shard_is_a_fresh_one_byte_for_byte(tmp_path, small_chunks, 
     leaving = pc.field(kind) == value
     stored = Shards.write(tmp_path / "stored", records, PSEUDONYM)
     fresh = Shards.write(tmp_path / "fresh", records.filter(~leaving), PSEUDONYM)
-    for site in (stored.server(), *stored.sites()):
-        write_retained(site, [selector(kind.replace("label", "class"), value)], tmp_path)
+    for path in stored.files:
+        LocalSiteStore(path, tmp_path, tmp_path).stage([selector(kind.replace("label", "class"), value)])
     rewritten = [(tmp_path / path.name).read_bytes() for path in stored.files]
     assert rewritten == [path.read_bytes() for path in fresh.files]
 
@@ -55,15 +55,15 @@ def test_a_rewritten_shard_is_a_fresh_one_byte_for_byte(tmp_path, small_chunks, 
 
 
 def test_chunks_are_bounded_and_name_the_same_files(tmp_path, small_chunks):
-    site = Shards.write(tmp_path, with_noise(visits(120)).append_column("split", [["train"] * 120]), PSEUDONYM).sites()[
-        0
-    ]
+    shards = Shards.write(tmp_path, with_noise(visits(120)).append_column("split", [["train"] * 120]), PSEUDONYM)
+    site = client_sites(shards)[0]
+    store = LocalSiteStore(site.path, tmp_path, tmp_path)
     sizes = [sum(map(len, rows["image"].to_pylist())) for rows in site.chunks(Part.RETAINED)]
     assert len(sizes) > 5 and max(sizes) < SMALL_CHUNK + 300
     whole, last = pq.read_table(site.path), selector("subject", "s8")
-    assert cached_names(site) == set(map(file_name, whole["image"].to_pylist()))
+    assert store.feature_names() == set(map(file_name, whole["image"].to_pylist()))
     theirs = whole.filter(pc.field("subject") == "s8")["image"].to_pylist()
-    assert leaving_files(site, [last]) == [(last, file_name(file)) for file in theirs] != []
+    assert store.media_of([last]) == [(last, file_name(file)) for file in theirs] != []
     assert site.rows(Part.FORGET).equals(whole[:0])
 
 

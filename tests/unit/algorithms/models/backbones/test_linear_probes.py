@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from rescind.algorithms.core.feature_cache import FeatureCache
+from rescind.algorithms.core.feature_files import purge_features
 from rescind.algorithms.core.model import Model
 from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.scope import Part
@@ -41,7 +42,7 @@ def test_cached_features_are_the_computed_ones_and_go_with_their_image(tmp_path,
     task.encode(ROWS, cache)
     monkeypatch.setattr(ImageEncoder, "embed", lambda *_: pytest.fail("computed again"))
     assert torch.equal(task.encode(ROWS, cache)["features"], uncached)
-    assert cache.purge(ROWS["image"].to_pylist()[:7]) == 7
+    assert purge_features(cache.folder, ROWS["image"].to_pylist()[:7]) == 7
     assert len(list(cache.folder.glob("*/*"))) == len(ROWS) - 7
 
 

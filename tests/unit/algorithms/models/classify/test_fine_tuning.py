@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.functional import linear, normalize
 
 from rescind.algorithms.core.feature_cache import FeatureCache
+from rescind.algorithms.core.feature_files import purge_features
 from rescind.algorithms.core.model import Model
 from rescind.algorithms.federation.local_sgd import gradient
 from rescind.algorithms.federation.scope import Part
@@ -141,7 +142,7 @@ def test_the_prefix_runs_once_and_goes_with_its_image(trained, tmp_path, monkeyp
     task.encode(ROWS.slice(0, 12), cache)
     monkeypatch.setattr(SplitTower, "front", lambda *_: pytest.fail("computed again"))
     assert torch.equal(task.encode(FEW, cache)["features"], uncached)
-    assert cache.purge(FEW["image"].to_pylist()) == 5
+    assert purge_features(cache.folder, FEW["image"].to_pylist()) == 5
     assert len(list(tmp_path.glob("*/*"))) == 7
 
 

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from torch.nn.functional import conv2d, linear, normalize
 
 from rescind.algorithms.core.feature_cache import FeatureCache
+from rescind.algorithms.core.feature_files import purge_features
 from rescind.algorithms.core.model import Model
 from rescind.algorithms.federation.fedavg import fedavg
 from rescind.algorithms.federation.local_sgd import LocalTrainingConfig, gradient
@@ -169,7 +170,9 @@ class TestOneBackbone:
         records_of(task, ROWS, cache)
         monkeypatch.setattr(AdaptedBackbone, "_each", lambda *_: pytest.fail("computed again"))
         records_of(task, ROWS, cache)
-        assert cache.purge([*ROWS["image"].to_pylist(), *ROWS["captions"].combine_chunks().flatten().to_pylist()])
+        assert purge_features(
+            cache.folder, [*ROWS["image"].to_pylist(), *ROWS["captions"].combine_chunks().flatten().to_pylist()]
+        )
         assert list(cache.folder.glob("*/*")) == []
 
     def test_placements_and_seeds_share_a_cache_without_mixing(self, federation, folder, tmp_path):

@@ -1,0 +1,53 @@
+"""Make a version of an erasure's best result."""
+
+from dataclasses import replace
+
+from ...algorithms.core.state_store import StateStore
+from ...domain.batching import Batch
+from ...domain.keyed import digest_of
+from ...domain.versions import Version
+from ..context import Run, step
+from ..purge.store import Staged
+from ..release.register import draft_version
+from .unlearn import Escalated
+
+
+@step
+def draft(run: Run, batch: Batch, retained: Staged | None, escalated: Escalated, *, is_offer: bool = False) -> Version:
+    best, parent, erasure = escalated.best, batch.parent, escalated.erasure
+    removed = retained.removed if retained else []
+    applied, outcome, judgement = best.applied, best.applied.outcome, best.judgement
+    assert parent is not None
+    model, kept_state = outcome.model, []
+    if not outcome.from_scratch:
+        # After the audit, which thus sees all that the weights still hold of an erased class or category.
+        model = replace(model, task=model.task.without_erased_values(erasure.federation))
+        state_store = StateStore(run.workspace.state_folder(best.token))
+        kept_state = [hook.holds for hook in erasure.hooks if hook.keeps_influence and state_store.has(hook.name)]
+    return draft_version(
+        run,
+        best.token,
+        model,
+        erasure.params,
+        parent=parent.number,
+        method=best.method.name,
+        guarantee=outcome.guarantee,
+        verdict=judgement.verdict,
+        reasons=judgement.reasons,
+        goal=batch.goal,
+        attempts=escalated.attempts,
+        requests=tuple(request.id for request in (*batch.waiting, *batch.erasing)),
+        excludes=batch.excludes,
+        data_after=(retained or run).sites.digest,
+        removed_records=len(removed),
+        removed_digest=digest_of(removed),
+        training_records=erasure.federation.count(),
+        audit=best.audit.to_json(),
+        seconds=applied.seconds,
+        bytes=applied.bytes,
+        clients_contacted=len(applied.contacted),
+        details=outcome.details,
+        warnings=(*escalated.notes, *outcome.warnings),
+        kept_state=tuple(kept_state),
+        is_offer=is_offer,
+    )
