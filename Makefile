@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo test lint constraints
+.PHONY: setup demo test test-e2e lint constraints
 
 setup: $(READY)
 
@@ -18,7 +19,11 @@ demo: $(READY)
 	$(BIN)/rescind demo
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --ignore tests/e2e --ignore tests/releases
+
+# A missing browser or server program fails here, and does not skip.
+test-e2e: $(READY)
+	RESCIND_REQUIRE_PROGRAMS=1 $(PYTEST) tests/e2e tests/releases
 
 lint: $(READY)
 	$(BIN)/ruff check .

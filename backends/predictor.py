@@ -38,7 +38,7 @@ class Predictor:
 
     @property
     def source_names(self) -> dict[str, str]:
-        """By shard column, for each that the model can read."""
+        """The source's name for each shard column that the model can read."""
         readable = self.model.task.input_columns
         return {name: self.columns.get(name, name.removeprefix(schema.FEATURE_PREFIX)) for name in readable}
 

@@ -21,7 +21,7 @@ def read_document(path: Path) -> Any:
 
 
 def read_public_key(given: str) -> PublicKey:
-    """From the key's text, or else from the file of that name."""
+    """Read the key from its own text, or else from the file of that name."""
     text = given.strip() if PUBLIC_KEY.fullmatch(given.strip()) else None
     try:
         text = text or _read_text(Path(given)).strip()

@@ -108,7 +108,7 @@ class Workspace:
 
     @property
     def scratch(self) -> Path:
-        """For what a run derives from the data and does not keep. A purge empties it, in case one died."""
+        """The folder for what a run derives from the data and does not keep. A purge empties it, in case one died."""
         return self.private / "scratch"
 
     @property

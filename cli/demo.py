@@ -35,8 +35,8 @@ def demo(
         "  the poisoned site's": "client_records",
         "  the person's": "person_records",
     }
-    rows = [[name, *(f"{getattr(one, key):.1%}" for one in (before, after))] for name, key in shares.items()]
-    rows += [[name, *(f"{getattr(one, key):,}" for one in (before, after))] for name, key in counts.items()]
+    rows = [[name, *(f"{getattr(snapshot, key):.1%}" for snapshot in (before, after))] for name, key in shares.items()]
+    rows += [[name, *(f"{getattr(snapshot, key):,}" for snapshot in (before, after))] for name, key in counts.items()]
     say_table(["", f"before (v{before.version})", f"after (v{after.version})"], rows)
     distance = erasure.guarantee.evidence["distance_to_fresh_weights_at_most"]
     say(

@@ -62,7 +62,7 @@ def _as_json(workspace: "Workspace", erased: "Erased") -> dict[str, Any]:
         "erased_again": erased.erased_again,
         "copies": _copies(workspace, erased),
         "version": version and version.to_json(),
-        "versions": [one.number for one in erased.versions],
+        "versions": [made.number for made in erased.versions],
         "attempts": list(map(asdict, erased.failed_attempts or (version.attempts if version else ()))),
         "audit": erased.failed_audit.to_json() if erased.failed_audit else version and version.audit,
         "offered": erased.offered and erased.offered.to_json(),
@@ -116,12 +116,16 @@ def _report_requests(erased: "Erased") -> None:
         say_hint(f"Each closed request has a signed receipt: `rescind receipt show {closed[0]}`.")
     if erased.deferred:
         say(f"Still open: {id_ranges(erased.deferred)}. A held request keeps some of the same records.")
-    still_open = [one for one in erased.requests if one.state is RequestState.OPEN and one.id not in erased.deferred]
-    if ids := id_ranges(one.id for one in still_open if one.id in erased.unserved):
+    still_open = [
+        request
+        for request in erased.requests
+        if request.state is RequestState.OPEN and request.id not in erased.deferred
+    ]
+    if ids := id_ranges(request.id for request in still_open if request.id in erased.unserved):
         say_hint(f"Still open, with the data kept for another `rescind erase`: {ids}.")
     if erased.failed_attempts:
         say("Try another method or other params. To give up a suppression, refuse it and file it again without --goal.")
-    if ids := id_ranges(one.id for one in still_open if one.id not in erased.unserved):
+    if ids := id_ranges(request.id for request in still_open if request.id not in erased.unserved):
         say(f"Still open: {ids}. No stored record matches, but the champion has seen some that are purged.")
     if any(request.records for request in erased.requests):
         is_imported = erased.version and erased.version.is_imported
@@ -137,9 +141,15 @@ def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, An
     batch = plan.batch
     groups = {"erase": batch.erasing, "suppress next": batch.postponed, "unmatched": batch.unmatched}
     rows = [
-        {"id": one.id, "kind": one.kind, "shown": one.shown, "records": batch.records.get(one.id, 0), "action": action}
+        {
+            "id": request.id,
+            "kind": request.kind,
+            "shown": request.shown,
+            "records": batch.records.get(request.id, 0),
+            "action": action,
+        }
         for action, requests in (groups | {"defer": batch.deferred, "wait": batch.waiting}).items()
-        for one in requests
+        for request in requests
     ]
     parent = batch.parent.number if batch.parent else None
     if as_json:
@@ -149,7 +159,7 @@ def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, An
     if not rows:
         return say("No request is open.")
     say_table(list(rows[0]), [list(row.values()) for row in rows])
-    say("", *plan.notes, *(f"{one.method}: {one.why}" for one in plan.skipped))
+    say("", *plan.notes, *(f"{attempt.method}: {attempt.why}" for attempt in plan.skipped))
     if not plan.method:
         return say("Would make no new model. Nothing was changed.")
     later = f". If that does not pass, or could not: {', then '.join(plan.methods[1:])}" if plan.methods[1:] else ""
@@ -159,8 +169,8 @@ def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, An
         f"audit.level is {plan.audit_level}. One attempt costs:",
     )
     costs = [
-        (one.level, f"{one.trainings:g}", one.unlearnings, one.scoring_passes, ", ".join(one.attacks) or None)
-        for one in plan.audit_costs
+        (cost.level, f"{cost.trainings:g}", cost.unlearnings, cost.scoring_passes, ", ".join(cost.attacks) or None)
+        for cost in plan.audit_costs
     ]
     say_table(["level", "retrainings", "more runs of the method", "scoring passes", "attacks"], costs)
     return say("", "Nothing was changed.")

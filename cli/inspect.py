@@ -70,7 +70,8 @@ def lineage(
     if decisions := [event for event in found["events"] if "by" in event["detail"]]:
         say("")
         rows = [
-            (one["at"], one["what"], one["detail"]["who"] or "policy", one["detail"]["reason"]) for one in decisions
+            (event["at"], event["what"], event["detail"]["who"] or "policy", event["detail"]["reason"])
+            for event in decisions
         ]
         say_table(["when", "made", "by", "reason"], rows)
     if found["ancestors"]:
@@ -123,8 +124,8 @@ def methods(
         "",
     )
     settings = [
-        (f"methods.{name}.{key}", json.dumps(one["default"]).strip('"'), one["description"])
-        for key, one in row["params"].items()
+        (f"methods.{name}.{key}", json.dumps(param["default"]).strip('"'), param["description"])
+        for key, param in row["params"].items()
     ]
     if name == AUTO:
         return say("erase.candidates lists the empirical methods that it may try.")

@@ -57,7 +57,7 @@ def _csv_cell(value: Any) -> Any:
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Without a header if that is empty."""
+    """Print aligned columns. An empty header is left out."""
     lines = [[cell(value) for value in row] for row in ([header, *rows] if header else rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     say(*("  ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)).rstrip() for line in lines))

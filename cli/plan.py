@@ -47,10 +47,10 @@ def plan(
 
 
 def say_plan(plan: Plan) -> None:
-    doubt = " Estimated, not proved." if plan.gaps else ""
+    warning = " Estimated, not proved." if plan.gaps else ""
     say(
         f"{plan.method} ({plan.mode}), removing {plan.removed:,} of {plan.records:,} records, at ε = {plan.epsilon:g} "
-        f"and δ = {plan.delta:g} over {counted(plan.erasures, 'erasure')}.{doubt}",
+        f"and δ = {plan.delta:g} over {counted(plan.erasures, 'erasure')}.{warning}",
         f"Retraining takes {counted(plan.rounds, 'round')}. Test accuracy without noise is {plan.accuracy:.3f}.",
         "",
     )

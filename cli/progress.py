@@ -57,7 +57,7 @@ def working(log_file: Path | None) -> Iterator[None]:
 
 @contextmanager
 def _redirected(log: IO[str]) -> Iterator[None]:
-    """By file descriptor, which catches native code and child processes too."""
+    """Redirect the output by file descriptor, which catches native code and child processes too."""
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     sys.stdout.flush()
     for descriptor in saved:

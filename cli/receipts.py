@@ -137,27 +137,30 @@ def _say_receipt(receipt: "Document") -> None:
 def _say_findings(findings: "Findings", key: str) -> None:
     receipts = findings.receipts
     if receipts:
-        rows = [(one.source, one.request, one.sequence, one.guarantee, _result(one)) for one in receipts[:_LISTED]]
+        rows = [
+            (checked.source, checked.request, checked.sequence, checked.guarantee, _result(checked))
+            for checked in receipts[:_LISTED]
+        ]
         say_table(["source", "request", "number", "guarantee", "result"], rows)
         say(*[f"{len(receipts) - _LISTED:,} more; --json lists all."] * (len(receipts) > _LISTED), "")
     if errors := findings.errors:
         more = [f"  and {len(errors) - _LISTED:,} more"] * (len(errors) > _LISTED)
-        say("FAILED:", *(f"  - {cell(fault)}" for fault in errors[:_LISTED]), *more)
+        say("FAILED:", *(f"  - {cell(error)}" for error in errors[:_LISTED]), *more)
     elif receipts:
-        count = len({one.sequence for one in receipts})
+        count = len({checked.sequence for checked in receipts})
         say(f"OK: {counted(count, 'receipt')}{' in an unbroken chain' * (count > 1)}, signed with the key {key}.")
         say("Not checked:", *(f"  - {text}" for text in findings.not_checked))
     else:
         say("The chain is empty: no request had been closed.")
 
 
-def _result(one: "Checked") -> str:
-    if one.errors or not one.recomputed:
-        return "FAILED" if one.errors else "signature holds"
+def _result(checked: "Checked") -> str:
+    if checked.errors or not checked.recomputed:
+        return "FAILED" if checked.errors else "signature holds"
     return (
         "signature and certificate hold: ε = {epsilon:g}, δ = {delta:g} and a sensitivity of {sensitivity:.4g} "
         "need σ ≥ {least_sigma:.4g}, and σ is {sigma:.4g}"
-    ).format_map(one.recomputed)
+    ).format_map(checked.recomputed)
 
 
 def _finding_json(finding: Any) -> dict[str, Any]:

@@ -106,7 +106,8 @@ def show(context: typer.Context, request_id: RequestId, as_json: AsJson = False)
     say_table([], [(key, value) for key, value in found.items() if not isinstance(value, list)])
     say("")
     events = [
-        (one["at"], one["what"], one["detail"].get("version"), one["detail"].get("reason")) for one in found["events"]
+        (event["at"], event["what"], event["detail"].get("version"), event["detail"].get("reason"))
+        for event in found["events"]
     ]
     say_table(["when", "what", "version", "reason"], events)
     if found["versions"]:

@@ -190,7 +190,7 @@ class Audit(JsonRecord):
     not_run: Mapping[str, str] = field(default_factory=dict)
     """Every other name in ATTACKS, with the reason."""
     failed: tuple[str, ...] = ()
-    """Those of `not_run` that were due to run, and gave no result."""
+    """The attacks of `not_run` that were due to run, and gave no result."""
     share: float = 1.0
     """This attempt's fraction of the request's error budget."""
     suppressed: tuple[Suppressed, ...] = ()

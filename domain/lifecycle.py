@@ -194,7 +194,7 @@ def requests_to_close(snapshot: Snapshot) -> list[Request]:
 
 
 def versions_to_retire(snapshot: Snapshot) -> list[Version]:
-    """Those that saw the data of a request that can close, and replaced inexact ones, which may hold traces."""
+    """The versions that saw the data of a closing request, and replaced inexact ones, which may hold traces."""
     closing = {request.id for request in requests_to_close(snapshot)}
     return [
         version

@@ -10,9 +10,9 @@ from .versions import Status, Version
 @dataclass(frozen=True)
 class Snapshot:
     requests: Sequence[Request]
-    """In the order filed."""
+    """The requests, in the order filed."""
     versions: Mapping[int, Version]
-    """By number, oldest first."""
+    """The versions by number, oldest first."""
 
     @property
     def champion(self) -> Version | None:

@@ -29,15 +29,19 @@ class NearMiss:
 
 def near_misses(typed: Collection[str], stored: Collection[str]) -> dict[str, NearMiss]:
     """For each typed id that is not stored, the stored ones that are like it. All must be `canonical`."""
-    missing = [one for one in typed if one not in stored]
+    missing = [spelling for spelling in typed if spelling not in stored]
     if not (missing and stored):
         return {}
     keys = _folded(missing, _FOLDS)
     alike: dict[str, list[str]] = {key: [] for key in keys}
-    for one, key in zip(stored, _folded(stored, _FOLDS), strict=True):
+    for spelling, key in zip(stored, _folded(stored, _FOLDS), strict=True):
         if key in alike:
-            alike[key].append(one)
-    return {one: _near_miss(one, sorted(alike[key])) for one, key in zip(missing, keys, strict=True) if alike[key]}
+            alike[key].append(spelling)
+    return {
+        spelling: _near_miss(spelling, sorted(alike[key]))
+        for spelling, key in zip(missing, keys, strict=True)
+        if alike[key]
+    }
 
 
 def _near_miss(typed: str, stored: list[str]) -> NearMiss:

@@ -41,11 +41,11 @@ class Erased:
     requests: Sequence[Request] = ()
     """All that were open or waiting, as they stand now."""
     versions: Sequence[Version] = ()
-    """Those made: one for each goal among the requests."""
+    """The versions made: one for each goal among the requests."""
     deferred: Sequence[str] = ()
     """Requests that stay open because they share records with a held one."""
     failed_attempts: Sequence[Attempt] = ()
-    """Of a batch that failed the gate, and was left open with its data because no retraining could serve it."""
+    """The attempts of a batch that failed the gate, and keeps its data because no retraining could serve it."""
     failed_audit: Audit | None = None
     offered: Version | None = None
     """The retrained challenger of a comparison that fell due."""

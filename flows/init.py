@@ -91,7 +91,7 @@ def validate_stage(folder: Folder) -> None:
 
 
 def _anchored(params: Params) -> Params:
-    """With absolute paths, since later commands run elsewhere."""
+    """The params with absolute paths, since later commands run elsewhere."""
     data, backbone = params.data, params.model.backbone
     source = data.source if data.source == BUNDLED_DIGITS else str(Path(data.source).absolute())
     data = replace(data, source=source, media_folder=data.media_folder and str(Path(data.media_folder).absolute()))

@@ -23,7 +23,7 @@ def predict(folder: Folder, data: Folder, version: int | None = None) -> pa.Tabl
 
 
 def load_predictor(folder: Folder, version: int | None = None) -> Predictor:
-    """By default the champion."""
+    """Load a version, by default the champion."""
     workspace = Workspace.open(folder)
     chosen = workspace.ledger.snapshot().champion if version is None else workspace.ledger.version(version)
     if chosen is None:

@@ -6,6 +6,6 @@ from .services import Folder
 
 
 def verify(folder: Folder) -> dict[str, list[str]]:
-    """The faults that each check found."""
+    """The errors that each check found."""
     with Run.open(str(folder), {"pool.backend": "local"}) as run:
         return verify_workspace(run)

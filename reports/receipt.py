@@ -78,7 +78,7 @@ def render_html(receipt: Document) -> str:
 def _how_made(step: Document) -> str:
     if step["method"] == TRAINED:
         is_trained = step["guarantee"]["kind"] == GuaranteeKind.EXACT
-        return "trained from scratch without that data" if is_trained else "brought in as a pretrained model"
+        return "trained from scratch without that data" if is_trained else "imported as a pretrained model"
     if step["method"] == UNCHANGED:
         return "registered with its parent's weights unchanged, since no record was left to unlearn"
     aim = "fail on such data" if step.get("goal") == Goal.SUPPRESS else "remove that data's influence"
@@ -104,7 +104,11 @@ def _step(step: Document, role: str) -> list[Section]:
     model, guarantee = step["model"], step["guarantee"]
     facts = _texts(
         ("Method", step["method"]),
-        *(("Other method", attempt_line(one)) for one in step.get("attempts", ()) if one["method"] != step["method"]),
+        *(
+            ("Other method", attempt_line(attempt))
+            for attempt in step.get("attempts", ())
+            if attempt["method"] != step["method"]
+        ),
         ("Model hash", model["digest"]),
         ("Parent", model["parent"] and f"version {model['parent']}, {model['parent_digest']}"),
         ("Data hash", model["data"]),

@@ -17,7 +17,7 @@ def copy_counts(ledger: Ledger, request_ids: Collection[str]) -> dict[str, int]:
 
 
 def stored_copies(workspace: Workspace, request_id: str) -> list[dict[str, str | None]]:
-    """Those that are still stored, with their real ids."""
+    """The request's copies that are still stored, with their real ids."""
     from ..backends.sites import Sites
 
     events = workspace.ledger.events(workspace.ledger.request(request_id))

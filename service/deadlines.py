@@ -14,12 +14,14 @@ def late(requests: Iterable[Request], schedule: ScheduleParams, now: datetime) -
 
 
 def nearly_overdue(requests: Iterable[Request], schedule: ScheduleParams, now: datetime) -> list[Request]:
-    """Overdue ones too."""
+    """The pending requests that are nearly overdue, or overdue."""
     pending = (request for request in requests if request.state in PENDING_STATES)
     return [request for request in pending if (request.due - now.date()).days <= schedule.due_within_days]
 
 
 def urgent(requests: Iterable[Request], schedule: ScheduleParams, now: datetime) -> list[Request]:
-    """Those that an erasure could serve now, and that should not wait."""
-    unserved = [one for one in requests if one.state is not RequestState.HELD and one.model_version is None]
+    """The requests that an erasure could serve now, and that should not wait."""
+    unserved = [
+        request for request in requests if request.state is not RequestState.HELD and request.model_version is None
+    ]
     return nearly_overdue(unserved, schedule, now)

@@ -25,8 +25,14 @@ def announce(ledger: Ledger, url: str, schedule: ScheduleParams, now: datetime) 
     for kind, text in _TEXTS.items():
         if notices := [(request, name) for found, request, name in unsent if found == kind]:
             requests = {request.id: request for request, _ in notices}.values()
-            rows = [{"id": one.id, "kind": one.kind, "state": one.state, "due": str(one.due)} for one in requests]
-            post(url, {"event": kind, "text": text.format(id_ranges(one.id for one in requests)), "requests": rows})
+            rows = [
+                {"id": request.id, "kind": request.kind, "state": request.state, "due": str(request.due)}
+                for request in requests
+            ]
+            post(
+                url,
+                {"event": kind, "text": text.format(id_ranges(request.id for request in requests)), "requests": rows},
+            )
             with ledger.transaction():
                 for request, name in notices:
                     ledger.annotate([request], _ANNOUNCED, {"notice": name})

@@ -80,7 +80,7 @@ def _read_and_check(workspace: Workspace, key: Verifier) -> tuple[list[Document]
     with ledger.transaction():
         receipts, closed = ledger.receipts(), {request.id for request in ledger.requests(RequestState.CLOSED)}
     findings = check([(f"the ledger's {name}", receipt) for name, receipt in receipts.items()], key, whole=True)
-    sound = {name for name, one in zip(receipts, findings.receipts, strict=True) if one.request == name}
+    sound = {name for name, checked in zip(receipts, findings.receipts, strict=True) if checked.request == name}
     errors = list(findings.chain_errors)
     if lacking := closed - sound:
         errors.append(f"Closed, and without a sound receipt in the ledger: {id_ranges(lacking)}.")

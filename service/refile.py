@@ -26,11 +26,11 @@ def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]]) -> Refile
     """`documents` are receipts and exports of this workspace. A request that the ledger has is left as it is."""
     if errors := check(documents, workspace.signing_key().public).errors:
         raise CheckFailed(f"Nothing was filed. {errors[0]}")
-    receipts = [one for _, document in documents for one in document.get("receipts", [document])]
+    receipts = [receipt for _, document in documents for receipt in document.get("receipts", [document])]
     ledger, filed, by_hand = workspace.ledger, [], []
     has_labels = schema.LABEL in Manifest.read(workspace.shards).ingestion.roles
     with ledger.transaction():
-        known = {_pseudonymous(workspace, one.selector) for one in ledger.requests() if _stands(one)}
+        known = {_pseudonymous(workspace, request.selector) for request in ledger.requests() if _stands(request)}
         for receipt in receipts:
             facts, dates = receipt["request"], receipt["dates"]
             if (selector := Selector(RequestKind(facts["kind"]), facts["pseudonym"])) in known:
@@ -53,5 +53,5 @@ def _stands(request: Request) -> bool:
 
 
 def _pseudonymous(workspace: Workspace, selector: Selector) -> Selector:
-    """As a receipt gives it."""
+    """The selector as a receipt gives it."""
     return Selector(selector.kind, workspace.pseudonym(selector.kind, selector.key)) if selector.keyword else selector

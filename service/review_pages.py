@@ -15,7 +15,7 @@ from ..reports.review.page import render_review
 
 
 def review_version(workspace: Workspace, number: int | None, out: Path | None) -> tuple[Version, Path]:
-    """By default the challenger, else the champion. Takes no lock, so it works while a run does."""
+    """Write a version's page, by default the newest live one's. It takes no lock, so it works while a run does."""
     ledger = workspace.ledger
     if (version := ledger.snapshot().newest_live if number is None else ledger.version(number)) is None:
         raise InputError("There is no challenger or champion to review. Name a version, or run `rescind train`.")
@@ -46,7 +46,7 @@ def gather_evidence(ledger: Ledger, number: int) -> Evidence:
         version = ledger.version(number)
         return Evidence(
             version,
-            {one.number: one for one in ledger.versions()},
+            {other.number: other for other in ledger.versions()},
             ledger.requests(),
             ledger.comparisons(),
             [Change(event.at, event.what, event.detail) for event in ledger.events(version)],

@@ -46,8 +46,12 @@ def placed_beside(records: pa.Table, stored: pa.Table, ingestion: Ingestion, par
     ]
     columns = {name: records[name] for name in records.schema.names} | {schema.SPLIT: pa.array(splits, pa.string())}
     if schema.CLIENT not in columns:
-        homes = {one: home for one, home in zip(old_subjects, stored[schema.CLIENT].to_pylist(), strict=True) if home}
-        clients = [homes.get(one, draw) for one, draw in zip(subjects, _draw_clients(records, params), strict=True)]
+        homes = {
+            subject: home for subject, home in zip(old_subjects, stored[schema.CLIENT].to_pylist(), strict=True) if home
+        }
+        clients = [
+            homes.get(subject, draw) for subject, draw in zip(subjects, _draw_clients(records, params), strict=True)
+        ]
         columns[schema.CLIENT] = _held_by(clients, splits)
     return pa.table(columns)
 

@@ -128,7 +128,7 @@ class Replaying(Method[Config]):
 
 
 def _estimated(accountant: PrivacyAccountant, descent: Descent, params: Params, what_was_done: str) -> Guarantee:
-    """Under keys of its own, so that no reader takes the estimate for a certificate."""
+    """The estimate has keys of its own, so that no reader takes the estimate for a certificate."""
     settings, releases = params.certification, (*accountant.releases, descent)
     distance = hypot(*(route.sensitivity for route in releases))
     delta = settings.delta - sum(route.tail for route in releases)

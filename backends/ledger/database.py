@@ -76,7 +76,7 @@ class SqliteFile(Database):
 
 
 class PostgresSchema(Database):
-    """Named after the workspace, so that a database can be shared, and a wrong address finds no ledger."""
+    """A schema named after the workspace, so that a database can be shared and a wrong address finds no ledger."""
 
     def __init__(self, address: str, workspace_id: str) -> None:
         self._schema = f"rescind_{workspace_id}"

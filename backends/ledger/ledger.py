@@ -87,7 +87,7 @@ class Ledger:
                 self._of_thread.connection = None
 
     def requests(self, *states: RequestState) -> list[Request]:
-        """In the order filed; by default in any state."""
+        """The requests in these states, or else all, in the order filed."""
         query = select(tables.requests).order_by(tables.requests.c.number)
         return list(map(_request, self._rows(query.where(tables.requests.c.state.in_(states)) if states else query)))
 
@@ -211,7 +211,7 @@ class Ledger:
             connection.execute(insert(tables.receipts), values)
 
     def receipts(self, of: Request | None = None) -> dict[str, Document]:
-        """By request, in the order of the chain."""
+        """The receipts by request, in the order of the chain."""
         query = select(tables.receipts).order_by(tables.receipts.c.number)
         rows = self._rows(query.where(tables.receipts.c.request == _number(of.id)) if of else query)
         return {f"R{row.request}": _receipt(row) for row in rows}
@@ -221,7 +221,7 @@ class Ledger:
         return _receipt(rows[0]) if rows else None
 
     def comparisons(self) -> list[Comparison]:
-        """Oldest first."""
+        """The comparisons, oldest first."""
         rows = self._rows(select(tables.comparisons).order_by(tables.comparisons.c.number))
         return [Comparison.from_json(row.record) for row in rows]
 

@@ -26,7 +26,7 @@ _IS_LIVE = text("status IN ('champion', 'challenger')")
 
 
 class Json(TypeDecorator[Any]):
-    """Kept as text, because PostgreSQL's own type refuses the infinity that a ruined model's loss can be."""
+    """JSON kept as text, because PostgreSQL's own type refuses the infinity that a ruined model's loss can be."""
 
     impl, cache_ok = Text, True
 

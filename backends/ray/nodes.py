@@ -25,7 +25,7 @@ _SECONDS_FOR_RAY_TO_DELETE = 10
 class Leftovers:
     host: str
     tokens: frozenset[str]
-    """Of the cache folders that the node has."""
+    """The tokens of the cache folders that the node has."""
     features: int
     spill_files: int
     in_use: int
@@ -90,7 +90,7 @@ def _sweep(mark: bytes, folders: Iterable[str], kept: Collection[str], alive: li
 
 
 def _spill_files(mark: bytes) -> list[Path]:
-    """Of this Ray, and of earlier ones on the node."""
+    """The marked spill files of this Ray, and of earlier ones on the node."""
     import psutil
     import ray
 

@@ -33,10 +33,10 @@ def seats_for(clients: Sequence[str], settings: PoolParams, nodes: Sequence[Reso
             raise InputError(f"No live Ray node has the resource {label!r}, which pool.nodes names. Start one with it.")
         # A node with several labels is shared among them.
         shares = [1 / max(1, len(node.keys() & groups.keys())) for node in suitable]
-        cpus, cards = (
+        cpus, node_gpus = (
             [node.get(kind, 0) * share for node, share in zip(suitable, shares, strict=True)] for kind in ("CPU", "GPU")
         )
-        count, gpus = _fit(settings, len(names), cpus, cards, f"the nodes with {label!r}" if label else "Ray")
+        count, gpus = _fit(settings, len(names), cpus, node_gpus, f"the nodes with {label!r}" if label else "Ray")
         options = {"num_cpus": settings.cpus, "num_gpus": gpus, "resources": {label: _LEAST_SHARE} if label else {}}
         seats += [ActorPlacement(names[first::count], options) for first in range(count)]
     return seats
@@ -52,22 +52,24 @@ def _by_label(clients: Sequence[str], labels: Mapping[str, str]) -> dict[str | N
     return groups
 
 
-def _fit(settings: PoolParams, clients: int, cpus: list[float], cards: list[float], where: str) -> tuple[int, float]:
+def _fit(
+    settings: PoolParams, clients: int, cpus: list[float], node_gpus: list[float], where: str
+) -> tuple[int, float]:
     """How many actors, and the GPUs of each."""
-    wants_cards = any(cards) if settings.gpus is None else settings.gpus > 0
+    wants_gpus = any(node_gpus) if settings.gpus is None else settings.gpus > 0
     rooms = [
         int(min(cores / settings.cpus, gpus / settings.gpus if settings.gpus else cores / settings.cpus) + 1e-9)
-        for cores, gpus in zip(cpus, cards, strict=True)
+        for cores, gpus in zip(cpus, node_gpus, strict=True)
     ]
-    usable = [(room, gpus) for room, gpus in zip(rooms, cards, strict=True) if room and (gpus or not wants_cards)]
+    usable = [(room, gpus) for room, gpus in zip(rooms, node_gpus, strict=True) if room and (gpus or not wants_gpus)]
     room = sum(room for room, _ in usable)
     count = max(1, min(settings.actors or min(room, MOST_ACTORS), clients))
     if count > room:
         raise InputError(
             f"{count} actors with pool.cpus={settings.cpus:g} and pool.gpus={settings.gpus or 0:g} do not fit in the "
-            f"{sum(cpus):g} CPUs and {sum(cards):g} GPUs of {where}. Lower pool.actors or the shares."
+            f"{sum(cpus):g} CPUs and {sum(node_gpus):g} GPUs of {where}. Lower pool.actors or the fractions."
         )
-    if settings.gpus is not None or not wants_cards:
+    if settings.gpus is not None or not wants_gpus:
         return count, settings.gpus or 0
     # The largest share at which they fit even if Ray fills each node's CPUs first.
     return count, min(int(1000 * min(gpus, 1) / ceil(min(room, count) / max(gpus, 1))) for room, gpus in usable) / 1000

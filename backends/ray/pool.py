@@ -41,10 +41,15 @@ class RayPool(ClientPool):
 
         super().__init__(sites, retries=settings.retries)
         send_tensors_raw()
-        self._sites, self._settings, self._mark, self._cache = {one.name: one for one in sites}, settings, mark, cache
-        self._seats = seats_for(self.names, settings, [node["Resources"] for node in ray.nodes() if node["Alive"]])
-        self._actors = [self._start(index) for index in range(len(self._seats))]
-        self._empty = set(range(len(self._seats)))
+        self._sites, self._settings, self._mark, self._cache = (
+            {site.name: site for site in sites},
+            settings,
+            mark,
+            cache,
+        )
+        self._placements = seats_for(self.names, settings, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+        self._actors = [self._start(index) for index in range(len(self._placements))]
+        self._empty = set(range(len(self._placements)))
 
     def attempt(self, job: Job, assignments: Assignments) -> dict[str, Any]:
         import ray
@@ -52,8 +57,8 @@ class RayPool(ClientPool):
 
         self._await_actors()
         stored, calls, replies = ray.put((self._mark, job)), {}, {}
-        for index, seat in enumerate(self._seats):
-            names = [name for name in seat.clients if name in assignments]
+        for index, placement in enumerate(self._placements):
+            names = [name for name in placement.clients if name in assignments]
             try:
                 for first in range(0, len(names), _CLIENTS_PER_CALL):
                     self._fill(index)
@@ -94,7 +99,7 @@ class RayPool(ClientPool):
     def _start(self, index: int) -> Any:
         import ray
 
-        return ray.remote(Actor).options(**self._seats[index].options).remote(self._mark, self._settings.threads)
+        return ray.remote(Actor).options(**self._placements[index].options).remote(self._mark, self._settings.threads)
 
     def _replace(self, index: int, error: Exception) -> Failure:
         import ray
@@ -116,7 +121,7 @@ class RayPool(ClientPool):
 
         if index not in self._empty:
             return
-        actor, sites = self._actors[index], [self._sites[name] for name in self._seats[index].clients]
+        actor, sites = self._actors[index], [self._sites[name] for name in self._placements[index].clients]
         if self._settings.address is None:
             ray.get(actor.take.remote((self._mark, sites)))
         else:

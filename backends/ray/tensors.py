@@ -11,7 +11,7 @@ Recipe = tuple[Callable[..., Tensor], tuple[Any, ...]]
 
 
 def send_tensors_raw() -> None:
-    """From this process. Each arrives as the receiver's own copy, so that nothing stays pinned in the store."""
+    """This process's tensors arrive as the receiver's own copies, so that nothing stays pinned in the store."""
     from ray.util import register_serializer
 
     register_serializer(Tensor, serializer=_recipe, deserializer=_follow)

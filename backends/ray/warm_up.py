@@ -12,7 +12,7 @@ def warm_up(settings: PoolParams) -> None:
     import ray
 
     resources = ray.available_resources()
-    # An actor that asks for a card or a named node would not get these workers.
+    # An actor that asks for a GPU or a named node would not get these workers.
     if not settings.nodes and "GPU" not in resources:
         room = int(resources.get("CPU", 0) / settings.cpus)
         for _ in range(min(settings.actors or MOST_ACTORS, room)):

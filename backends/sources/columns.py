@@ -109,7 +109,7 @@ def check_ids_whole(table: pa.Table, places: Sequence[str], file: str, ids: Coll
 
 
 def composed(text: pa.Array) -> pa.Array:
-    """With each accent joined to its letter, or a category that was saved on macOS would be another category."""
+    """The text with each accent joined to its letter, or a category saved on macOS would be another one."""
     if pc.all(pc.string_is_ascii(text)).as_py() is not False:
         return text
     return pa.array([cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist()], pa.string())

@@ -37,9 +37,9 @@ def with_decimal_points(table: pa.Table, places: Sequence[str], file: str, kept:
         column = table[name]
         if comma == point:
             row = pc.index(pc.match_substring(column, ","), True).as_py()
-            doubt = "may mark decimals or thousands" if comma else "clashes with how the column's other numbers look"
+            problem = "may mark decimals or thousands" if comma else "clashes with how the column's other numbers look"
             raise InputError(
-                f"{file}, {places[row]}: the comma in column {name!r} {doubt}. "
+                f"{file}, {places[row]}: the comma in column {name!r} {problem}. "
                 "Write the column's numbers with a decimal point and no thousands separator."
             )
         if comma:

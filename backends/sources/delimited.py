@@ -53,7 +53,7 @@ def _rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iter
 
 def _head(path: Path, text: str, separator: str) -> list[Row]:
     head: list[Row] = []
-    with suppress(InputError):  # a real fault comes up again when the file is read with the right separator
+    with suppress(InputError):  # a real error comes up again when the file is read with the right separator
         head.extend(islice(_rows(path, text, separator, strict=False), HEAD_ROWS))
     return head
 

@@ -38,7 +38,7 @@ def load_media(source: Source, column: str) -> pa.Array:
 
 
 def holds_bytes(kind: pa.DataType) -> bool:
-    """As they are, or in Hugging Face's struct."""
+    """Whether the type holds bytes, as they are or in Hugging Face's struct."""
     if pa.types.is_struct(kind):
         return bool({"bytes", "path"} & {field.name for field in kind})
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind

@@ -31,7 +31,7 @@ class MediaStore:
         return digest
 
     def add_bytes(self, content: bytes) -> bytes:
-        """For what cannot be found again in its source without reading that from the start."""
+        """Keep content that cannot be found again in its source without reading that from the start."""
         if (digest := _digest(content)) not in self._readers:
             try:
                 start = self._spool.tell()
@@ -62,7 +62,7 @@ class MediaStore:
         return None if digest is None else self._readers[digest]()
 
     def filled(self, rows: pa.Table) -> Iterator[pa.Table]:
-        """The rows in pieces, with the media in place of their digests."""
+        """The rows in chunks, with the media in place of their digests."""
         if not (names := chunks.media_columns(rows.column_names)):
             yield rows
             return

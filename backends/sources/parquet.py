@@ -42,7 +42,7 @@ def read_parquet(path: Path, media: Collection[str], max_bytes: int) -> Source:
 
 def _read(file: pq.ParquetFile, media: Collection[str], store: MediaStore) -> pa.Table:
     names = file.schema_arrow.names
-    bulky = [one.name for one in file.schema_arrow if fold(one.name) in media and holds_bytes(one.type)]
+    bulky = [field.name for field in file.schema_arrow if fold(field.name) in media and holds_bytes(field.type)]
     table = file.read([name for name in names if name not in bulky] if bulky else None)
     for name in bulky:
         batches = (batch[name] for batch in file.iter_batches(_FILES_AT_ONCE, columns=[name]))

@@ -1,4 +1,4 @@
-"""From a user's columns to a shard's: roles under their fixed names, and features under a prefix."""
+"""Turn a user's columns into a shard's: roles under their fixed names, and features under a prefix."""
 
 import json
 from collections import Counter

@@ -28,7 +28,7 @@ def check_rows(table: pa.Table, places: Sequence[str], file: str, ids: Collectio
 
 
 def _repeated_header(table: pa.Table) -> int:
-    """As where two exports were joined, each perhaps with its byte-order mark."""
+    """A header is repeated where two exports were joined, each perhaps with its byte-order mark."""
     same = pc.equal(pc.utf8_ltrim(table.column(0), "\ufeff"), table.column_names[0])
     for name in table.column_names[1:]:
         if not pc.any(same).as_py():
@@ -45,7 +45,7 @@ def _column_with_a_unit(head: pa.Table, ids: Collection[str | None]) -> str | No
     only_dashes = all(map(_NO_UNIT.fullmatch, first.values()))
     for name, cell in first.items():
         if name not in ids and (only_dashes or not re.fullmatch(GAP, cell)):
-            below = [one for one in head[name].slice(1).to_pylist() if one and not re.fullmatch(GAP, one)]
+            below = [cell for cell in head[name].slice(1).to_pylist() if cell and not re.fullmatch(GAP, cell)]
             if len(below) > 1 and all(map(_is_number, below)):
                 return name
     return None

@@ -22,14 +22,16 @@ class Bucket:
     def find(self, is_meant: Callable[[str], bool]) -> list[Stored]:
         """Keys are relative to the folder. Delete markers hold no data, and are left out."""
         found = [
-            Stored(one["Key"], version=one["VersionId"])
-            for one in self._listed("list_object_versions", "Versions", "VersionIdMarker", Prefix=self._prefix)
+            Stored(entry["Key"], version=entry["VersionId"])
+            for entry in self._listed("list_object_versions", "Versions", "VersionIdMarker", Prefix=self._prefix)
         ]
         # Some servers match an upload's prefix only if it is the whole key.
         uploads = self._listed("list_multipart_uploads", "Uploads", "UploadIdMarker")
-        found += [Stored(one["Key"], upload=one["UploadId"]) for one in uploads if one["Key"].startswith(self._prefix)]
-        relative = [Stored(one.key.removeprefix(self._prefix), one.version, one.upload) for one in found]
-        return [one for one in relative if is_meant(one.key)]
+        found += [
+            Stored(entry["Key"], upload=entry["UploadId"]) for entry in uploads if entry["Key"].startswith(self._prefix)
+        ]
+        relative = [Stored(stored.key.removeprefix(self._prefix), stored.version, stored.upload) for stored in found]
+        return [stored for stored in relative if is_meant(stored.key)]
 
     def read(self, stored: Stored) -> bytes:
         from fsspec.asyn import sync

@@ -31,12 +31,12 @@ class Artifacts:
         return Path(self._files.download_artifacts(f"{run_id}/{_WEIGHTS}", str(folder)))
 
     def runs_with_weights(self) -> set[str]:
-        """Whole or in part."""
-        runs = [one.path for one in self._files.list_artifacts("") if one.is_dir]
+        """The runs that have weights, whole or in part."""
+        runs = [entry.path for entry in self._files.list_artifacts("") if entry.is_dir]
         return {
             run
             for run in runs
-            if f"{run}/{_WEIGHTS}" in [one.path for one in self._files.list_artifacts(f"{run}/artifacts")]
+            if f"{run}/{_WEIGHTS}" in [entry.path for entry in self._files.list_artifacts(f"{run}/artifacts")]
         }
 
     def delete_weights(self, run_ids: set[str]) -> None:

@@ -51,7 +51,7 @@ class Registry:
         version = replace(draft, run_id=self._store.log_run(draft.method, draft.params, metrics, _lineage_tags(draft)))
         self._client.log_inputs(version.run_id, _datasets(draft))
         self._put_weights(version, model_folder)
-        taken = max((one.number for one in earlier), default=0)
+        taken = max((known.number for known in earlier), default=0)
         version = replace(version, number=self._create(version, version.run_id, taken + 1))
         lineage = {key: value for key, value in version.to_json().items() if key != "status"}
         self._client.log_dict(version.run_id, lineage, "lineage.json")
@@ -68,8 +68,8 @@ class Registry:
             if (folder := self._workspace.model_folder(version.token)).exists():
                 self._put_weights(version, folder)
         for status in (Status.CHAMPION, Status.CHALLENGER) if versions else ():
-            if holder := next((version for version in versions if version.status is status), None):
-                self._client.set_registered_model_alias(self.name, status.value, str(holder.number))
+            if named := next((version for version in versions if version.status is status), None):
+                self._client.set_registered_model_alias(self.name, status.value, str(named.number))
             else:
                 self._client.delete_registered_model_alias(self.name, status.value)
         by_number = {version.number: version for version in versions}
@@ -122,7 +122,7 @@ class Registry:
     def _stored(self) -> dict[int, dict[str, str]]:
         """The tags of the versions that this workspace made."""
         found = self._client.search_model_versions(f"tags.`{_OWNER}` = '{self._workspace.id}'")
-        return {int(one.version): one.tags for one in found if one.name == self.name}
+        return {int(entry.version): entry.tags for entry in found if entry.name == self.name}
 
     def _create(self, version: Version, run_id: str | None, at_least: int) -> int:
         """MLflow only counts upwards, so a number that it has not reached yet takes some that are deleted again."""
@@ -137,7 +137,7 @@ class Registry:
     def _restore(self, versions: Sequence[Version]) -> None:
         """Register again the kept versions that an older backup of MLflow lacks."""
         stored = self._stored()
-        for version in (one for one in versions if one.status.has_weights and one.number not in stored):
+        for version in (version for version in versions if version.status.has_weights and version.number not in stored):
             if (number := self._create(version, None, version.number)) != version.number:
                 self._client.delete_model_version(self.name, str(number))
                 raise RunFailed(
@@ -158,7 +158,7 @@ class Registry:
             self._artifacts.put_weights(version.run_id, Path(folder))
 
     def _scratch(self) -> TemporaryDirectory[str]:
-        """Beside the models, where the next run deletes whatever belongs to no kept version."""
+        """A folder beside the models, where the next run deletes whatever belongs to no kept version."""
         self._workspace.versions.mkdir(exist_ok=True)
         return TemporaryDirectory(dir=self._workspace.versions)
 

@@ -36,8 +36,8 @@ def describe(records: pa.Table, media: MediaStore | None = None) -> pd.DataFrame
         columns[schema.CAPTIONS] = [bool(captions) for captions in records[schema.CAPTIONS].to_pylist()]
     if schema.AUDIO in names:
         errors = [_fault_of_clip(read(clip.as_py())) for clip in records[schema.AUDIO]]
-        columns[schema.AUDIO] = [fault is not InputError for fault in errors]
-        columns[_SHORT_ENOUGH] = [fault is not ClipTooLong for fault in errors]
+        columns[schema.AUDIO] = [error is not InputError for error in errors]
+        columns[_SHORT_ENOUGH] = [error is not ClipTooLong for error in errors]
     if schema.TEXT in names:
         columns[schema.TEXT] = [bool(text) for text in records[schema.TEXT].to_pylist()]
     for name in set(_EMBEDDINGS).intersection(names):
@@ -53,7 +53,7 @@ def validate_records(frame: pd.DataFrame, places: Sequence[str], params: Params)
 
 
 def validate_placement(frame: pd.DataFrame, places: Sequence[str], params: Params, drawn: Collection[str]) -> None:
-    """Of records that have their split and client. `drawn` are the splits that Rescind drew."""
+    """Validate records that have their split and client. `drawn` are the splits that Rescind drew."""
     names, splits, subjects = params.data.columns, frame[schema.SPLIT], frame[schema.SUBJECT]
     trains = splits == Split.TRAIN.value
     facts = pd.DataFrame(
@@ -90,8 +90,8 @@ def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], task: str) -> 
     # Without a column of its own, the subject is the id.
     own_subject = not frame[schema.SUBJECT].equals(frame[schema.ID])
     for role in (schema.ID, *[schema.SUBJECT] * own_subject, *[schema.LABEL] * (task == "classify")):
-        fault = f"Column {names[role]!r} is blank in {{rows}}. Fill it in, or remove those records."
-        yield Check(expect.ExpectColumnValuesToNotBeNull(column=role), fault)
+        message = f"Column {names[role]!r} is blank in {{rows}}. Fill it in, or remove those records."
+        yield Check(expect.ExpectColumnValuesToNotBeNull(column=role), message)
     if task == "classify":
         yield Check(
             expect.ExpectColumnUniqueValueCountToBeBetween(column=schema.LABEL, max_value=MAX_CLASSES),
@@ -111,9 +111,9 @@ def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], task: str) -> 
         schema.TEXT: "is blank in {rows}. Write what is said, or remove those records.",
         **dict.fromkeys(_EMBEDDINGS, embedding),
     }
-    for role, fault in errors.items():
+    for role, message in errors.items():
         if role in frame:
-            yield holds(role, f"Column {names[role]!r} {fault}")
+            yield holds(role, f"Column {names[role]!r} {message}")
     if schema.AUDIO in frame:
         too_long = f"is longer than {MAX_SECONDS} seconds in {{rows}}. Cut each clip, and its text, into parts."
         yield holds(_SHORT_ENOUGH, f"Column {names[schema.AUDIO]!r} {too_long}")
@@ -133,8 +133,8 @@ def _is_readable(image: bytes | None) -> bool:
 def _fault_of_clip(clip: bytes | None) -> type[InputError] | None:
     try:
         read_clip(clip or b"")
-    except InputError as fault:
-        return type(fault)
+    except InputError as error:
+        return type(error)
     return None
 
 

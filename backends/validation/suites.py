@@ -26,17 +26,17 @@ expect = _Expectations()
 @dataclass(frozen=True)
 class Check:
     expectation: Any
-    fault: str
+    message: str
     """What is wrong if it fails. `{rows}` stands for where."""
 
 
-def holds(column: str, fault: str) -> Check:
+def holds(column: str, message: str) -> Check:
     """That a column of booleans is true throughout."""
-    return Check(expect.ExpectColumnValuesToBeInSet(column=column, value_set=[True]), fault)
+    return Check(expect.ExpectColumnValuesToBeInSet(column=column, value_set=[True]), message)
 
 
 def run_suite(name: str, frame: pd.DataFrame, checks: Sequence[Check], places: Sequence[str]) -> None:
-    """Raises with every fault."""
+    """Raises with every error."""
     import great_expectations as gx
     from great_expectations.data_context.types.base import ProgressBarsConfig
 
@@ -52,7 +52,7 @@ def run_suite(name: str, frame: pd.DataFrame, checks: Sequence[Check], places: S
     report = batch.validate(suite, result_format={"result_format": "SUMMARY", "partial_unexpected_count": _ROWS_NAMED})
     results = {result.expectation_config.meta["check"]: result for result in report.results}
     errors = [
-        check.fault.replace("{rows}", _rows(results[number].result, places))
+        check.message.replace("{rows}", _rows(results[number].result, places))
         for number, check in enumerate(checks)
         if not results[number].success
     ]

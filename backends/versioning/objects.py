@@ -29,7 +29,7 @@ def file_ids(shards: Shards) -> dict[Path, str]:
 
 
 def object_ids(shards: Shards) -> set[str]:
-    """Of the files, and of the listing of their folder."""
+    """DVC's ids of the files, and of the listing of their folder."""
     files, listing = file_ids(shards), Tree()
     for path, md5 in files.items():
         listing.add((path.name,), None, HashInfo("md5", md5))
@@ -38,7 +38,7 @@ def object_ids(shards: Shards) -> set[str]:
 
 
 def remote_addresses(repo: Repo) -> set[str]:
-    """Without any password."""
+    """The remotes' addresses, without any password."""
     return {re.sub(r"(://[^:/@]*):.*@", r"\1@", str(remote["url"])) for remote in repo.config["remote"].values()}
 
 

@@ -27,11 +27,11 @@ class Swept:
     files: dict[str, int]
     """The count for each store."""
     lost_remotes: list[str]
-    """Those that DVC's settings no longer name, and that could not be reached without them."""
+    """The remotes that DVC's settings no longer name, and that could not be reached without them."""
 
 
 def delete_old_data(workspace: Workspace) -> Swept:
-    """With the run-cache entries that name it."""
+    """Delete the old data, with the run-cache entries that name it."""
     return _sweep(workspace, delete=True)
 
 
@@ -76,7 +76,7 @@ def _stores(workspace: Workspace, repo: Repo, delete: bool) -> Iterator[tuple[st
 
 
 def _former_remotes(repo: Repo, addresses: Collection[str]) -> tuple[list[tuple[str, ObjectStore]], list[str]]:
-    """Those that answer, and the addresses of the rest."""
+    """The remotes that answer, and the addresses of the rest."""
     stores, lost = [], []
     for address in sorted(addresses):
         repo.config["remote"][_FORMER] = {"url": address}
@@ -99,7 +99,7 @@ def _listed_with_our_shards(store: ObjectStore, shards: Shards) -> set[str]:
 
 
 def _holding(store: ObjectStore, ids: Collection[str]) -> list[Item]:
-    keys = {f"{OBJECTS}{one[:2]}/{one[2:]}{ending}" for one in ids for ending in ("", PARTIAL)}
+    keys = {f"{OBJECTS}{md5[:2]}/{md5[2:]}{ending}" for md5 in ids for ending in ("", PARTIAL)}
     entries = [entry for entry in store.run_cache() if not _ids_after(b"md5: ", entry.read()).isdisjoint(ids)]
     return [*store.with_keys(keys), *entries]
 

@@ -23,7 +23,7 @@ class Item:
 class ObjectStore(ABC):
     @abstractmethod
     def listings(self) -> Iterator[Item]:
-        """Of every folder that any project has stored."""
+        """The listing of every folder that any project has stored."""
 
     @abstractmethod
     def run_cache(self) -> Iterator[Item]: ...
@@ -59,21 +59,23 @@ class S3Store(ObjectStore):
         self._bucket = Bucket(fs.fs, root)
 
     def listings(self) -> Iterator[Item]:
-        return self._items(lambda one: one.key.startswith(OBJECTS) and one.key.endswith(LISTING) and not one.upload)
+        return self._items(
+            lambda stored: stored.key.startswith(OBJECTS) and stored.key.endswith(LISTING) and not stored.upload
+        )
 
     def run_cache(self) -> Iterator[Item]:
-        return self._items(lambda one: one.key.startswith(RUN_CACHE) and not one.upload)
+        return self._items(lambda stored: stored.key.startswith(RUN_CACHE) and not stored.upload)
 
     def with_keys(self, keys: Collection[str]) -> Iterator[Item]:
-        return self._items(lambda one: one.key in keys)
+        return self._items(lambda stored: stored.key in keys)
 
     @cached_property
     def _all(self) -> list[Stored]:
         return self._bucket.find(lambda key: key.startswith((OBJECTS, RUN_CACHE)))
 
     def _items(self, is_meant: Callable[[Stored], bool]) -> Iterator[Item]:
-        for one in filter(is_meant, self._all):
-            yield Item(one.key, partial(self._bucket.read, one), partial(self._bucket.delete, one))
+        for stored in filter(is_meant, self._all):
+            yield Item(stored.key, partial(self._bucket.read, stored), partial(self._bucket.delete, stored))
 
 
 def store_of(remote: Any) -> ObjectStore:

@@ -1,4 +1,4 @@
-"""From plain values to typed parameters and back."""
+"""Turn plain values into typed parameters and back."""
 
 import copy
 import json

@@ -1,46 +1,33 @@
 """The attacks as pictures: AUC intervals, ROC curves and score distributions."""
 
 from collections.abc import Mapping
-from itertools import pairwise
+from math import floor, log10
 
+import numpy as np
 from markupsafe import Markup
 
 from ...domain.audits import ATTACKS, Finding, Histogram, Result
 from ...domain.gate import CHANCE
-from .svg import Axes, Scale, dot, text
+from .canvas import COLOURS, PERCENT, as_svg, new_axes, style
 
 _WIDTH, _HEIGHT = 280, 220
 
 
 def interval_plot(findings: Mapping[str, Finding], margin: float | None) -> Markup:
-    count = len(findings)
-    axes = Axes(Scale(0, 1, [0, 0.25, 0.5, 0.75, 1]), Scale(0, count, ()), 560, 64 + 34 * count, left=120)
-    marks = []
+    count, x_label = len(findings), "AUC: over-forgotten ← 0.5 → still a member"
+    axes = new_axes("Each attack's AUC and its interval", x_label, "", 560, 66 + 34 * count, left=120)
+    axes.set(xlim=(0, 1), ylim=(count - 0.5, -0.5), xticks=np.linspace(0, 1, 5))
+    axes.set_yticks(range(count), [ATTACKS[name].title for name in findings], color=COLOURS["ink"])
+    axes.grid(False, axis="y")
     if margin is not None:
-        corners = [(CHANCE - margin, 0), (CHANCE + margin, 0), (CHANCE + margin, count), (CHANCE - margin, count)]
-        marks.append(axes.line(corners, "band"))
-    marks.append(axes.upright(CHANCE, "chance"))
-    for place, (name, finding) in enumerate(findings.items()):
-        middle = count - place - 0.5
-        marks.append(text(ATTACKS[name].title, axes.left - 10, axes.at(0, middle)[1] + 4, "end"))
-        for style, result, y in (("before", finding.before, middle + 0.16), ("after", finding.after, middle - 0.16)):
-            attack = result.attack
-            marks.append(axes.line([(max(attack.low, 0), y), (min(attack.high, 1), y)], style))
-            marks.append(dot(*axes.at(attack.auc, y), style))
-    return axes.draw("Each attack's AUC and its interval", "AUC: over-forgotten ← 0.5 → still a member", "", marks)
-
-
-def _roc_plot(results: Mapping[str, Result]) -> Markup | None:
-    """By style. Logarithmic axes have no place for 0, so a curve starts where its attack first catches a record."""
-    curves = {style: [point for point in result.roc if min(point) > 0] for style, result in results.items()}
-    rates = [rate for result in results.values() for point in result.roc for rate in point if rate > 0]
-    if not rates:
-        return None
-    scale = Scale.decades(min(*rates, 0.1), 1, percent=True)
-    axes = Axes(scale, scale, _WIDTH, _HEIGHT)
-    marks = [axes.line([(scale.low, scale.low), (1, 1)], "chance")]
-    marks += [axes.line(points, style) for style, points in curves.items()]
-    return axes.draw("ROC, on logarithmic axes", "false positive rate", "true positive rate", marks)
+        axes.axvspan(CHANCE - margin, CHANCE + margin, **style("band"))
+    axes.axvline(CHANCE, **style("chance"))
+    for row, finding in enumerate(findings.values()):
+        for name, result, y in (("before", finding.before, row - 0.16), ("after", finding.after, row + 0.16)):
+            attack, face = result.attack, COLOURS["paper" if name == "before" else "blue"]
+            axes.plot([attack.low, attack.high], [y, y], **style(name))
+            axes.plot(attack.auc, y, marker="o", markersize=8, markerfacecolor=face, clip_on=False, **style(name))
+    return as_svg(axes)
 
 
 def finding_plots(finding: Finding) -> list[Markup]:
@@ -48,38 +35,51 @@ def finding_plots(finding: Finding) -> list[Markup]:
 
 
 def result_plots(results: Mapping[str, tuple[str, Result]]) -> list[Markup]:
-    """One plot of the ROC curves, by style, then each result's scores under its title."""
-    roc = _roc_plot({style: result for style, (_, result) in results.items()})
+    """One plot of the ROC curves, each in the style of its key, then each result's scores under its title."""
+    roc = _roc_plot({name: result for name, (_, result) in results.items()})
     histograms = {
         title: found
         for title, result in results.values()
         if (found := result.histogram) and any(found.members) and any(found.non_members)
     }
-    together = list(histograms.values())
-    scores = [_score_plot(one, title, _score_axes(one, together)) for title, one in histograms.items()]
+    scores = [_score_plot(title, histogram, list(histograms.values())) for title, histogram in histograms.items()]
     return [roc, *scores] if roc else scores
 
 
-def _score_axes(histogram: Histogram, together: list[Histogram]) -> Axes:
-    """The same for all, unless that would squeeze one into a sliver."""
-    low, high = min(one.low for one in together), max(one.high for one in together)
-    if any(one.high - one.low < (high - low) / 3 for one in together):
-        return _score_axes(histogram, [histogram])
-    tallest = max(max(shares) for one in together for shares in _shares(one).values())
-    return Axes(Scale.linear(low, high), Scale.linear(0, tallest, percent=True), _WIDTH, _HEIGHT)
+def _roc_plot(results: Mapping[str, Result]) -> Markup | None:
+    """Logarithmic axes have no place for 0, so a curve starts where its attack first catches a record."""
+    rates = [rate for result in results.values() for point in result.roc for rate in point if rate > 0]
+    if not rates:
+        return None
+    ticks = 10.0 ** np.arange(floor(log10(min(*rates, 0.1)) + 1e-9), 1)
+    axes = new_axes("ROC, on logarithmic axes", "false positive rate", "true positive rate", _WIDTH, _HEIGHT)
+    axes.set(xscale="log", yscale="log", xlim=(ticks[0], 1), ylim=(ticks[0], 1), xticks=ticks, yticks=ticks)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PERCENT)
+    axes.plot(ticks, ticks, **style("chance"))
+    for name, result in results.items():
+        if points := [point for point in result.roc if min(point) > 0]:
+            axes.plot(*zip(*points, strict=True), clip_on=False, **style(name))
+    return as_svg(axes)
 
 
-def _shares(histogram: Histogram) -> dict[str, list[float]]:
-    """Each group as shares of itself, since the two differ in size."""
+def _score_plot(title: str, histogram: Histogram, together: list[Histogram]) -> Markup:
+    """The histograms share their axes, unless that would squeeze one into a sliver."""
+    span = max(other.high for other in together) - min(other.low for other in together)
+    if any(other.high - other.low < span / 3 for other in together):
+        together = [histogram]
+    low, high = min(other.low for other in together), max(other.high for other in together)
+    padding = 0.05 * max(abs(low), 1) if high - low <= 1e-3 * max(abs(low), abs(high), 1e-9) else 0
+    tallest = max(fractions.max() for other in together for fractions in _fractions(other).values())
+    axes = new_axes(title, "the attack's score", "fraction of records", _WIDTH, _HEIGHT)
+    axes.set(xlim=(low - padding, high + padding), ylim=(0, 1.05 * tallest))
+    axes.yaxis.set_major_formatter(PERCENT)
+    for name, fractions in _fractions(histogram).items():
+        axes.stairs(fractions, np.linspace(histogram.low, histogram.high, len(fractions) + 1), **style(name))
+    return as_svg(axes)
+
+
+def _fractions(histogram: Histogram) -> dict[str, np.ndarray]:
+    """Each group as fractions of itself, since the two differ in size."""
     groups = {"forgotten": histogram.members, "held-out": histogram.non_members}
-    return {style: [count / sum(counts) for count in counts] for style, counts in groups.items()}
-
-
-def _score_plot(histogram: Histogram, title: str, axes: Axes) -> Markup:
-    low, high, bins = histogram.low, histogram.high, len(histogram.members)
-    edges = [low + (high - low) * place / bins for place in range(bins + 1)]
-    marks = []
-    for style, heights in _shares(histogram).items():
-        steps = [(x, height) for pair, height in zip(pairwise(edges), heights, strict=True) for x in pair]
-        marks.append(axes.line([(low, 0), *steps, (high, 0)], style))
-    return axes.draw(title, "the attack's score", "share of records", marks)
+    return {name: np.array(counts) / sum(counts) for name, counts in groups.items()}

@@ -52,10 +52,10 @@ def sample(result: Result) -> str:
 
 
 def exposed_table(audit: Audit) -> Table | None:
-    """By the audit's headline attack."""
+    """The records most exposed by the audit's headline attack."""
     if audit.headline is None or not (exposed := audit.findings[audit.headline].after.exposed):
         return None
-    rows = [[one.record, number(one.score, ".3g"), number(one.outranks, ".1%")] for one in exposed]
+    rows = [[entry.record, number(entry.score, ".3g"), number(entry.outranks, ".1%")] for entry in exposed]
     note = (
         f"{ATTACKS[audit.headline].title}, after the erasure. Near 100% a record still looks like training data, and "
         "near 0% it looks over-forgotten. Some records rank so by chance, even after retraining."

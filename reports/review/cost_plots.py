@@ -1,29 +1,19 @@
 """A comparison as pictures: how much each method forgets, against what it costs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import chain, product
-from math import isfinite
+from math import ceil, floor, isfinite, log10
 
 from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.transforms import Bbox
 
 from ...domain.comparisons import ORIGINAL, RETRAIN, Comparison, Row
 from ..figures import clipped
-from .svg import Axes, Point, Scale, dot, line, text
+from .canvas import COLOURS, FONT_SIZE, PLAIN, as_svg, new_axes, style
 
-_LETTER, _LINE = 7.0, 13.0
+_LETTER, _LINE = 7.0, 14.0
 _LEAST_RANGE = 0.15
-
-
-@dataclass(frozen=True)
-class _Box:
-    left: float
-    middle: float
-    width: float
-
-    def touches(self, other: "_Box") -> bool:
-        apart = self.left > other.left + other.width or other.left > self.left + self.width
-        return not apart and abs(self.middle - other.middle) < _LINE
 
 
 def cost_plots(comparison: Comparison, method: str) -> list[Markup]:
@@ -45,35 +35,42 @@ def _cost_plot(rows: Sequence[Row], method: str, figure: str, title: str, y_labe
         if figure == "attack_auc" and row.method in costs and row.attack_low is not None and row.attack_high is not None
     }
     extent = [*values.values(), *chain(*spans.values())]
-    low, high = min(extent), max(extent)
-    x_scale = Scale.decades(min(costs.values()), max(costs.values()))
-    axes = Axes(
-        x_scale,
-        Scale.linear(max(min(low, high - _LEAST_RANGE), 0), max(high, _LEAST_RANGE)),
-        420,
-        max(260, 100 + 16 * len(costs)),
-    )
-    levels = {ORIGINAL: "before", RETRAIN: "chance"}
-    marks = [axes.level(values[name], style) for name, style in levels.items() if name in values]
-    marks += [axes.line([(costs[name], end) for end in span], "whisker") for name, span in spans.items()]
-    points = {name: axes.at(seconds, values[name]) for name, seconds in costs.items()}
-    taken = [_Box(x - 4, y, 8) for x, y in points.values()]
-    for name, (x, y) in points.items():
-        label = clipped(name, 16)
-        places = list(_places((x, y), len(label) * _LETTER, axes))
-        box = next((place for place in places if not any(map(place.touches, taken))), places[0])
-        taken.append(box)
-        side = box.left if box.left > x else box.left + box.width
-        marks += [line([(x, y), (side, box.middle)], "leader")] * (box.middle != y)
-        marks.append(text(label, side, box.middle + 4, "halo" if box.left > x else "halo end"))
-    marks += [dot(*point, "after" if name == method else "other") for name, point in points.items()]
-    return axes.draw(title, "seconds, on a logarithmic axis", y_label, marks)
+    low, high = max(min(*extent, max(extent) - _LEAST_RANGE), 0), max(*extent, _LEAST_RANGE)
+    first = floor(log10(min(costs.values())))
+    axes = new_axes(title, "seconds, on a logarithmic axis", y_label, 420, max(260, 100 + 16 * len(costs)))
+    axes.set(xscale="log", xlim=(10.0**first, 10.0 ** max(ceil(log10(max(costs.values()))), first + 1)))
+    axes.set(ylim=(low - 0.05 * (high - low), high + 0.05 * (high - low)))
+    axes.xaxis.set_major_formatter(PLAIN)
+    for name, level in {ORIGINAL: "before", RETRAIN: "chance"}.items():
+        if name in values:
+            axes.axhline(values[name], **style(level))
+    for name, span in spans.items():
+        axes.plot([costs[name]] * 2, span, **style("whisker"))
+    _label(axes, {name: (seconds, values[name]) for name, seconds in costs.items()})
+    for name, seconds in costs.items():
+        mark = style("after" if name == method else "other")
+        axes.plot(seconds, values[name], marker="o", markersize=7, clip_on=False, **mark)
+    return as_svg(axes)
 
 
-def _places(point: Point, width: float, axes: Axes) -> Iterator[_Box]:
-    """For a label, the nearest first."""
-    x, y = point
-    for lines, direction, left in product(range(20), (-1, 1), (x + 8, x - 8 - width)):
-        middle = y + lines * direction * (_LINE + 1)
-        if axes.left < left < axes.width - width and axes.top <= middle <= axes.height - axes.bottom:
-            yield _Box(left, middle, width)
+def _label(axes: Axes, points: Mapping[str, tuple[float, float]]) -> None:
+    """Name each point at the nearest place that covers no other point or name."""
+    pixels = {name: axes.transData.transform(point) for name, point in points.items()}
+    taken, to_data = [_box(x - 4, y, 8) for x, y in pixels.values()], axes.transData.inverted().transform
+    for name, (x, y) in pixels.items():
+        text = clipped(name, 16)
+        width, frame = len(text) * _LETTER, axes.bbox
+        places = [
+            _box(left, y + lines * direction * _LINE, width)
+            for lines, direction, left in product(range(20), (1, -1), (x + 8, x - 8 - width))
+            if frame.x0 < left < frame.x1 + 20 - width and frame.containsy(y + lines * direction * _LINE)
+        ]
+        taken.append(box := next((place for place in places if not place.count_overlaps(taken)), places[0]))
+        side, end = "left" if box.x0 > x else "right", to_data((box.x0 if box.x0 > x else box.x1, box.intervaly.mean()))
+        axes.plot(*zip(points[name], end, strict=True), **style("leader"))
+        font = {"fontsize": FONT_SIZE, "color": COLOURS["ink"], "parse_math": False}
+        axes.text(*end, text, ha=side, va="center", gid="class:halo", **font)
+
+
+def _box(left: float, middle: float, width: float) -> Bbox:
+    return Bbox.from_bounds(left, middle - _LINE / 2 + 0.25, width, _LINE - 0.5)

@@ -49,12 +49,16 @@ class Evidence:
 
     @property
     def champion(self) -> Version | None:
-        return next((one for one in self.versions.values() if one.status is Status.CHAMPION), None)
+        return next((version for version in self.versions.values() if version.status is Status.CHAMPION), None)
 
     @cached_property
     def served(self) -> list[Request]:
         made_for = set(self.version.requests)
-        return [one for one in self.requests if one.id in made_for or one.model_version == self.version.number]
+        return [
+            request
+            for request in self.requests
+            if request.id in made_for or request.model_version == self.version.number
+        ]
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -63,7 +67,11 @@ class Evidence:
         # A model retrained in the parent's day has seen the records of any later request.
         if self.parent and made_for <= set(self.parent.excludes):
             measured.add(self.parent.number)
-        concerning = [one for one in self.comparisons if made_for & set(one.requests) or one.version in measured]
+        concerning = [
+            comparison
+            for comparison in self.comparisons
+            if made_for & set(comparison.requests) or comparison.version in measured
+        ]
         return concerning[-1] if concerning else None
 
     @property

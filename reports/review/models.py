@@ -142,7 +142,7 @@ def _retraining_note(evidence: Evidence) -> str:
     if comparison and _retrained(comparison):
         return comparison_origin(comparison, version)
     if version.is_imported:
-        return "Rescind cannot retrain a pretrained model that was brought to it."
+        return "Rescind cannot retrain an imported model."
     if comparison:
         return "The comparison made no such model. Its notes, below, say why."
     if version.guarantee.kind is GuaranteeKind.EXACT:

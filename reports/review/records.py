@@ -27,17 +27,17 @@ def attempts_table(evidence: Evidence) -> Table | None:
 
 def requests_table(evidence: Evidence) -> Table | None:
     """The most urgent first."""
-    requests = sorted(evidence.served, key=lambda one: (one.state not in PENDING_STATES, one.due))
+    requests = sorted(evidence.served, key=lambda request: (request.state not in PENDING_STATES, request.due))
     rows = [
         [
-            one.id,
-            f"{clipped(one.shown, 200)}\n{one.kind}",
-            "not resolved" if one.records is None else f"{one.records:,}",
-            one.state.replace("_", " "),
-            f"{one.received}\n{one.regime.upper()}{', extended' * one.extended}",
-            f"{one.due}\n{_time_left(one, evidence.written.date())}",
+            request.id,
+            f"{clipped(request.shown, 200)}\n{request.kind}",
+            "not resolved" if request.records is None else f"{request.records:,}",
+            request.state.replace("_", " "),
+            f"{request.received}\n{request.regime.upper()}{', extended' * request.extended}",
+            f"{request.due}\n{_time_left(request, evidence.written.date())}",
         ]
-        for one in requests[:_REQUESTS_SHOWN]
+        for request in requests[:_REQUESTS_SHOWN]
     ]
     more = len(requests) - len(rows)
     notes = [f"{more:,} more are due no sooner, or are closed. `rescind request list` shows all."] * bool(more)

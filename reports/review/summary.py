@@ -80,10 +80,10 @@ def _guarantee(evidence: Evidence) -> list[str]:
 def _requests(evidence: Evidence) -> list[str]:
     if not evidence.served:
         return []
-    text = f"{clipped(id_ranges(one.id for one in evidence.served), 120)}."
+    text = f"{clipped(id_ranges(request.id for request in evidence.served), 120)}."
     if removed := evidence.version.removed_records:
         text += f" Stored records that this erasure removes: {removed:,}."
-    if due := min((one.due for one in evidence.served if one.state in PENDING_STATES), default=None):
+    if due := min((request.due for request in evidence.served if request.state in PENDING_STATES), default=None):
         days = (due - evidence.written.date()).days
         text += f" Overdue since {due}." if days < 0 else f" Due by {due}."
     return [text]
@@ -98,7 +98,9 @@ def _trigger(evidence: Evidence) -> list[str]:
 def _uncovered(evidence: Evidence) -> list[str]:
     covered = set(evidence.version.excludes)
     later = [
-        one.id for one in evidence.requests if one.state in PENDING_STATES | ERASED_STATES and one.id not in covered
+        request.id
+        for request in evidence.requests
+        if request.state in PENDING_STATES | ERASED_STATES and request.id not in covered
     ]
     if not later or not evidence.version.status.has_weights:
         return []
@@ -117,7 +119,7 @@ def _decision(evidence: Evidence) -> list[str]:
         return [*_choices(evidence), *_meanwhile(evidence)]
     verbs = {Status.CHAMPION.value: "Promoted", Status.REJECTED.value: "Rejected"}
     texts = []
-    for change in [one for one in evidence.changes if one.what in verbs][-1:]:
+    for change in [change for change in evidence.changes if change.what in verbs][-1:]:
         texts.append(f"{verbs[change.what]} by {decided_by(change) or 'a reviewer'} on {moment(change.at)}.")
         if change.detail.get("by") != "policy":
             reason = change.detail.get("reason")
@@ -130,13 +132,11 @@ def _decision(evidence: Evidence) -> list[str]:
 def _choices(evidence: Evidence) -> list[str]:
     number, verdict = evidence.version.number, evidence.version.verdict
     can_retrain = bool(evidence.version.requests) and not evidence.version.is_imported
-    reject = (
-        f"`rescind reject {number}` deletes its weights{', and the next erasure rebuilds the model' * can_retrain}."
-    )
+    reject = f"`rescind reject {number}` deletes its weights{', and the next erasure retrains' * can_retrain}."
     if evidence.version.requests and evidence.version.is_imported:
         reject += " That is final: the records are purged, so only another checkpoint could then close the requests."
     if verdict is Verdict.FAIL:
-        return ["`rescind erase` rebuilds the model for its requests." if can_retrain else reject]
+        return ["`rescind erase` retrains the model from scratch for its requests." if can_retrain else reject]
     promote = f"`rescind promote {number}` makes it the champion."
     if verdict is Verdict.INCONCLUSIVE:
         promote = (

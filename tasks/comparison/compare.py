@@ -51,7 +51,7 @@ def summarise(run: Run, selectors: Sequence[Selector], goal: Goal, by_seed: dict
 @step
 @reporting_mlflow_errors()
 def log_comparison(run: Run, comparison: Comparison, by_seed: dict[int, list[Row]]) -> None:
-    """In the ledger, and in MLflow as one run, with one below it for each method, and below that for each seed."""
+    """Log it in the ledger, and in MLflow as a run with one below it for each method, and below that each seed."""
     run.ledger.add_comparison(comparison)
     store = Store(run.workspace)
 

@@ -30,7 +30,7 @@ _KEYS = [*map(schema.pseudonym_column, RequestKind), schema.RECORD_STREAM, schem
 class Added:
     records: int
     kept_out: int
-    """Under a request, of any state but refused."""
+    """The records under a request, of any state but refused."""
     already_stored: int
 
 

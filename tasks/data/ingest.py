@@ -65,7 +65,7 @@ def commit_staged(workspace: Workspace, staged: Sites) -> None:
 
 
 def ingest_again(workspace: Workspace, params: Params) -> None:
-    """Not once a request is filed or records are added: the source holds what was erased, and lacks what is new."""
+    """Read the source again, unless a request is filed or records were added: it would bring back or lose them."""
     has_grown = (workspace.shards / FILE_NAME).exists() and Manifest.read(workspace.shards).ingestion.grown_from
     if has_grown or workspace.ledger.requests():
         check_settings_unchanged(workspace, params)

@@ -19,12 +19,14 @@ _MEDIA = (schema.IMAGE, schema.AUDIO)
 
 
 def read_proxy(run: Run, params: Params, task: LearningTask, selectors: frozenset[Selector]) -> pa.Table | None:
-    """Without the rows that any of the selectors picks."""
+    """The proxy, without the rows that any of the selectors picks."""
     if params.retain.proxy is None:
         return None
     rows = _read(run, params, task, "retain.proxy", params.retain.proxy)
     rows = rows.filter(
-        ~selected(rows, [one for one in selectors if not one.keyword or schema.CAPTIONS in rows.column_names])
+        ~selected(
+            rows, [selector for selector in selectors if not selector.keyword or schema.CAPTIONS in rows.column_names]
+        )
     )
     if not len(rows):
         raise InputError(f"Every row of retain.proxy ({params.retain.proxy}) is under a request. Give another source.")
@@ -41,7 +43,7 @@ def read_triggers(run: Run, params: Params, task: LearningTask) -> pa.Table | No
 
 
 def _read(run: Run, params: Params, task: LearningTask, setting: str, file: str) -> pa.Table:
-    """Under a shard's column names. A column may have the name that the workspace's data has, or the default one."""
+    """The table under a shard's column names. A column may be named as in the workspace's data, or by default."""
     path, names = run.workspace.root / file, vars(params.data.columns)
     shard_names = filter(None, (*_IDENTIFYING, *task.input_columns, task.label_column))
     wanted = {name: names.get(name, name.removeprefix(schema.FEATURE_PREFIX)) for name in shard_names}
@@ -62,14 +64,14 @@ def _read(run: Run, params: Params, task: LearningTask, setting: str, file: str)
         for name in columns.keys() & set(_MEDIA):
             try:
                 check_media(source, name, columns[name])
-            except InputError as fault:
-                raise InputError(f"{path}, {fault}") from None
+            except InputError as error:
+                raise InputError(f"{path}, {error}") from None
     except InputError as error:
         raise InputError(f"{setting}: {error}") from None
     ids = columns.get(schema.ID, pa.nulls(len(source.table))).to_pylist()
-    columns[schema.ID] = pa.array([one or f"{setting} {row}" for row, one in enumerate(ids)])
+    columns[schema.ID] = pa.array([given or f"{setting} {row}" for row, given in enumerate(ids)])
     subjects = columns.get(schema.SUBJECT, columns[schema.ID]).to_pylist()
     columns[schema.SUBJECT] = pa.array(
-        [one or own for one, own in zip(subjects, columns[schema.ID].to_pylist(), strict=True)]
+        [given or own for given, own in zip(subjects, columns[schema.ID].to_pylist(), strict=True)]
     )
     return with_keys(pa.table(columns), run.workspace.pseudonym)

@@ -21,7 +21,7 @@ from .resolve import scope_of
 @dataclass(frozen=True)
 class Choice:
     name: str
-    """As it was asked for: a method's, or auto."""
+    """The name that was asked for: a method's, or auto."""
     escalation: EscalationPlan
     erasure: Erasure
     """It has the parent's own state store, which must be copied before a method runs."""

@@ -18,12 +18,12 @@ from .resolve import resolve_requests
 class Preview:
     batch: Batch
     methods: Sequence[str] = ()
-    """Those that may be tried, in order."""
+    """The methods that may be tried, in order."""
     skipped: Sequence[Attempt] = ()
     notes: Sequence[str] = ()
     audit_level: str | None = None
     audit_costs: Sequence[AuditCost] = ()
-    """Of each level, for the first method."""
+    """The cost of each level, for the first method."""
 
     @property
     def method(self) -> str | None:

@@ -45,7 +45,7 @@ def why_start_afresh(run: Run, champion: Version) -> str | None:
 
 @step
 def continue_training(run: Run, champion: Version, rounds: int | None) -> Version:
-    """Under the champion's forget lock, and without any record under a request."""
+    """Train on under the champion's forget lock, and without any record under a request."""
     params, token = as_trained(run.params, champion.params), new_token()
     start, federation = (
         Model.load(run.workspace.model_folder(champion.token)),

@@ -195,7 +195,10 @@ def test_one_erasure(trained, monkeypatch, name, setting, kind):
 
     # The inputs are unchanged.
     assert (original.model.digest, stored(original.state_store)) == before
-    assert erasure.model.digest == before[0] != outcome.model.digest or outcome.warnings
+    assert erasure.model.digest == before[0]
+
+    # The model has changed, unless the method says that the old one met its target already.
+    assert (outcome.model.digest == before[0]) == (outcome.details.get("steps") == 0)
 
     # The forgotten records are read only as such, and not at all by a method that rebuilds or proves.
     parts_read = {part for part, ids in reads if ids & forgotten}
@@ -273,7 +276,10 @@ def test_a_second_erasure_follows_the_first_and_reads_nothing_of_it(trained, mon
     method = configured(name, PARAMS[setting])
     for kind, value, then in (("client", "c0", "c1"), ("subject", subject, "c0")):
         first = trained(setting).erasure(selector(kind, value))
-        if erasure_errors(method, first):
+        # Only a kind of request that the method does not declare excuses it, and each serves one of these two.
+        assert bool(erasure_errors(method, first)) == (kind not in method.kinds)
+        assert {"client", "subject"} & set(method.kinds)
+        if kind not in method.kinds:
             continue
         before = run(name, first)
         second = next_erasure(first, before, selector("client", then))

@@ -58,6 +58,7 @@ def test_each_store_is_searched_and_then_purged_again(erased, template):
         assert faulty(erased) == ["DVC cache and remotes", "models"]
     FeatureCache(erased.features).features("any", [b"an erased image"], lambda _: [torch.ones(1)])
     (erased.audits / "older data").mkdir(parents=True)
+    (erased.audits / "older data" / "shadow").touch()
     restore(template, erased, "data/shards")
     found = verify(erased.root)
     assert "Records of R1-R2 are in the stored data" in found["stored data"][0]

@@ -36,7 +36,7 @@ class Hardware:
         return self.device.type == "cuda"
 
     def upload(self, batch: torch.Tensor) -> torch.Tensor:
-        """From pinned memory, so that the CPU goes on while a GPU copies."""
+        """The copy is made from pinned memory, so that the CPU goes on while a GPU copies."""
         return self._pinned(batch).to(self.device, non_blocking=True)
 
     def autocast(self) -> torch.autocast:

@@ -118,7 +118,7 @@ def _with_missing_in_d(gram: LocalGram) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _change_of_basis(preprocessor: Preprocessor, statistics: FeatureStatistics) -> sparse.csr_array:
-    """From that D to the scaled numbers, their flags as 0 or 1, and the constant."""
+    """The map from that D to the scaled numbers, their flags as 0 or 1, and the constant."""
     numbers = constant = len(statistics.means)
     missing_columns = {number: constant + 1 + offset for offset, number in enumerate(statistics.with_missing)}
     entries = [(numbers + len(preprocessor.flagged), constant, 1.0)]

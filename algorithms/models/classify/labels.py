@@ -16,7 +16,7 @@ from .inputs import as_categories
 class Labels:
     names: frozenset[str]
     private: frozenset[str]
-    """Those that are also a subject's or a record's id."""
+    """The labels that are also a subject's or a record's id."""
 
 
 def held_labels(federation: Federation, *server_parts: Part, clients: bool = True) -> Labels:

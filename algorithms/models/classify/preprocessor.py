@@ -1,4 +1,4 @@
-"""From raw columns to a feature vector. Everything here is fitted on data, and so is part of the model."""
+"""Turn raw columns into a feature vector. Everything here is fitted on data, and so is part of the model."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -31,7 +31,7 @@ class GradientHook(TorchFunctionMode):
         self._found: dict[int, Tensor] = {}
 
     def take_gradients(self) -> list[Tensor]:
-        """After the backward pass."""
+        """The collected gradients. Call it after the backward pass."""
         found, self._found = self._found, {}
         return [
             found[place] if place in found else self.leaf.new_zeros(self._count, size)

@@ -53,7 +53,7 @@ def decode_clip(data: bytes, rate: int, max_seconds: float = MAX_SECONDS) -> np.
 
 
 def seconds_of(data: bytes) -> float:
-    """From the header alone, so it is cheap, and only true of a clip that `read_clip` accepts."""
+    """The length, from the header alone. That is cheap, and only true of a clip that `read_clip` accepts."""
     with _opened(data) as file:
         return file.frames / file.samplerate
 

@@ -120,7 +120,7 @@ class Transcribe(LearningTask[Federation]):
         return Assessment(losses, {})
 
     def transcripts(self, weights: Tensor, heard: Mapping[str, Tensor]) -> list[str]:
-        """By greedy search, from `state` and `seconds`."""
+        """The clips' texts by greedy search, from `state` and `seconds`."""
         vocabulary, texts = self._whisper().vocabulary, {}
         for index in _alike(heard["seconds"]):
             progress.debug("Transcribing clips: %d of %d", len(texts), len(heard["seconds"]))
@@ -130,7 +130,7 @@ class Transcribe(LearningTask[Federation]):
         return [texts[row] for row in range(len(texts))]
 
     def adapter_inputs(self, weights: Tensor, records: Records) -> Iterator[Tensor]:
-        """For each clip, as the decoder reads its text: (adapters, tokens, width)."""
+        """Each clip's inputs to the adapters, as the decoder reads its text: (adapters, tokens, width)."""
         whisper, factors = self._whisper(), self.factors(weights)
         for state, tokens, length in zip(records["state"], records["tokens"], records["length"], strict=True):
             yield whisper.adapter_inputs(factors, state, tokens[:length])

@@ -1,4 +1,4 @@
-"""From a proxy's rows to retained records, labelled by the old model where they have no label that it knows."""
+"""Turn a proxy's rows into retained records, labelled by the old model where they have no label that it knows."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -25,7 +25,8 @@ OVERFLOWING = """() => {
         return inner.left < outer.left - 1.5 || inner.right > outer.right + 1.5
             || inner.top < outer.top - 1.5 || inner.bottom > outer.bottom + 1.5;
     };
-    const marks = [...document.querySelectorAll("svg > *")].filter(one => outside(one, one.parentNode));
+    const marks = [...document.querySelectorAll("svg :is(text, rect, use, path):not(defs *)")]
+        .filter(mark => mark.getClientRects().length && outside(mark, mark.ownerSVGElement));
     const blocks = [...document.querySelectorAll("html, section, dd, td, .plots")];
     const wide = blocks.filter(one => one.scrollWidth > one.clientWidth + 1);
     return [...marks, ...wide].map(one => one.outerHTML.slice(0, 200));
@@ -110,7 +111,9 @@ def test_it_prints(tab, fullest):
 
 def test_no_label_of_a_method_covers_another(tab, fullest):
     tab.goto(fullest.as_uri())
-    boxes = tab.locator("#comparison .halo").evaluate_all("labels => labels.map(one => one.getBoundingClientRect())")
+    boxes = tab.locator("#comparison .halo text").evaluate_all(
+        "labels => labels.map(one => one.getBoundingClientRect())"
+    )
     assert len(boxes) == 30
     for place, one in enumerate(boxes):
         for other in boxes[:place]:
@@ -224,13 +227,15 @@ def test_a_roc_point_lies_where_the_axes_say(shelf, show):
     curve = replace(found.findings["loss"].after, roc=((0.001, 0.0), (0.01, 0.1), (1.0, 1.0)))
     page = show(shelf.erase(replace(found, findings={"loss": Finding(curve, curve)})))
     plot = page.locator("#attacks svg[aria-label^=ROC]")
-    ticks = {
-        axis: plot.locator(style).evaluate_all(f"all => all.map(one => [one.textContent, +one.getAttribute('{axis}')])")
-        for axis, style in (("x", "text.middle"), ("y", "text.end"))
-    }
-    x, y = dict(ticks["x"]), dict(ticks["y"])
-    drawn = [float(value) for value in re.split("[ ,]", plot.locator(".after").get_attribute("points"))]
-    assert drawn == pytest.approx([x["1%"], y["10%"] - 4, x["100%"], y["100%"] - 4], abs=0.2)
+
+    def points(path):
+        return [float(value) for value in re.findall(r"[\d.]+", path.get_attribute("d"))]
+
+    x, y = (
+        {tick.text_content().strip(): points(tick.locator("path"))[place] for tick in plot.locator(ticks).all()}
+        for place, ticks in enumerate((".xtick", ".ytick"))
+    )
+    assert points(plot.locator(".after path")) == pytest.approx([x["1%"], y["10%"], x["100%"], y["100%"]], abs=0.2)
     assert x["1%"] - x["0.1%"] == pytest.approx(x["100%"] - x["10%"], abs=0.2)
 
 
@@ -240,8 +245,8 @@ def test_scores_of_any_spread_can_be_drawn(shelf, show, low, high):
     odd = replace(result(0), histogram=Histogram(low, high, (3, 0), (1, 1)), exposed=(Exposed("a" * 12, high, 0),))
     page = show(shelf.erase(replace(audit(names=("loss",)), findings={"loss": Finding(odd, odd)})))
     assert page.evaluate(OVERFLOWING) == []
-    labels = page.locator("svg[aria-label^='Scores after'] text.middle").all_text_contents()
-    assert len(set(labels)) == len(labels) > 3
+    labels = page.locator("svg[aria-label^='Scores after'] .xtick text").all_text_contents()
+    assert len(set(labels)) == len(labels) > 2
 
 
 @pytest.mark.parametrize(("narrower", "shared"), [(20, True), (1, False)])
@@ -250,7 +255,8 @@ def test_scores_before_and_after_share_axes_that_suit_both(shelf, show, narrower
     before, after = (replace(result(0), histogram=Histogram(0, high, (3, high), (1, 1))) for high in (narrower, 40))
     page = show(shelf.erase(replace(audit(names=("loss",)), findings={"loss": Finding(before, after)})))
     ticks = [
-        page.locator(f"svg[aria-label^='Scores {when}'] .faint").all_text_contents() for when in ("before", "after")
+        page.locator(f"svg[aria-label^='Scores {when}'] :is(.xtick, .ytick) text").all_text_contents()
+        for when in ("before", "after")
     ]
     assert (ticks[0] == ticks[1], "40" in ticks[1]) == (shared, True)
 
