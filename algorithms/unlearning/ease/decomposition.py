@@ -22,7 +22,7 @@ class Subspace:
     basis: Tensor
     """U, with orthonormal columns, on one branch's weights."""
     cosines: Tensor
-    """The cosine of the principal angle between each leading forget direction and the retain subspace, largest first."""
+    """The cosine of each leading forget direction with the retain subspace, largest first."""
 
 
 def decompose(columns: Columns, branches: Sequence[slice], energy: float, max_cosine: float) -> list[Subspace]:
