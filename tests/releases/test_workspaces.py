@@ -1,0 +1,61 @@
+"""The second promise: what a release stored opens whole, and its pending work can be finished."""
+
+import json
+
+import mlflow
+import pandas as pd
+import pytest
+
+from releases.json_values import changed_values, lost_keys
+from releases.machine_traces import traces
+from releases.stories import STORIES, run_command
+from rescind.backends.tracking.store import tracking_uri
+from rescind.backends.workspace import Workspace
+from support.releases import FOLDER, RELEASES, recorded, unpack
+
+pytestmark = [pytest.mark.parametrize("release", RELEASES), pytest.mark.parametrize("name", STORIES)]
+
+
+def printed(root, line):
+    return json.loads(run_command(root, line))
+
+
+def assert_keys_are_kept(root, commands):
+    for entry in commands:
+        assert lost_keys(entry["keys"], printed(root, entry["command"])) == [], entry["command"]
+
+
+def assert_same_predictions(today, released):
+    today, released = pd.DataFrame(today)[: len(released)], pd.DataFrame(released)
+    for column in released:
+        expected = released[column].tolist()
+        expected = [value if isinstance(value, str) else pytest.approx(value, abs=1e-5) for value in expected]
+        assert [value if isinstance(value, str | float) else list(value) for value in today[column]] == expected, column
+
+
+def test_a_stored_workspace_opens_predicts_and_finishes_its_work(release, name, tmp_path, prefect):
+    root, expected = unpack(name, tmp_path, release), recorded(name, release)
+    for line, values in expected["stored"].items():
+        assert changed_values(values, printed(root, line)) == [], line
+    assert_keys_are_kept(root, expected["reading"])
+    export, key = printed(root, "receipt check ../export.json"), expected["stored"]["receipt key"]["key"]
+    assert (export["ok"], export["key"]) == (True, key)
+
+    source, uri = tmp_path / expected["source"], tracking_uri(Workspace.open(root))
+    rows = pd.read_parquet(source) if source.suffix == ".parquet" else pd.read_csv(source)
+    for number, predictions in expected["predictions"].items():
+        assert_same_predictions(printed(root, f"predict {source} --version {number}"), predictions)
+        model = mlflow.pyfunc.load_model(mlflow.MlflowClient(uri, uri).get_model_version("rescind", number).source)
+        assert_same_predictions(model.predict(rows).assign(id=rows.id), predictions)
+
+    assert_keys_are_kept(root, expected["finishing"])
+    outcome = ("id", "state", "records", "method", "guarantee", "model_version")
+    finished = [{key: row[key] for key in outcome} for row in expected["finished"]]
+    assert changed_values(finished, printed(root, "request list")) == []
+    assert (printed(root, "verify")["faults"], printed(root, "receipt check")["ok"]) == ([], True)
+    assert_keys_are_kept(root, expected["going_on"])
+
+
+def test_a_stored_workspace_names_no_machine(release, name):
+    assert traces(FOLDER / release / f"{name}.tar.xz") == set()
+    assert traces(FOLDER / release / f"{name}.tar.xz", "Privacy", "pool"), "the search is blind"
