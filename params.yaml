@@ -102,6 +102,7 @@ audit:  # Which attacks test a result.
 gate:  # What a result must show to pass.
   least_guarantee: "empirical"  # The weakest that may pass.
   leakage_margin: 0.1  # How far an empirical result's attack AUC may be from 0.5.
+  max_exposed_fraction: 0.02  # It cannot pass if attacks show that more of the forgotten records than this are exposed.
   max_utility_drop: 0.1  # How much test utility an inexact result may lose.
   min_utility: 0.0  # The test utility that it must keep.
   max_suppressed_utility: 0.25  # Goal suppress: most utility left on the forgotten records, and on unseen ones like them.

@@ -27,6 +27,14 @@ ATTACKS = {
     "reference": AttackKind(
         "Calibrated loss", "Compares each record's loss with its loss under a model that never saw it.", True
     ),
+    "margin": AttackKind(
+        "Rescaled margin", "Asks how far the right answer leads, on a scale that no temperature changes.", True
+    ),
+    "rank": AttackKind(
+        "Rank of the answer",
+        "Asks where the right answer ranks, which no increasing function of the outputs changes.",
+        True,
+    ),
     "cosine": AttackKind(
         "Cosine", "Takes an image and caption that training has drawn together for a training pair.", True
     ),
@@ -120,6 +128,18 @@ class Result:
     """(FPR, TPR), spaced for logarithmic axes. FPR is above 0, and TPR may be 0."""
     histogram: Histogram | None = None
     exposed: tuple[Exposed, ...] = ()
+    two_sided: Attack | None = None
+    """The AUC of a score's distance from the middle. It finds kept and over-forgotten records that cancel in a mean."""
+    high_tail: Attack | None = None
+    low_tail: Attack | None = None
+    """The AUC of being among the highest, or the lowest, tenth of the scores. It finds a leak of a few records."""
+
+    @property
+    def statistics(self) -> dict[str, Attack]:
+        """Each AUC that was measured, by its name in a sentence. With no leak, all are at chance."""
+        named = {"AUC": self.attack, "two-sided AUC": self.two_sided}
+        named |= {"AUC of the high tail": self.high_tail, "AUC of the low tail": self.low_tail}
+        return {name: attack for name, attack in named.items() if attack}
 
 
 @dataclass(frozen=True)
@@ -170,6 +190,16 @@ class Suppressed:
 
 
 @dataclass(frozen=True)
+class ConstantPredictor:
+    """The best model that ignores its input, on the test records."""
+
+    utility: float
+    records: int
+    is_outranked: bool
+    """Whether the new model's scores order the test records by label clearly better than chance."""
+
+
+@dataclass(frozen=True)
 class Audit(JsonRecord):
     utility_before: Utility
     utility: Utility
@@ -195,6 +225,7 @@ class Audit(JsonRecord):
     """This attempt's fraction of the request's error budget."""
     suppressed: tuple[Suppressed, ...] = ()
     """The utility on each of several requests to suppress. Pooled, one could hide behind the others."""
+    constant: ConstantPredictor | None = None
 
     @property
     def attacks_run(self) -> list[str]:

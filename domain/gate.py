@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from math import isfinite
+from math import isfinite, sqrt
 from statistics import NormalDist
 
-from .audits import ATTACKS, Attack, Audit, Suppressed
+from .audits import ATTACKS, Attack, Audit, ConstantPredictor, Suppressed
 from .goals import SUPPRESSION_CAVEAT, Goal
 from .guarantees import GuaranteeKind
 from .params.operation import GateParams
@@ -14,6 +14,8 @@ from .params.operation import GateParams
 CHANCE = 0.5
 ERROR_RATE = 0.05
 """The probability of a wrong pass, and of a wrong fail, over all the attacks and methods that one request tries."""
+ALARM_RATE = 0.2
+"""The most that a perfect erasure risks being left inconclusive by a leak that the sample only seems to show."""
 NO_RECORDS = "A membership attack needs forgotten records and held-out ones like them."
 
 
@@ -34,18 +36,20 @@ Checks = Iterator[tuple[Verdict, str]]
 
 def judge(guarantee: GuaranteeKind, audit: Audit, policy: GateParams, goal: Goal = Goal.MATCH_RETRAIN) -> Judgement:
     """The worst verdict of any check, with the reasons of the checks that gave it."""
-    checks = [*_strength(guarantee, policy), *_canary(audit)]
+    checks, caveats = [*_strength(guarantee, policy), *_canary(audit)], []
     if goal is Goal.SUPPRESS:
+        caveats = [SUPPRESSION_CAVEAT]
         checks += [*_suppression(audit, policy.max_suppressed_utility), *_utility(audit, policy)]
     elif guarantee is GuaranteeKind.EXACT:
         checks.append((Verdict.PASS, "The model is what training without these records gives."))
     else:
         checks += [*_utility(audit, policy), *_removed_class(audit)]
         if guarantee is GuaranteeKind.EMPIRICAL:
-            checks += _leakage(audit, policy.leakage_margin)
+            checks += [*_leakage(audit, policy.leakage_margin), *_partial_leak(audit, policy.max_exposed_fraction)]
+            caveats = list(_not_excluded(audit))
     verdicts = {verdict for verdict, _ in checks}
     worst = next(verdict for verdict in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS) if verdict in verdicts)
-    caveats = [SUPPRESSION_CAVEAT] if goal is Goal.SUPPRESS else []
+    caveats = [] if worst is Verdict.FAIL and goal is not Goal.SUPPRESS else caveats
     return Judgement(worst, (*(reason for verdict, reason in checks if verdict is worst), *caveats))
 
 
@@ -63,9 +67,16 @@ def normal_reach(confidence: float) -> float:
 
 def simultaneous(attack: Attack, attacks: int, budget: float) -> tuple[float, float]:
     """The interval, widened so that it holds for all the attempt's attacks at once (Bonferroni)."""
-    error = max(attack.high - attack.auc, attack.auc - attack.low) / normal_reach(attack.confidence)
-    reach = error * normal_reach(1 - ERROR_RATE * budget / attacks)
+    reach = _standard_error(attack) * normal_reach(1 - ERROR_RATE * budget / attacks)
     return attack.auc - reach, attack.auc + reach
+
+
+def possibly_exposed(audit: Audit) -> float | None:
+    """The largest fraction of the records that could be as exposed as in the old model, by the attack best on that."""
+    if not (best := max(audit.findings.values(), key=lambda finding: finding.before.attack.auc, default=None)):
+        return None
+    before, after = best.before.attack.auc - CHANCE, best.after.attack
+    return min(max(after.high - CHANCE, CHANCE - after.low) / before, 1.0) if before > 0 else 1.0
 
 
 def why_too_few(blind: Attack | None, margin: float) -> str | None:
@@ -86,6 +97,10 @@ def why_undetected(before: Collection[Attack], budget: float) -> str | None:
         return None
     best = max((attack.auc for attack in before), default=CHANCE)
     return f"No attack detects the records in the old model (best AUC {best:.2f}), so none can vouch for a new one."
+
+
+def _standard_error(attack: Attack) -> float:
+    return max(attack.high - attack.auc, attack.auc - attack.low) / normal_reach(attack.confidence)
 
 
 def _unmatched(records: int) -> str:
@@ -114,8 +129,18 @@ def _utility(audit: Audit, policy: GateParams) -> Checks:
         yield Verdict.FAIL, f"{change}, a larger drop than gate.max_utility_drop ({policy.max_utility_drop:g})."
     elif after < policy.min_utility:
         yield Verdict.FAIL, f"{change}, which is below gate.min_utility ({policy.min_utility:g})."
+    elif audit.constant and _is_no_better(audit.constant, before, after):
+        constant = f"{audit.constant.utility:.3f}"
+        yield Verdict.FAIL, f"{change}, which is no better than giving every record the same answer ({constant})."
     else:
         yield Verdict.PASS, f"{change}."
+
+
+def _is_no_better(constant: ConstantPredictor, before: float, after: float) -> bool:
+    """With a rare label even a good model may not beat the constant's utility. If the old one did not, scores count."""
+    noise = 2 * sqrt(constant.utility * (1 - constant.utility) / constant.records)
+    is_excused = constant.is_outranked and before <= constant.utility + noise
+    return after <= constant.utility + 1e-9 < 1 and not is_excused
 
 
 def _suppression(audit: Audit, most: float) -> Checks:
@@ -144,22 +169,52 @@ def _leakage(audit: Audit, margin: float) -> Checks:
     if not audit.findings:
         yield Verdict.INCONCLUSIVE, NO_RECORDS
         return
-    attacks, detected = len(audit.findings), False
+    statistics, detected = len(_statistics(audit)), False
+    # A passing check's sentence is shown only if every other check passes too.
     for name, finding in audit.findings.items():
         before, after = finding.before.attack, finding.after.attack
-        detected |= simultaneous(before, attacks, audit.share)[0] > max(CHANCE, after.auc)
-        low, high = simultaneous(after, attacks, audit.share)
-        found = f"{ATTACKS[name].title}: the AUC is {after.auc:.2f} ({after.low:.2f} to {after.high:.2f})"
-        if low > CHANCE + margin:
-            yield Verdict.FAIL, f"{found}, so the records still look like training data."
-        elif high < CHANCE - margin:
-            yield Verdict.FAIL, f"{found}, so the records are over-forgotten, which also gives them away."
-        elif after.low >= CHANCE - margin and after.high <= CHANCE + margin:
-            yield Verdict.PASS, f"{found}, within {margin:g} of chance; on the old model it was {before.auc:.2f}."
-        else:
+        detected |= simultaneous(before, len(audit.findings), audit.share)[0] > max(CHANCE, after.auc)
+        found = _described(name, "AUC", after)
+        yield Verdict.PASS, f"{found}, within {margin:g} of chance; on the old model it was {before.auc:.2f}."
+    for name, statistic, after in _statistics(audit):
+        (low, high), found = simultaneous(after, statistics, audit.share), _described(name, statistic, after)
+        if low > CHANCE + margin or high < CHANCE - margin:
+            sides = ("still look like training data", "are over-forgotten, which also gives them away")
+            meaning = sides[after.auc < CHANCE] if after is audit.findings[name].after.attack else "still stand out"
+            yield Verdict.FAIL, f"{found}, so the records {meaning}."
+        elif after.low < CHANCE - margin or after.high > CHANCE + margin:
             yield Verdict.INCONCLUSIVE, f"{found}, and the interval is not within {margin:g} of chance."
     if not detected:
         best = max(finding.before.attack.auc for finding in audit.findings.values())
         yield Verdict.INCONCLUSIVE, f"No attack does clearly better on the old model (best AUC {best:.2f})."
     if unmatched := max(finding.after.attack.unmatched_members for finding in audit.findings.values()):
         yield Verdict.INCONCLUSIVE, _unmatched(unmatched)
+
+
+def _partial_leak(audit: Audit, tolerated: float) -> Checks:
+    """However exposed a record is, a fraction p of such records moves an AUC by at most p/2."""
+    if not (statistics := _statistics(audit)):
+        return
+    reach = normal_reach(1 - ALARM_RATE / len(statistics))
+    shown = [2 * (abs(attack.auc - CHANCE) - reach * _standard_error(attack)) for _, _, attack in statistics]
+    if (fraction := max(shown)) > tolerated:
+        found = _described(*statistics[shown.index(fraction)])
+        yield (
+            Verdict.INCONCLUSIVE,
+            f"{found}, so at least {fraction:.1%} of the records seem to be exposed, "
+            f"and gate.max_exposed_fraction is {tolerated:g}.",
+        )
+
+
+def _not_excluded(audit: Audit) -> Iterator[str]:
+    if (fraction := possibly_exposed(audit)) is not None:
+        yield f"By the AUC, up to {fraction:.0%} of the records could still be as exposed as in the old model."
+
+
+def _statistics(audit: Audit) -> list[tuple[str, str, Attack]]:
+    """Every AUC of the new model, with the names of its attack and its statistic."""
+    return [(name, *pair) for name, finding in audit.findings.items() for pair in finding.after.statistics.items()]
+
+
+def _described(name: str, statistic: str, attack: Attack) -> str:
+    return f"{ATTACKS[name].title}: the {statistic} is {attack.auc:.2f} ({attack.low:.2f} to {attack.high:.2f})"

@@ -1,6 +1,6 @@
 """The audit of one batch of requests, for each method that is tried on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,8 +15,8 @@ from ...domain.gate import confidence_for, why_too_few, why_undetected
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ..core.model import Model
-from ..evaluation.membership import attack
-from ..evaluation.metrics import Reading, Signals, read, signals_of, suppressed_by_request
+from ..evaluation.membership import attack, rescaled
+from ..evaluation.metrics import Reading, Signals, constant_predictor, read, signals_of, suppressed_by_request
 from ..unlearning.method import Erasure, Method, Outcome
 from .backdoor import backdoor_success
 from .cache import AuditCache
@@ -56,7 +56,7 @@ class Auditor:
             return found
 
         def finding(name: str) -> Finding:
-            return Finding(result(self._scores(name, old)), result(self._scores(name, new, method)))
+            return Finding(result(self._scores(name, old, skipped)), result(self._scores(name, new, skipped, method)))
 
         others: dict[str, Callable[[], Any]] = {
             "mia_u": lambda: result(log_odds(old.signals.losses) - log_odds(new.signals.losses)),
@@ -88,6 +88,7 @@ class Auditor:
             failed=tuple(failed),
             share=budget,
             suppressed=suppressed_by_request(federation, outcome.model) if suppresses_several else (),
+            constant=constant_predictor(federation, outcome.model),
         )
 
     def why_no_pass(self, budget: float = 1.0) -> str | None:
@@ -99,7 +100,9 @@ class Auditor:
             return reason
         skipped, old = self._not_run(GuaranteeKind.EMPIRICAL), self.reading(self.erasure.model)
         try:
-            scores = [self._scores(name, old) for name, kind in ATTACKS.items() if kind.gates and name not in skipped]
+            scores = [
+                self._scores(name, old, skipped) for name, kind in ATTACKS.items() if kind.gates and name not in skipped
+            ]
         except RescindError as error:
             return f"An attack that the gate needs gives no result. {error.one_line}"
         return why_undetected(
@@ -113,7 +116,7 @@ class Auditor:
     def index(self) -> AuditIndex:
         return AuditIndex.of(self.erasure.federation, self.erasure.model.task, self.erasure.params.seed)
 
-    def _scores(self, name: str, target: Reading, method: Method | None = None) -> Tensor:
+    def _scores(self, name: str, target: Reading, skipped: Collection[str], method: Method | None = None) -> Tensor:
         """An attack's scores, higher for a likely member. With no method, U-LiRA's shadows are not unlearned."""
         losses = target.signals.losses
         match name:
@@ -121,6 +124,11 @@ class Auditor:
                 return -losses
             case "reference":
                 return self._reference_signals().losses - losses
+            case "margin" | "rank":
+                if target.signals.margins is None or target.signals.ranks is None:
+                    raise RunFailed("The task does not say where the right answer stands among its outputs.")
+                reference = None if "reference" in skipped else self._reference_signals().margins
+                return rescaled(target.signals.margins if name == "margin" else -target.signals.ranks, reference)
             case "cosine":
                 frozen = None if self.erasure.params.imports_model else self._reference_signals().cosines
                 assert target.signals.cosines is not None

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...domain.audits import Exposed, Histogram, Rate, Result
 from ...domain.gate import CHANCE
-from ..evaluation.membership import Scores, attack, comparable, fraction_below
+from ..evaluation.membership import Scores, attack, comparable, fraction_below, tail_attacks, two_sided_attack
 from .epsilon import clopper_pearson
 
 FALSE_POSITIVES_NEEDED = 10
@@ -38,6 +38,8 @@ def result_of(scores: Scores, names: np.ndarray, confidence: float = 0.95) -> Re
             Exposed(str(names[row]), _short(values[row]), _short(float(outranks[row])))
             for row in np.flatnonzero(members)[outliers]
         ),
+        two_sided_attack(scores, confidence),
+        *tail_attacks(scores, confidence),
     )
 
 

@@ -70,6 +70,13 @@ class Assessment:
     """Fractions from 0 to 1, the task's `utility_metric` among them, and counts whose means give a pooled rate."""
     cosines: Tensor | None = None
     """The cosine between each record's two sides, if it is a pair."""
+    margins: Tensor | None = None
+    """The right answer's output minus its best rival's. A temperature multiplies all of them by one number."""
+    ranks: Tensor | None = None
+    """log(1 + the rivals that reach the right answer), which no increasing function of the outputs changes.
+
+    Both are means where a record has several answers. No empirical result passes the gate on a task without them.
+    """
 
 
 class LearningTask(ABC, Generic[Clients]):
@@ -160,6 +167,14 @@ class LearningTask(ABC, Generic[Clients]):
     def assess_losses(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
         """As `assess`, but the metrics may be left out. Attacks call this, so override it where they are costly."""
         return self.assess(weights, records, gallery)
+
+    def constant_utility(self, records: Records) -> float | None:
+        """The utility on these test records of the best model that ignores its input. None if it is not known."""
+        return None
+
+    def outranks_constant(self, weights: Tensor, records: Records) -> bool:
+        """Whether the scores order these records by label clearly better than chance, whatever the top answers are."""
+        return False
 
     def export(self, weights: Tensor, folder: Path) -> None:
         """Write the weights in any further format that other tools read, such as PEFT's."""

@@ -1,7 +1,7 @@
 """How well a score tells forgotten records from held-out ones."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ...domain.audits import Attack
 from ...domain.gate import normal_reach
+
+TAIL = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,12 @@ class Scores:
         return Scores(*(column[which] for column in vars(self).values()))
 
 
-def attack(scores: Scores, confidence: float = 0.95) -> Attack | None:
+def attack(scores: Scores, confidence: float = 0.95, *, tie_factor: float = 1.0) -> Attack | None:
     """The strata's AUCs, weighted by members, with an interval. None if no member has a non-member to match,
     or if a score is NaN: those would all tie, and pass for chance.
 
     The variance is DeLong's, summed by subject. Small samples make it too small, so it is never taken below the
-    variance that chance alone gives with one record a subject.
+    variance that chance alone gives with one record a subject. `tie_factor` scales that, for scores with known ties.
     """
     values, members, strata, subjects = (column.numpy() for column in vars(scores).values())
     if np.isnan(values).any():
@@ -51,7 +53,7 @@ def attack(scores: Scores, confidence: float = 0.95) -> Attack | None:
         influence[outside] = (losses - auc) * weight / outside.sum()
         m, n = len(np.unique(subjects[inside])), len(np.unique(subjects[outside]))
         weighted_auc += weight * auc
-        chance_variance += weight**2 * (m + n + 1) / (12 * m * n)
+        chance_variance += tie_factor * weight**2 * (m + n + 1) / (12 * m * n)
         compared |= inside | outside
     total = int((compared & members).sum())
     if total == 0:
@@ -60,6 +62,43 @@ def attack(scores: Scores, confidence: float = 0.95) -> Attack | None:
     auc, error = float(weighted_auc / total), sqrt(max(np.square(by_subject).sum(), chance_variance)) / total
     reach, counts = normal_reach(confidence) * error, (total, int(compared.sum()) - total, int(members.sum()) - total)
     return Attack(auc, max(auc - reach, 0.0), min(auc + reach, 1.0), *counts, confidence)
+
+
+def two_sided_attack(scores: Scores, confidence: float = 0.95) -> Attack | None:
+    """The attack that takes any unusual score for a member's, whether it is high or low."""
+    return attack(replace(scores, values=(_places(scores) - 0.5).abs()), confidence)
+
+
+def tail_attacks(scores: Scores, confidence: float = 0.95) -> list[Attack | None]:
+    """The attacks that name only the highest, and only the lowest, of each stratum's scores."""
+    places, tie_factor = _places(scores), 3 * TAIL * (1 - TAIL)
+    tails = (places > 1 - TAIL, places < TAIL)
+    return [attack(replace(scores, values=tail.double()), confidence, tie_factor=tie_factor) for tail in tails]
+
+
+def rescaled(values: Tensor, reference: Tensor | None = None) -> Tensor:
+    """The values as normal quantiles, less what the reference's explain. No increasing function changes the result.
+
+    It treats members and non-members alike, so it cannot make a leak where there is none.
+    """
+    own = _normal_quantiles(values)
+    if reference is None:
+        return own
+    explaining = _normal_quantiles(reference)
+    return own - explaining * (own @ explaining) / (explaining @ explaining).clamp(min=1e-12)
+
+
+def _normal_quantiles(values: Tensor) -> Tensor:
+    quantiles = torch.special.ndtri(torch.from_numpy(fraction_below(values.numpy(), values.numpy())))
+    return (quantiles - quantiles.mean()).masked_fill(values.isnan(), torch.nan)
+
+
+def _places(scores: Scores) -> Tensor:
+    """Where each score lies among all those of its stratum, from 0 to 1."""
+    values, strata, places = scores.values.numpy(), scores.strata.numpy(), np.zeros(len(scores.values))
+    for stratum in np.unique(strata):
+        places[strata == stratum] = fraction_below(values[strata == stratum], values[strata == stratum])
+    return torch.from_numpy(places)
 
 
 def comparable(members: np.ndarray, strata: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...domain.audits import Suppressed, Utility
+from ...domain.audits import ConstantPredictor, Suppressed, Utility
 from ...domain.keyed import keyed_int
 from ..core.model import Model
 from ..core.streams import keyed_draws
@@ -35,15 +35,21 @@ class Signals:
 
     losses: Tensor
     cosines: Tensor | None = None
+    margins: Tensor | None = None
+    ranks: Tensor | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["Signals | Assessment"]) -> "Signals":
+        def join(name: str) -> Tensor | None:
+            given = [values for part in parts if (values := getattr(part, name)) is not None]
+            return torch.cat(given).double() if given else None
+
         losses = torch.cat([torch.empty(0), *(part.losses for part in parts)]).double()
-        cosines = [part.cosines for part in parts if part.cosines is not None]
-        return cls(losses, torch.cat(cosines).double() if cosines else None)
+        return cls(losses, join("cosines"), join("margins"), join("ranks"))
 
     def take(self, which: Tensor) -> "Signals":
-        return Signals(self.losses[which], None if self.cosines is None else self.cosines[which])
+        others = (self.cosines, self.margins, self.ranks)
+        return Signals(self.losses[which], *(None if values is None else values[which] for values in others))
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,15 @@ def read(federation: Federation, model: Model, *, with_signals: bool = True) -> 
 
 def measure_utility(federation: Federation, model: Model) -> Utility:
     return read(federation, model, with_signals=False).utility
+
+
+def constant_predictor(federation: Federation, model: Model) -> ConstantPredictor | None:
+    """None if there are no test records, or the task does not know its best constant."""
+    task, server = model.task, federation.server
+    records = server.records(task, Part.TEST) if server.count(Part.TEST) else None
+    if records is None or (utility := task.constant_utility(records)) is None:
+        return None
+    return ConstantPredictor(utility, len(records), task.outranks_constant(model.weights, records))
 
 
 def suppressed_by_request(federation: Federation, model: Model) -> tuple[Suppressed, ...]:
@@ -174,10 +189,7 @@ def _assessor(
     def of(part: Part) -> Assessment:
         found = [assess(weights, records, gallery) for records in site.in_turn(task, part)]
         metrics = {name: torch.cat([chunk.metrics[name] for chunk in found]) for name in found[0].metrics}
-        cosines = [chunk.cosines for chunk in found if chunk.cosines is not None]
-        return Assessment(
-            torch.cat([chunk.losses for chunk in found]), metrics, torch.cat(cosines) if cosines else None
-        )
+        return Assessment(metrics=metrics, **vars(Signals.joined(found)))
 
     return cache(of)
 

@@ -20,6 +20,7 @@ from benchmarks.common import federate, params_of, read_data, resnet_features, s
 from rescind.algorithms.audit.auditor import Auditor
 from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.scope import Scope
+from rescind.algorithms.federation.site import Site
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.method import Erasure, Method
@@ -35,6 +36,8 @@ MODELS = {
     },
     "flickr": {"task": "retrieve", "federation": {"rounds": 10, "local_epochs": 1, "learning_rate": 0.1}},
 }
+MODELS["cifar-rare"] = MODELS["cifar"]
+"""CIFAR-10 with two labels: one class against the other nine."""
 STAYERS = 2
 
 
@@ -60,6 +63,12 @@ class Setting:
 class Trial:
     erasure: Erasure
     auditor: Auditor
+
+    @property
+    def site(self) -> Site:
+        """The departing client's."""
+        federation = self.erasure.federation
+        return federation.pool.host.sites["leaver"].within(federation.scope)
 
     def audit(self, method: Method, share: float) -> Audit:
         return self.auditor.audit(method, apply(method, self.erasure).outcome, share)
@@ -116,7 +125,9 @@ def _records(data: str, folder: Path) -> pa.Table:
         columns = {name: table[name] for name in ("image_embedding", "text_embedding")}
     else:
         table = read_data("cifar10.parquet")
-        columns = {"label": table["label_name"], "image_embedding": _embedded(table["image"], folder)}
+        labels = table["label_name"].to_pylist()
+        labels = [("yes" if label == "cat" else "no") for label in labels] if data == "cifar-rare" else labels
+        columns = {"label": labels, "image_embedding": _embedded(table["image"], folder)}
     return pa.table({"id": table["image_id"], "subject": table["image_id"], **columns})
 
 

@@ -16,6 +16,7 @@ from ....domain.params.model import ModelParams
 from ....domain.records import JsonRecord
 from ...core.feature_cache import FeatureCache
 from ...core.layout import Layout
+from ...core.standing import orders_by_label, standing
 from ...core.task import Assessment, LearningTask, Records
 from ...federation.federation import Federation
 from ...federation.scope import Part
@@ -151,7 +152,17 @@ class Classify(LearningTask[Federation]):
     def assess(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
         outputs = self.outputs(weights, records["features"])
         correct = self._live(outputs).argmax(dim=1) == records["label"]
-        return Assessment(self.head.losses(outputs, records["label"]), {self.utility_metric: correct.double()})
+        losses, (margins, ranks) = self.head.losses(outputs, records["label"]), standing(outputs, records["label"])
+        return Assessment(losses, {self.utility_metric: correct.double()}, margins=margins, ranks=ranks)
+
+    def constant_utility(self, records: Records) -> float:
+        """The accuracy of always naming the commonest of the classes that the model knows."""
+        labels = records["label"]
+        return labels[labels >= 0].bincount(minlength=1).max().item() / len(records)
+
+    @torch.no_grad()
+    def outranks_constant(self, weights: Tensor, records: Records) -> bool:
+        return orders_by_label(self.outputs(weights, records["features"]), records["label"])
 
     @torch.no_grad()
     def predict(self, weights: Tensor, rows: pa.Table) -> dict[str, Any]:

@@ -69,21 +69,25 @@ def against_gallery(queries: Embedded, gallery: Embedded, scale: float) -> Asses
     distinct = gallery.images[slot.argsort(stable=True)[slot.bincount().cumsum(0) - 1]]
     caption_keys = gallery.image_keys.repeat_interleave(gallery.counts)
 
-    images_ahead, image_mass = _rivals(queries.texts, queries.image_keys[owner], own, distinct, image_keys, scale)
-    captions_ahead, caption_mass = _rivals(
+    images_ahead, image_mass, best_image = _rivals(
+        queries.texts, queries.image_keys[owner], own, distinct, image_keys, scale
+    )
+    captions_ahead, caption_mass, best_caption = _rivals(
         queries.images, queries.image_keys, over_captions(own, "amax"), gallery.texts, caption_keys, scale
     )
     losses = (softplus(image_mass - scale * own) + softplus(caption_mass[owner] - scale * own)) / 2
     metrics = {f"text_to_image_r{k}": over_captions((images_ahead < k).float(), "mean") for k in RANKS}
     metrics |= {f"image_to_text_r{k}": (captions_ahead < k).float() for k in RANKS}
-    return Assessment(over_captions(losses, "mean"), metrics, over_captions(own, "mean"))
+    margins = over_captions(own - (best_image + best_caption[owner]) / 2, "mean")
+    ranks = (over_captions(images_ahead.float().log1p(), "mean") + captions_ahead.float().log1p()) / 2
+    return Assessment(over_captions(losses, "mean"), metrics, over_captions(own, "mean"), margins, ranks)
 
 
 def _rivals(
     queries: Tensor, query_keys: Tensor, own: Tensor, bank: Tensor, bank_keys: Tensor, scale: float
-) -> tuple[Tensor, Tensor]:
-    """For each query, how many items of other images reach its best match, and their logits' log-sum-exp."""
-    ahead, mass = [], []
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Of other images' items, for each query: how many reach its best match, their log-sum-exp and their top cosine."""
+    ahead, mass, top = [], [], []
     size = max(1, _SCORES_PER_CHUNK // len(bank))
     for vectors, keys, best in zip(queries.split(size), query_keys.split(size), own.split(size), strict=True):
         scores = vectors @ bank.T
@@ -91,5 +95,6 @@ def _rivals(
         best = torch.maximum(best, scores.masked_fill(~matches, -torch.inf).amax(1))
         # Written so that a NaN on either side counts against the query.
         ahead.append((~(matches | (scores < best[:, None] - TIE))).sum(1))
-        mass.append(scores.masked_fill_(matches, -torch.inf).mul_(scale).logsumexp(1))
-    return torch.cat(ahead), torch.cat(mass)
+        top.append(scores.masked_fill_(matches, -torch.inf).amax(1))
+        mass.append(scores.mul_(scale).logsumexp(1))
+    return torch.cat(ahead), torch.cat(mass), torch.cat(top)

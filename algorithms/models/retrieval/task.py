@@ -142,6 +142,10 @@ class Retrieve(LearningTask[Federation]):
         queries = bank if records is gallery else self._embedded(weights, records)
         return against_gallery(queries, bank, self.lora.logit_scale)
 
+    def constant_utility(self, records: Records) -> float:
+        """The recall of always returning the image that the most records have."""
+        return records["image_key"].unique(return_counts=True)[1].max().item() / len(records)
+
     @torch.no_grad()
     def predict(self, weights: Tensor, rows: pa.Table) -> dict[str, Any]:
         """Unit embeddings of what the rows hold. With both sides, `prediction` is their mean cosine."""

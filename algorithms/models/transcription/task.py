@@ -1,8 +1,9 @@
 """The `transcribe` task: speech to text, by LoRA on the decoder of a frozen Whisper."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, prod
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +22,7 @@ from ....domain.records import JsonRecord
 from ...core.devices import compute_device
 from ...core.feature_cache import FeatureCache
 from ...core.layout import Layout, Shapes
+from ...core.standing import standing
 from ...core.task import Assessment, LearningTask, Records
 from ...federation.federation import Federation
 from ..adapters.lora import ADAPTER_FOLDER, A, save_adapter, seeded_a
@@ -32,6 +34,7 @@ from .whisper import AdaptedWhisper, load_whisper
 from .word_error_rate import WORD_ACCURACY, word_metrics
 
 _CLIPS_AT_ONCE = 24
+_CONSTANT_TEXTS = 8
 _A_SQUARED_NORM = 32
 """The same at every rank and width, so that one learning rate suits them all."""
 
@@ -97,10 +100,7 @@ class Transcribe(LearningTask[Federation]):
     def losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
         """The mean cross-entropy of each clip's tokens, its end included."""
         logits, real = self._forced(weights, batch)
-        each_token = cross_entropy(
-            logits, batch["tokens"][:, : real.shape[1]][real].to(logits.device), reduction="none"
-        )
-        return torch.zeros(real.shape).masked_scatter(real, each_token.cpu()).sum(dim=1) / batch["length"]
+        return _clip_means(cross_entropy(logits, _targets(batch, real).to(logits.device), reduction="none"), real)
 
     def logits(self, weights: Tensor, batch: Records, seed: int = 0) -> tuple[Tensor, Tensor]:
         logits, real = self._forced(weights, batch)
@@ -110,14 +110,28 @@ class Transcribe(LearningTask[Federation]):
         vocabulary = self._whisper().vocabulary
         references = [vocabulary.text(tokens) for tokens in records["tokens"].tolist()]
         metrics = word_metrics(references, self.transcripts(weights, records.tensors), vocabulary.normalise)
-        return Assessment(self.assess_losses(weights, records).losses, metrics)
+        return replace(self.assess_losses(weights, records), metrics=metrics)
 
     @torch.no_grad()
     def assess_losses(self, weights: Tensor, records: Records, gallery: Records | None = None) -> Assessment:
-        losses = torch.zeros(len(records))
+        found = torch.zeros(3, len(records))
         for index in _alike(records["length"]):
-            losses[index] = self.losses(weights, records.take(index))
-        return Assessment(losses, {})
+            batch = records.take(index)
+            logits, real = self._forced(weights, batch)
+            targets = _targets(batch, real).to(logits.device)
+            each_token = cross_entropy(logits, targets, reduction="none"), *standing(logits, targets)
+            found[:, index] = torch.stack([_clip_means(values, real) for values in each_token])
+        losses, margins, ranks = found
+        return Assessment(losses, {}, margins=margins, ranks=ranks)
+
+    def constant_utility(self, records: Records) -> float:
+        """The word accuracy of always writing one text: the best of the records' commonest."""
+        vocabulary = self._whisper().vocabulary
+        references = [vocabulary.text(tokens) for tokens in records["tokens"].tolist()]
+        return max(
+            word_metrics(references, [text] * len(references), vocabulary.normalise)[WORD_ACCURACY].mean().item()
+            for text, _ in Counter(references).most_common(_CONSTANT_TEXTS)
+        )
 
     def transcripts(self, weights: Tensor, heard: Mapping[str, Tensor]) -> list[str]:
         """The clips' texts by greedy search, from `state` and `seconds`."""
@@ -170,6 +184,14 @@ class Transcribe(LearningTask[Federation]):
         loaded = load_whisper(self.backbone, self.speech, compute_device())
         require_weights(self.backbone, loaded.weights_digest, self.weights_digest)
         return loaded
+
+
+def _targets(batch: Records, real: Tensor) -> Tensor:
+    return batch["tokens"][:, : real.shape[1]][real]
+
+
+def _clip_means(each_token: Tensor, real: Tensor) -> Tensor:
+    return torch.zeros(real.shape).masked_scatter(real, each_token.cpu()).sum(dim=1) / real.sum(dim=1)
 
 
 def _alike(sizes: Tensor) -> tuple[Tensor, ...]:
