@@ -180,7 +180,9 @@ def _leakage(audit: Audit, margin: float) -> Checks:
         (low, high), found = simultaneous(after, statistics, audit.share), _described(name, statistic, after)
         if low > CHANCE + margin or high < CHANCE - margin:
             sides = ("still look like training data", "are over-forgotten, which also gives them away")
-            meaning = sides[after.auc < CHANCE] if after is audit.findings[name].after.attack else "still stand out"
+            meaning = (
+                sides[bool(after.auc < CHANCE)] if after is audit.findings[name].after.attack else "still stand out"
+            )
             yield Verdict.FAIL, f"{found}, so the records {meaning}."
         elif after.low < CHANCE - margin or after.high > CHANCE + margin:
             yield Verdict.INCONCLUSIVE, f"{found}, and the interval is not within {margin:g} of chance."

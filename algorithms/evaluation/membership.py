@@ -85,7 +85,9 @@ def rescaled(values: Tensor, reference: Tensor | None = None) -> Tensor:
     if reference is None:
         return own
     explaining = _normal_quantiles(reference)
-    return own - explaining * (own @ explaining) / (explaining @ explaining).clamp(min=1e-12)
+    residuals = own - explaining * (own @ explaining) / (explaining @ explaining).clamp(min=1e-12)
+    # Where the reference explains everything, rounding errors would otherwise rank the records.
+    return residuals.round(decimals=9)
 
 
 def _normal_quantiles(values: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from rescind.algorithms.core.task import Records
 from rescind.algorithms.evaluation.metrics import gallery_of
 from rescind.algorithms.federation.fedavg import fedavg
 from rescind.algorithms.federation.scope import Part, Scope
+from rescind.algorithms.models.retrieval.task import Retrieve
 from rescind.algorithms.unlearning.method import Erasure
 from rescind.domain import schema
 from rescind.domain.requests import RequestKind, Selector
@@ -47,7 +48,7 @@ class Cheats:
         if self.is_classifier:
             return model.with_weights(model.weights / temperature)
         lora = replace(model.task.lora, logit_scale=model.task.lora.logit_scale / temperature)
-        return replace(model, task=replace(model.task, lora=lora))
+        return replace(model, task=Retrieve(replace(model.task.encoder, lora=lora)))
 
     def _trained_on(self, kept: Tensor) -> Model:
         """Retraining, with those of the forgotten records left in."""

@@ -18,12 +18,13 @@ import torch
 
 from benchmarks.common import federate, params_of, read_data, resnet_features, selectors
 from rescind.algorithms.audit.auditor import Auditor
+from rescind.algorithms.core.model import Model
 from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.scope import Scope
 from rescind.algorithms.federation.site import Site
 from rescind.algorithms.training import train
 from rescind.algorithms.unlearning.apply import apply
-from rescind.algorithms.unlearning.method import Erasure, Method
+from rescind.algorithms.unlearning.method import Erasure, Method, Outcome, empirical
 from rescind.algorithms.unlearning.retrain import Retrain
 from rescind.domain.audits import Audit
 from rescind.domain.guarantees import GuaranteeKind
@@ -61,6 +62,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Trial:
+    setting: Setting
     erasure: Erasure
     auditor: Auditor
 
@@ -73,11 +75,14 @@ class Trial:
     def audit(self, method: Method, share: float) -> Audit:
         return self.auditor.audit(method, apply(method, self.erasure).outcome, share)
 
+    def audit_model(self, model: Model, share: float) -> Audit:
+        return self.auditor.audit(None, Outcome(model, empirical("A model was submitted.")), share)
+
 
 def arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("cache", type=Path, help="A folder for features and finished runs, so that a rerun resumes.")
-    parser.add_argument("--first-seed", type=int, default=0, help="The settings were developed on 1000 and up.")
+    parser.add_argument("--first-seed", type=int, default=0, help="The gate was developed on 1000 to 1099.")
     parser.add_argument("--runs", type=int, help="Of each setting. Default: as reported.")
     torch.set_num_threads(1)
     return parser.parse_args()
@@ -115,7 +120,7 @@ def _trial(setting: Setting, records: pa.Table, seed: int) -> Iterator[Trial]:
         state_store = StateStore(Path(folder, "archive"))
         erasure = Erasure(everyone, train(everyone, params, state_store), params, state_store)
         erasure = replace(erasure, federation=everyone.within(Scope(forget=selectors("client", ["leaver"]))))
-        yield Trial(erasure, Auditor(erasure, Path(folder, "audits")))
+        yield Trial(setting, erasure, Auditor(erasure, Path(folder, "audits")))
 
 
 @cache

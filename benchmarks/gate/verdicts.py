@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from benchmarks.gate.cheats import Cheats
 from benchmarks.gate.trials import MODELS, Setting, Trial, Unproved, arguments, runs_of
 from benchmarks.recording import write_result
 from rescind.algorithms.unlearning.registry import configured
@@ -22,19 +23,27 @@ RESULTS = {
 RUNS = {
     Setting("cifar", 400, 400): 100,
     Setting("flickr", 400, 400, retained=300, test=200): 100,
+    Setting("cifar-rare", 400, 400): 100,
     Setting("cifar", 1300, 200): 50,
     Setting("cifar", 200, 200): 50,
     Setting("cifar", 100, 100): 50,
 }
+WITH_CHEATS = [setting for setting, runs in RUNS.items() if runs == 100]
 
 
 def verdicts(trial: Trial) -> dict[str, Any]:
     params = trial.erasure.params
     methods = {label: configured(name, replace(params, methods={name: own})) for label, (name, own) in RESULTS.items()}
     audits = {label: trial.audit(one, SHARE) for label, one in (methods | {"retraining": Unproved(Section())}).items()}
+    if trial.setting in WITH_CHEATS:
+        audits |= {label: trial.audit_model(make(), SHARE) for label, make in Cheats(trial).by_name().items()}
+    # The utility drop alone would stop most constant models, so it is allowed any size for them.
+    policies = dict.fromkeys(audits, params.gate) | {"constant": replace(params.gate, max_utility_drop=1)}
     old, findings = audits["nothing"].utility_before, audits["retraining"].findings
     return {
-        "verdicts": {label: judge(GuaranteeKind.EMPIRICAL, one, params.gate).verdict for label, one in audits.items()},
+        "verdicts": {
+            label: judge(GuaranteeKind.EMPIRICAL, one, policies[label]).verdict for label, one in audits.items()
+        },
         "auc": {label: one.attack and one.attack.auc for label, one in audits.items()},
         "covers_chance": {
             name: one.after.attack.low <= CHANCE <= one.after.attack.high for name, one in findings.items()

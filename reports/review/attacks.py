@@ -42,6 +42,17 @@ def findings_table(audit: Audit) -> Table | None:
     return Table(header, rows, notes)
 
 
+def partial_leaks_table(audit: Audit) -> Table | None:
+    """The statistics of the new model that find a leak in some records, or one in both directions."""
+    results = {name: finding.after for name, finding in audit.findings.items() if finding.after.two_sided}
+    rows = [
+        [ATTACKS[name].title, *map(auc, (result.two_sided, result.high_tail, result.low_tail))]
+        for name, result in results.items()
+    ]
+    note = "After the erasure. A tail is the highest or lowest tenth of the scores. With no leak, each AUC is 0.5."
+    return Table(["Attack", "Two-sided\nAUC", "High tail's\nAUC", "Low tail's\nAUC"], rows, [note]) if rows else None
+
+
 def sample(result: Result) -> str:
     attack = result.attack
     records = f"{attack.members:,} forgotten and {attack.non_members:,} held-out records"

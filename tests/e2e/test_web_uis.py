@@ -13,11 +13,13 @@ import psutil
 from playwright.sync_api import expect
 from prefect import flow
 
+from releases.json_values import lost_keys
 from rescind.backends.params_file import render_params
 from rescind.backends.prefect.server import prefect_server
 from rescind.domain.params import Params
 from rescind.service.review_pages import publish_review
 from support.browser import chromium
+from support.releases import RELEASES, recorded
 from support.reviews import audit, registered_shelf
 from support.workspaces import PROGRAMS, interruptible
 
@@ -37,6 +39,7 @@ def test_mlflow_shows_the_versions_and_the_review_and_ctrl_c_leaves_nothing(tmp_
     with interruptible(command, stdout=subprocess.PIPE, text=True) as ui:
         try:
             links = json.loads("".join(ui.stdout.readline() for _ in range(4)))
+            assert lost_keys(recorded("services", RELEASES[0])["ui"], links) == []
             browse(links, tmp_path)
             servers = psutil.Process(ui.pid).children(recursive=True)
             sockets = [socket for server in servers for socket in server.net_connections()]

@@ -1,6 +1,7 @@
 """What the KubeRay manifest promises. Neither Kubernetes nor Ray is started."""
 
 import json
+import os
 import re
 import shlex
 
@@ -39,6 +40,8 @@ def variables(group):
 
 def start_options(group):
     """What Ray's own parser makes of the command that KubeRay would give to a shell."""
+    # Ray reads this once, on import, and later tests in this process start it.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     from ray.scripts.scripts import start
 
     flags = [

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from releases.json_values import lost_keys
 from support.network_trace import attempts, isolated
+from support.releases import RELEASES, recorded
 
 CHECKOUT = Path(__file__).parents[3]
 CODE_FOLDERS = ("algorithms", "backends", "cli", "domain", "flows", "reports", "tasks")
@@ -89,6 +91,7 @@ def test_the_demo_removes_the_backdoor_with_no_network(programs, as_user, tmp_pa
     trace = tmp_path / "trace"
     story = json.loads(run(*isolated(trace), programs / "rescind", "demo", "--json", **as_user))
 
+    assert lost_keys(recorded("services", RELEASES[0])["demo"], story) == []
     before, after = story["before"], story["after"]
     assert before["backdoor_success"] > 0.9 > 0.1 > after["backdoor_success"]
     assert after["test_accuracy"] > 0.9

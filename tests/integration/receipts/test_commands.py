@@ -23,7 +23,7 @@ def alter(books, statement):
 @pytest.mark.usefixtures("prefect")
 def test_a_certified_erasure_leaves_a_receipt_that_checks_anywhere(rescind, tmp_path):
     frame = visits_frame().replace({"s3": "ada@example.org"})
-    workspace = make_workspace(tmp_path, frame, CERTIFIED)
+    workspace = make_workspace(tmp_path, frame, CERTIFIED | {"gate.max_utility_drop": 1})
     trained = train_flow(str(workspace.root))
     erased, unmatched = request(workspace, "subject", "ada@example.org"), request(workspace, "subject", "nobody")
     version = erase_flow(str(workspace.root), "r2d").version

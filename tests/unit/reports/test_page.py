@@ -93,7 +93,7 @@ def test_nothing_overflows(tab, fullest, width, media):
     page = tab.context.browser.new_page(viewport={"width": width, "height": 800})
     page.emulate_media(media=media)
     page.goto(fullest.as_uri())
-    assert page.locator("svg").count() == 27
+    assert page.locator("svg").count() == 33
     assert page.evaluate(OVERFLOWING) == []
     # On a phone a wide table scrolls by itself.
     assert width < 600 or page.evaluate(

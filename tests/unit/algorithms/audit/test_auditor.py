@@ -54,7 +54,7 @@ def test_an_audit_is_small_finite_json_without_identities(memorised, tmp_path):
     auditor = Auditor(erasure, tmp_path)
     audit, _ = tried(auditor, method_of("finetune", erasure), erasure)
     text = json.dumps(audit.to_json(), allow_nan=False)
-    assert Audit.from_json(json.loads(text)) == audit and len(text) < 8000
+    assert Audit.from_json(json.loads(text)) == audit and len(text) < 4000 * len(audit.attacks_run)
     assert not any(word in text for word in ("record-", "person-", "leaver"))
     forgotten = site_of(erasure.federation, "leaver").rows(Part.FORGET)
     known = {PSEUDONYM("record", value)[:12] for value in forgotten["id"].to_pylist()}
@@ -67,9 +67,9 @@ def test_an_audit_is_small_finite_json_without_identities(memorised, tmp_path):
 @pytest.mark.parametrize(
     ("level", "name", "attacks", "trainings"),
     [
-        ("quick", "finetune", ["loss", "mia_u"], 0),
-        ("standard", "finetune", ["loss", "reference", "mia_u"], 0.2),
-        ("standard", "retrain", ["loss", "mia_u"], 0),
+        ("quick", "finetune", ["loss", "margin", "rank", "mia_u"], 0),
+        ("standard", "finetune", ["loss", "reference", "margin", "rank", "mia_u"], 0.2),
+        ("standard", "retrain", ["loss", "margin", "rank", "mia_u"], 0),
     ],
 )
 def test_the_costs_foretell_what_runs(memorised, tmp_path, level, name, attacks, trainings):
@@ -150,7 +150,7 @@ def test_requests_that_match_no_training_record(memorised, tmp_path, level):
 def test_scores_that_are_not_numbers_count_as_failed_attacks(memorised, tmp_path):
     erasure = memorised.erasure(DEPARTING)
     audit = Auditor(erasure, tmp_path).audit(None, with_weights(erasure, torch.nan * erasure.model.weights))
-    assert audit.failed == ("loss", "reference", "mia_u") and audit.attack is None
+    assert audit.failed == ("loss", "reference", "margin", "rank", "mia_u") and audit.attack is None
 
 
 @pytest.mark.parametrize("scale", [0, -1e30, 1e38, torch.nan])
@@ -199,7 +199,7 @@ def test_the_cosine_attack_scores_each_pair_s_gain_over_the_frozen_model(pairs, 
         trained, frozen = (task.predict(at, rows)["prediction"] for at in (model.weights, task.initial_weights(0)))
         cosines.append(torch.tensor(trained) - torch.tensor(frozen))
     audit = Auditor(at_level(erasure, "quick"), tmp_path).audit(None, with_weights(erasure, model.weights))
-    assert audit.attacks_run == ["loss", "reference", "cosine", "mia_u"]
+    assert audit.attacks_run == ["loss", "reference", "margin", "rank", "cosine", "mia_u"]
     assert audit.findings["cosine"].before.attack.auc == pytest.approx(
         (cosines[0][:, None] > cosines[1]).double().mean()
     )
@@ -209,7 +209,10 @@ def test_an_imported_model_has_no_reference_shadows_or_retraining(pairs, tmp_pat
     params = replace(pairs.params, federation=replace(pairs.params.federation, rounds=0))
     erasure = at_level(replace(pairs.erasure(selector("client", "c1")), params=params), "thorough")
     audit, _ = tried(Auditor(erasure, tmp_path), method_of("finetune", erasure), erasure)
-    assert audit.attacks_run == ["loss", "cosine", "mia_u", "relearning"] and not audit.relearning.retrained_losses
+    assert (
+        audit.attacks_run == ["loss", "margin", "rank", "cosine", "mia_u", "relearning"]
+        and not audit.relearning.retrained_losses
+    )
     assert all("did not train" in audit.not_run[name] for name in ("reference", "u_lira", "canary"))
     original, retrain, finetune = compare(erasure.federation, erasure.params, ["finetune"], tmp_path)
     assert "cannot retrain" in retrain.note and retrain.test is None and None not in (original.unseen, finetune.verdict)

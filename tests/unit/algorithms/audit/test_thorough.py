@@ -69,7 +69,7 @@ def test_intervals_cover_chance_on_retrained_models(tmp_path):
         erasure = at_level(erasure, "thorough")
         audit, _ = tried(Auditor(erasure, tmp_path / "cache"), method_of("unproved", erasure), erasure)
         covered += [finding.after.attack.low <= 0.5 <= finding.after.attack.high for finding in audit.findings.values()]
-    assert len(covered) == 48 and sum(covered) >= 42
+    assert len(covered) == 64 and sum(covered) >= 56
 
 
 def test_no_attack_on_a_retrained_model_can_tell_the_two_roles_apart(tmp_path):

@@ -1,15 +1,19 @@
 """Images stay on disk while a source is read, and reach the shards unchanged."""
 
+from types import SimpleNamespace
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from rescind.algorithms.federation import chunks as chunks
 from rescind.algorithms.federation.shards import Shards
+from rescind.backends.sites import Sites
 from rescind.backends.sources import load_media, read_source
 from rescind.backends.sources.media_store import MediaStore
 from rescind.domain.errors import InputError
 from rescind.domain.keyed import digest_of
+from rescind.domain.manifest import Ingestion
 from rescind.tasks.data.ingest import read_and_validate
 from support.federations import PSEUDONYM, params_with
 from support.pictures import digit_images
@@ -38,7 +42,8 @@ def ingested(folder, cells, records=RECORDS):
 
 
 def written(folder, records, media):
-    return Shards.write(folder, records, PSEUDONYM, filled=media.filled)
+    workspace = SimpleNamespace(staging=folder, shards=folder / "stored", features=None, pseudonym=PSEUDONYM)
+    return Sites.ingest(workspace, records, Ingestion(), media).shards
 
 
 @pytest.mark.parametrize("form", CELLS)
@@ -47,8 +52,9 @@ def test_the_shards_are_those_of_a_table_that_holds_the_images(tmp_path, form):
     assert found.records["image"].nbytes <= 33 * len(IMAGES)
     place = found.records.schema.get_field_index("image")
     in_memory = found.records.set_column(place, "image", pa.array(IMAGES, pa.large_binary()))
-    expected = Shards.write(tmp_path / "expected", in_memory, PSEUDONYM)
-    assert written(tmp_path / "shards", found.records, found.media).digest == expected.digest
+    expected = Shards.write(tmp_path / "expected", in_memory, PSEUDONYM, Ingestion())
+    shards = written(tmp_path / "shards", found.records, found.media)
+    assert [path.read_bytes() for path in shards.files] == [path.read_bytes() for path in expected.files]
     assert load_media(read_source(tmp_path / "t.parquet"), "Image").to_pylist() == IMAGES
 
 
