@@ -1,5 +1,6 @@
 """`rescind init` and `ingest`, and the stages that dvc.yaml runs."""
 
+import os
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -55,6 +56,13 @@ def init(
 
 def stage(context: typer.Context, name: Literal["ingest", "validate", "train"]) -> None:
     """Run one stage of dvc.yaml."""
+    # `dvc exp run` sets this variable, and `dvc repro` does not.
+    if name == "train" and "DVC_EXP_BASELINE_REV" in os.environ:
+        with running_flow(workspace := workspace_of(context)):
+            from ..flows.train import experiment
+
+            experiment(workspace.root)
+        return say("The experiment is measured, and no model was kept. `rescind train` registers one with its params.")
     if name == "train":
         with running_flow(workspace := workspace_of(context)):
             from ..flows.train import train

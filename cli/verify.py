@@ -12,14 +12,15 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
     workspace = workspace_of(context)
     with working(workspace.log_file):
         from ..flows.verify import verify
+        from ..service.aliases import made_in_mlflow
 
-        checks = verify(workspace.root)
+        checks, notes = verify(workspace.root), made_in_mlflow(workspace)
     errors = [error for found in checks.values() for error in found]
     if as_json:
-        say_json({"ok": not errors, "faults": errors, "checks": checks})
+        say_json({"ok": not errors, "faults": errors, "checks": checks, "notes": notes})
     else:
         for name, found in checks.items():
             say(f"{name}: {'FAILED' if found else 'ok'}", *(f"  {error}" for error in found))
-        say("", "Not searched: your source file, backups, exported models and copies of the workspace.")
+        say("", *notes, "Not searched: your source file, backups, exported models and copies of the workspace.")
     if errors:
         raise typer.Exit(1)

@@ -139,8 +139,9 @@ def _utility(audit: Audit, policy: GateParams) -> Checks:
 def _is_no_better(constant: ConstantPredictor, before: float, after: float) -> bool:
     """With a rare label even a good model may not beat the constant's utility. If the old one did not, scores count."""
     noise = 2 * sqrt(constant.utility * (1 - constant.utility) / constant.records)
-    is_excused = constant.is_outranked and before <= constant.utility + noise
-    return after <= constant.utility + 1e-9 < 1 and not is_excused
+    if not constant.is_outranked:
+        return after <= constant.utility + noise and constant.utility < 1
+    return after <= constant.utility + 1e-9 and before > constant.utility + noise
 
 
 def _suppression(audit: Audit, most: float) -> Checks:

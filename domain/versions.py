@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Any
@@ -21,6 +22,7 @@ TRAINED = "train"
 """The method of a version that `train` made."""
 UNCHANGED = "unchanged"
 """The method of a version that kept its parent's weights."""
+FORGET_LOCK = "the forget lock, the directions that were cut out of the weights"
 
 
 class Status(StrEnum):
@@ -79,6 +81,8 @@ class Version(JsonRecord):
     """Every method that was tried or skipped for its requests, in order, its own among them."""
     training_records: int = 0
     """The number of records that it has learned from and not unlearned."""
+    state_ends: date | None = None
+    """The last day on which `kept_state` may be stored."""
 
     @cached_property
     def trained_with(self) -> Params:
@@ -88,3 +92,9 @@ class Version(JsonRecord):
     def is_imported(self) -> bool:
         """Whether it is a pretrained model that Rescind did not train, or descends from one."""
         return self.trained_with.imports_model
+
+
+def state_end(version: Version) -> str:
+    """When the state that erased records have shaped is deleted, as the end of a sentence."""
+    latest = f", or by the first `erase` after {version.state_ends}" if version.state_ends else ""
+    return f"it is deleted when a retraining replaces the version{latest}"

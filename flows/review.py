@@ -72,6 +72,8 @@ def _decide(
     """By default the reviewer is the user who is logged in."""
     with Run.open(str(folder)) as run:
         refuse_if_data_is_back(run)
+        # If MLflow is down, this stops the decision before the ledger has it.
+        run.registry.aliases()
         reason = without_identities(run.workspace, (reason or "").strip() or None)
         decision(run.ledger, number, reason, (by or "").strip() or getpass.getuser())
         finish_release.fn(run, f"{decision.__name__.capitalize()} version {number}", number)

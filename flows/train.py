@@ -4,12 +4,14 @@ from prefect import flow
 
 from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
+from ..domain.audits import Utility
 from ..domain.versions import Version
 from ..tasks.context import Run
 from ..tasks.data.ingest import changed_settings, ingest_again
 from ..tasks.purge.verify import refuse_if_data_is_back
 from ..tasks.release.finish import finish_release
 from ..tasks.release.register import register
+from ..tasks.training.experiment import run_experiment
 from ..tasks.training.from_scratch import train_model
 from .services import Folder, services
 
@@ -33,3 +35,16 @@ def train_flow(workspace: str, record: bool = True) -> Version:
         version = register(run, train_model(run), {})
         finish_release(run, f"Train version {version.number}" if record else None, version.number)
         return run.ledger.version(version.number)
+
+
+def experiment(folder: Folder) -> Utility:
+    """Train as `train` would, and write the metrics for `dvc exp`. Nothing is registered or kept."""
+    with services(folder) as root:
+        return experiment_flow(root)
+
+
+@flow(name="experiment", persist_result=False)
+def experiment_flow(workspace: str) -> Utility:
+    with Run.open(workspace) as run:
+        refuse_if_data_is_back(run)
+        return run_experiment(run)

@@ -1,6 +1,6 @@
-"""Notice when MLflow's aliases no longer say what the ledger does."""
+"""Notice where MLflow's registry no longer says what the ledger does."""
 
-from ..backends.tracking.aliases import registered_aliases
+from ..backends.tracking.aliases import foreign_versions, registered_aliases
 from ..backends.workspace import Workspace
 from ..domain.errors import RescindError
 from ..domain.versions import Status
@@ -22,6 +22,26 @@ def moved_aliases(workspace: Workspace) -> list[str]:
         for alias in (Status.CHAMPION, Status.CHALLENGER)
         if found.get(alias) != numbers.get(alias)
     ]
+
+
+def made_in_mlflow(workspace: Workspace) -> list[str]:
+    """A note on each version that someone made in MLflow. They stop nothing."""
+    if not (versions := workspace.ledger.versions()):
+        return []
+    name, notes = versions[0].params["registry"]["name"], []
+    try:
+        found = foreign_versions(workspace, name)
+    except RescindError:
+        return []  # `moved_aliases` reports it
+    for version in found:
+        if (original := version.original(versions)) is None:
+            fate = "Rescind knows nothing of its weights, and no erasure reaches them."
+        elif version.model == name:
+            fate = f"It is a copy of version {original.number}, and is deleted with it."
+        else:
+            fate = f"It points at the weights of version {original.number}, and stops working when they are deleted."
+        notes.append(f"Version {version.number} of the model {version.model!r} was made in MLflow. {fate}")
+    return notes
 
 
 def _named(number: int | None) -> str:

@@ -13,10 +13,9 @@ from ..domain.receipts.checks import Findings, check
 from ..domain.receipts.compose import COPIES, Models, Purge, compose
 from ..domain.receipts.documents import Chain, Document, Verifier
 from ..domain.requests import COPIES_FOUND, Request, RequestState, id_ranges
-from ..domain.versions import Status, Version
+from ..domain.versions import FORGET_LOCK, Status, Version
 from .lineage import local_day
 
-_LOCK_FILE = "lock.safetensors"
 _WHY_NONE = {
     RequestState.OPEN: "Run `rescind erase`.",
     RequestState.HELD: "Its data is being kept.",
@@ -108,10 +107,9 @@ def _models(workspace: Workspace) -> Models:
 
 
 def _kept_state(workspace: Workspace, version: Version) -> list[str]:
-    state = list(version.kept_state) if workspace.state_folder(version.token).exists() else []
-    if (workspace.model_folder(version.token) / _LOCK_FILE).exists():
-        state.append("the forget lock, the directions that were cut out of the weights")
-    return state
+    has_state = workspace.state_folder(version.token).exists()
+    state = [kept for kept in version.kept_state if has_state and kept != FORGET_LOCK]
+    return state + [FORGET_LOCK] * workspace.lock_file(version.token).exists()
 
 
 def _purge(events: Sequence[Event], models: Models) -> Purge:

@@ -9,9 +9,9 @@ from ..backends.ledger import Ledger
 from ..backends.tracking.registry import Registry
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
-from ..domain.versions import Version
+from ..domain.versions import Status, Version
 from ..reports.review.evidence import Change, Evidence
-from ..reports.review.page import render_review
+from ..reports.review.page import asks_for_decision, render_review
 
 
 def review_version(workspace: Workspace, number: int | None, out: Path | None) -> tuple[Version, Path]:
@@ -35,6 +35,14 @@ def publish_review(workspace: Workspace, registry: Registry, version: Version) -
         draft.write_text(html, encoding="utf-8", errors="replace")
         registry.attach_review(version, draft)
         return draft.replace(page)
+
+
+def republish_decided(workspace: Workspace, registry: Registry) -> None:
+    """Write again each page that still asks for a decision on a version that is no longer the challenger."""
+    for version in workspace.ledger.versions():
+        page = review_file(workspace, version.number)
+        if version.status is not Status.CHALLENGER and page.exists() and asks_for_decision(page.read_text("utf-8")):
+            publish_review(workspace, registry, version)
 
 
 def review_file(workspace: Workspace, number: int) -> Path:

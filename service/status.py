@@ -16,7 +16,7 @@ from ..domain.manifest import Manifest
 from ..domain.params import Params
 from ..domain.requests import PENDING_STATES, Request, RequestState, id_ranges
 from ..domain.triggers import trigger
-from .aliases import moved_aliases
+from .aliases import made_in_mlflow, moved_aliases
 from .deadlines import late
 from .lineage import request_rows, version_row
 from .near_misses import hint_lines, hints
@@ -33,7 +33,12 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "versions": list(map(version_row, snapshot.versions.values())),
         "requests": {state.value: states[state] for state in RequestState},
         "pending": request_rows(workspace.ledger, pending),
-        "warnings": [*moved_aliases(workspace), *_backlog(workspace, pending), *hint_lines(hints(workspace.ledger))],
+        "warnings": [
+            *moved_aliases(workspace),
+            *made_in_mlflow(workspace),
+            *_backlog(workspace, pending),
+            *hint_lines(hints(workspace.ledger)),
+        ],
     }
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import cache, cached_property
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -12,6 +13,8 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from ..algorithms.core.feature_cache import FeatureCache
+from ..algorithms.core.forget_lock import ForgetLock
+from ..algorithms.core.model import Model
 from ..algorithms.federation.federation import Federation
 from ..algorithms.federation.pool import ClientPool, LocalPool
 from ..algorithms.federation.resume import Resumption
@@ -31,6 +34,7 @@ from ..domain.keyed import digest_of
 from ..domain.params import Params
 from ..domain.params.parser import as_values
 from ..domain.params.timing import AT_ONCE
+from ..domain.versions import Version
 
 # A cached or stored result could hold erased data, or stand in for work that must be done.
 step = task(cache_policy=NO_CACHE, persist_result=False)
@@ -110,6 +114,11 @@ class Run:
         left_out = sorted(map(repr, scope.absent | scope.forget))
         key = digest_of([trained, left_out, params.pool.threads, code_version()])
         return Resumption(self.workspace.resumable / self.audit_cache.name, key)
+
+    def model_of(self, version: Version) -> Model:
+        """The version's model, with its forget lock if one is kept."""
+        model, lock = Model.load(self.workspace.model_folder(version.token)), self.workspace.lock_file(version.token)
+        return replace(model, lock=ForgetLock.load(lock)) if lock.exists() else model
 
     def reopen_sites(self) -> None:
         """Call after the stored data has changed."""

@@ -41,7 +41,7 @@ class ForgetLock:
         return torch.cat([block @ (chunk @ block - held) for chunk, block, held in blocks])
 
     def save(self, path: Path) -> None:
-        """Part of a model's folder, whose format version covers it."""
+        """The format version of the model that it belongs to covers it."""
         tensors = {"pull": torch.tensor(self.pull, dtype=torch.float64)}
         for place, (block, held) in enumerate(zip(self.basis, self.coordinates, strict=True)):
             tensors |= {f"basis.{place}": block.contiguous(), f"coordinates.{place}": held}

@@ -14,6 +14,7 @@ from .task import LearningTask
 from .task_registry import task_type
 
 FORMAT_VERSION = 1
+LOCK_FILE = "lock.safetensors"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Model:
         tensors = {name: tensor.clone() for name, tensor in self.task.layout.unflatten(self.weights).items()}
         save_file(tensors, folder / "weights.safetensors")
         if self.lock is not None:
-            self.lock.save(folder / "lock.safetensors")
+            self.lock.save(folder / LOCK_FILE)
         self.task.export(self.weights, folder)
         description = {"format": FORMAT_VERSION, "task": self.task.name, "rounds": self.rounds}
         (folder / "model.json").write_text(json.dumps({**description, "fitted": self.task.to_json()}))
@@ -50,7 +51,7 @@ class Model:
         description = json.loads((folder / "model.json").read_text())
         refuse_newer(f"The model in {folder}", description["format"], FORMAT_VERSION)
         task = task_type(description["task"]).from_json(description["fitted"])
-        lock_file = folder / "lock.safetensors"
+        lock_file = folder / LOCK_FILE
         return cls(
             task,
             task.layout.flatten(load_file(folder / "weights.safetensors")),

@@ -1,7 +1,7 @@
 """The learning-task seam: all that a method or an attack may know about a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -183,8 +183,12 @@ class LearningTask(ABC, Generic[Clients]):
         """What the user should check about how the columns were read. Never a value from them."""
         return []
 
+    def refitted(self, params: Params, federation: Clients) -> "Refit | None":
+        """The same layout, with its preprocessing fitted on the retained records. None if that changes nothing."""
+        return None
+
     def without_erased_values(self, federation: Clients) -> Self:
-        """The same layout, with every stored value that only erased records held blanked out."""
+        """The same layout, without the names of classes that only erased records had."""
         return self
 
     def objective(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
@@ -198,3 +202,10 @@ class LearningTask(ABC, Generic[Clients]):
     @cached_property
     def digest(self) -> str:
         return digest_of([self.name, self.to_json()])
+
+
+@dataclass(frozen=True)
+class Refit:
+    task: LearningTask
+    carry: Callable[[Tensor], Tensor]
+    """The linear map from weights of the old task to weights of this one."""

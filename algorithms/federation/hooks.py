@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from ..core.model import Model
 from ..core.state_store import StateStore
+from ..core.task import Refit
 from .fedavg import Round
 from .federation import Federation
 
@@ -31,3 +32,6 @@ class TrainingHook:
     def after_erasure(self, state_store: StateStore, federation: Federation, model: Model) -> None:
         """Delete or recompute what was stored about `federation.forget_clients()`. Not called after a retraining."""
         raise NotImplementedError
+
+    def after_refit(self, state_store: StateStore, federation: Federation, refit: Refit) -> None:
+        """Called when an inexact erasure has refitted the preprocessing. Stored weights go through `refit.carry`."""

@@ -54,8 +54,8 @@ def erasure_errors(method: Method, erasure: Erasure) -> list[str]:
     errors = model_errors(method, erasure.params)
     if not errors:
         errors = [
-            f"it needs {hook.holds}, which this model's training did not store. "
-            f"Add {method.name} to erase.methods before the next training."
+            f"it needs {hook.holds}, which this model's training did not store, or whose time is up. "
+            f"Have {method.name} in erase.methods at the next training."
             for hook in method.hooks(erasure.params)
             if not erasure.state_store.has(hook.name)
         ] + method.request_errors(erasure)

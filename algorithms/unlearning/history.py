@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..core.model import Model
 from ..core.state_store import StateStore, client_key
+from ..core.task import Refit
 from ..federation.fedavg import Round, Update, average
 from ..federation.federation import Federation
 from ..federation.hooks import TrainingHook
@@ -34,6 +35,11 @@ class History(TrainingHook):
         """Delete each forget client's whole history, even if it stays, since an update mixes all of its records."""
         for client in federation.forget_clients():
             state_store.remove(self._folder(client))
+
+    def after_refit(self, state_store: StateStore, federation: Federation, refit: Refit) -> None:
+        for name in state_store.names(self.name):
+            entry = state_store.get(name)
+            state_store.put(name, {key: refit.carry(vector) for key, vector in entry.tensors.items()}, **entry.about)
 
     def initial_weights(self, state_store: StateStore) -> Tensor:
         return state_store.get(self._initial).tensors["weights"]

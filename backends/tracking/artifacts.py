@@ -39,6 +39,11 @@ class Artifacts:
             if f"{run}/{_WEIGHTS}" in [entry.path for entry in self._files.list_artifacts(f"{run}/artifacts")]
         }
 
+    def has_file(self, run_id: str, path: str) -> bool:
+        """Whether the run's weights include the file."""
+        whole = f"{run_id}/{_WEIGHTS}/{path}"
+        return whole in [entry.path for entry in self._files.list_artifacts(whole.rpartition("/")[0])]
+
     def delete_weights(self, run_ids: set[str]) -> None:
         if run_ids:
             self._delete(run_ids)
@@ -63,6 +68,9 @@ class S3Artifacts(Artifacts):
 
     def runs_with_weights(self) -> set[str]:
         return set(map(_run_of, self._weights()))
+
+    def has_file(self, run_id: str, path: str) -> bool:
+        return any(stored.key == f"{run_id}/{_WEIGHTS}/{path}" for stored in self._weights())
 
     def _delete(self, run_ids: set[str]) -> None:
         for stored in self._weights():

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import mlflow.pyfunc
 from mlflow.entities import Dataset, DatasetInput, InputTag
-from mlflow.entities.model_registry import RegisteredModel
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from ...domain.errors import CheckFailed, InputError, RunFailed
@@ -17,6 +17,7 @@ from ...domain.versions import Status, Version
 from ..environment import environment
 from ..workspace import Workspace
 from .failures import reporting_mlflow_errors
+from .foreign import COPY_SOURCE, ForeignVersion
 from .store import Store
 
 _LOADER = "rescind.backends.tracking.pyfunc"
@@ -78,6 +79,9 @@ class Registry:
                 self._client.delete_model_version(self.name, str(number))
             elif tags.get("rescind.status") != version.status:
                 self._client.set_model_version_tag(self.name, str(number), "rescind.status", version.status.value)
+        for copy in self.foreign_versions():
+            if copy.model == self.name and copy.is_of_deleted(versions):
+                self._client.delete_model_version(self.name, str(copy.number))
         # Deleting a version in MLflow leaves its files, as does a run that died before the ledger heard of it.
         self._artifacts.delete_weights(found - kept.keys())
 
@@ -111,6 +115,29 @@ class Registry:
             fetched = self._artifacts.fetch_weights(version.run_id, Path(folder))
             return digest_in(fetched / "data" / "model") == version.model_digest
 
+    @reporting_mlflow_errors()
+    def has_file(self, version: Version, name: str) -> bool:
+        """Whether the registered model's folder has a file of this name."""
+        return self._artifacts.has_file(version.run_id, f"data/model/{name}")
+
+    @reporting_mlflow_errors()
+    def replace_weights(self, version: Version) -> None:
+        """Register the workspace's folder anew. If a crash comes between the two steps, `mirror` does the second."""
+        self._artifacts.delete_weights({version.run_id})
+        self._put_weights(version, self._workspace.model_folder(version.token))
+
+    @reporting_mlflow_errors()
+    def foreign_versions(self) -> list[ForeignVersion]:
+        """The versions that people made in MLflow: any in this model, and copies of its versions in other models."""
+        entries = {(entry.name, int(entry.version)): entry for entry in self._marked()}
+        in_model = self._client.search_model_versions(f"name = {_quoted(self.name)}")
+        entries |= {(entry.name, int(entry.version)): entry for entry in in_model}
+        return [
+            ForeignVersion(model, number, entry.run_id, entry.tags.get("rescind.token"))
+            for (model, number), entry in sorted(entries.items())
+            if not self._is_own(entry)
+        ]
+
     def _model(self) -> RegisteredModel | None:
         try:
             return self._client.get_registered_model(self.name)
@@ -121,8 +148,15 @@ class Registry:
 
     def _stored(self) -> dict[int, dict[str, str]]:
         """The tags of the versions that this workspace made."""
-        found = self._client.search_model_versions(f"tags.`{_OWNER}` = '{self._workspace.id}'")
-        return {int(entry.version): entry.tags for entry in found if entry.name == self.name}
+        return {int(entry.version): entry.tags for entry in self._marked() if self._is_own(entry)}
+
+    def _marked(self) -> list[ModelVersion]:
+        return self._client.search_model_versions(f"tags.`{_OWNER}` = '{self._workspace.id}'")
+
+    def _is_own(self, entry: ModelVersion) -> bool:
+        """MLflow's "Promote model" copies a version with all its tags, and gives the original as its source."""
+        is_marked = entry.name == self.name and entry.tags.get(_OWNER) == self._workspace.id
+        return is_marked and not (entry.source or "").startswith(COPY_SOURCE)
 
     def _create(self, version: Version, run_id: str | None, at_least: int) -> int:
         """MLflow only counts upwards, so a number that it has not reached yet takes some that are deleted again."""
@@ -161,6 +195,10 @@ class Registry:
         """A folder beside the models, where the next run deletes whatever belongs to no kept version."""
         self._workspace.versions.mkdir(exist_ok=True)
         return TemporaryDirectory(dir=self._workspace.versions)
+
+
+def _quoted(name: str) -> str:
+    return f'"{name}"' if "'" in name else f"'{name}'"
 
 
 def _lineage_tags(version: Version) -> dict[str, str]:

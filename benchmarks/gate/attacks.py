@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.gate.trials import MODELS, Setting, Trial, Unproved, arguments, runs_of
-from benchmarks.many_runs import forgetting_quality, many_runs_epsilon
 from benchmarks.recording import write_result
 from rescind.algorithms.audit.likelihood import log_odds
+from rescind.algorithms.audit.many_runs import forgetting_quality, many_runs_epsilon
 from rescind.algorithms.evaluation.metrics import signals_of
 from rescind.algorithms.unlearning.finetune import Finetune, FinetuneConfig
 from rescind.algorithms.unlearning.method import Method

@@ -34,6 +34,7 @@ class EraseParams(Section):
     methods: tuple[str, ...] | None = setting(
         None, "Methods that training stores state for. null: all that suit the model."
     )
+    state_days: int = setting(90, "Days after an inexact erasure until the state that it shaped is deleted.", ge=0)
     promotion: Literal["auto", "review"] = setting(
         "auto", "auto promotes exact and certified results; review leaves every result to `rescind promote`."
     )

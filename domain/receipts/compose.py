@@ -9,7 +9,7 @@ from ..audits import ATTACKS
 from ..goals import SUPPRESSION_CAVEAT, Goal
 from ..guarantees import BACKBONE_CAVEAT, GuaranteeKind
 from ..requests import Request, RequestState
-from ..versions import Status, Version
+from ..versions import Status, Version, state_end
 from .documents import NO_MODEL, Document
 
 OTHER_ATTACKS = (
@@ -186,7 +186,8 @@ def _without_model(models: Models) -> dict[str, Any]:
 
 def _kept(models: Models) -> list[str]:
     kept = [
-        f"Stored with version {number}, and possibly still shaped by these records: {state}."
+        f"Stored with version {number}, and possibly still shaped by these records: {state}. "
+        f"It is not part of the registered model, and {state_end(models.versions[number])}."
         for number, states in models.kept_state.items()
         for state in states
     ]

@@ -137,6 +137,12 @@ def _retrained_column(row: Row) -> Column:
     }
 
 
+_RETRAINING_NOW = (
+    "`rescind erase --method retrain` replaces this version with a retrained one. Unless erase.promotion is review, "
+    "that becomes the champion at once, this version is deleted, and the requests close."
+)
+
+
 def _retraining_note(evidence: Evidence) -> str:
     version, comparison = evidence.version, evidence.comparison
     if comparison and _retrained(comparison):
@@ -149,5 +155,5 @@ def _retraining_note(evidence: Evidence) -> str:
         return "No comparison was run. An exact version is itself what retraining gives."
     return (
         "No comparison was run. `rescind compare` needs the records, so it must come before the erasure. "
-        "Now, `rescind erase --method retrain` offers a retrained model."
-    )
+        + _RETRAINING_NOW * (version.status is Status.CHALLENGER and bool(version.requests))
+    ).strip()

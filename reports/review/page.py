@@ -37,6 +37,11 @@ def render_review(evidence: Evidence) -> str:
     )
 
 
+def asks_for_decision(page: str) -> bool:
+    """Whether the page was written for a challenger. One that does not say is taken to be."""
+    return '<meta name="status" content="challenger">' in page or '<meta name="status"' not in page
+
+
 def _audit_parts(evidence: Evidence, audit: Audit) -> dict[str, Any]:
     two_versions = audit.mia_u
     return {
@@ -45,6 +50,7 @@ def _audit_parts(evidence: Evidence, audit: Audit) -> dict[str, Any]:
         "has_margin": evidence.margin is not None,
         "intervals": interval_plot(audit.findings, evidence.margin) if audit.findings else None,
         "findings": attacks.findings_table(audit),
+        "partial_leaks": attacks.partial_leaks_table(audit),
         "plots": [(ATTACKS[name], finding_plots(finding)) for name, finding in audit.findings.items()],
         "exposed": attacks.exposed_table(audit),
         "other_checks": other_checks(audit),

@@ -7,7 +7,7 @@ from ...domain.gate import Verdict
 from ...domain.goals import SUPPRESSION_CAVEAT, Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.requests import ERASED_STATES, PENDING_STATES, id_ranges
-from ...domain.versions import TRAINED, Status
+from ...domain.versions import TRAINED, Status, state_end
 from ..figures import clipped, moment
 from ..receipt import MEANINGS
 from .evidence import Change, Evidence
@@ -17,7 +17,7 @@ _DOUBTS = {
     Verdict.INCONCLUSIVE: "The evidence does not show that the erasure worked, nor that it failed.",
 }
 _PASSES = {
-    GuaranteeKind.EXACT: "This version was rebuilt without the records.",
+    GuaranteeKind.EXACT: "This version is what training gives without the records.",
     GuaranteeKind.CERTIFIED: "The records' influence is bounded, and utility is within the policy.",
     GuaranteeKind.EMPIRICAL: "The attacks that were run found no trace beyond the policy's margin. That is no proof.",
 }
@@ -110,7 +110,8 @@ def _uncovered(evidence: Evidence) -> list[str]:
 def _kept(evidence: Evidence) -> list[str]:
     if not (evidence.version.kept_state and evidence.version.status.has_weights):
         return []
-    return [f"For later erasures, and still shaped by the erased records: {'; '.join(evidence.version.kept_state)}."]
+    kept = f"For later erasures, and still shaped by the erased records: {'; '.join(evidence.version.kept_state)}."
+    return [f"{kept} That is private to the workspace, and {state_end(evidence.version)}."]
 
 
 def _decision(evidence: Evidence) -> list[str]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from ...algorithms.core.model import Model
 from ...algorithms.core.state_store import StateStore
 from ...algorithms.unlearning.escalation import FROM_SCRATCH, EscalationPlan, plan_escalation
 from ...algorithms.unlearning.method import Erasure
@@ -37,7 +36,7 @@ def choose_methods(run: Run, batch: Batch, name: str) -> Choice:
     params = as_trained(run.params, parent.params) if same_data else run.params
     # Whatever training stored must be kept up, even if erase.methods has changed since.
     hooks = {hook.name: hook for source in (parse(Params, parent.params), params) for hook in hooks_for(source)}
-    model = Model.load(run.workspace.model_folder(parent.token))
+    model = run.model_of(parent)
     erasure = Erasure(
         run.federation.within(scope_of(batch)),
         model,

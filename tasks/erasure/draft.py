@@ -1,11 +1,12 @@
 """Make a version of an erasure's best result."""
 
 from dataclasses import replace
+from datetime import date, timedelta
 
 from ...algorithms.core.state_store import StateStore
 from ...domain.batching import Batch
 from ...domain.keyed import digest_of
-from ...domain.versions import Version
+from ...domain.versions import FORGET_LOCK, Version
 from ..context import Run, step
 from ..purge.store import Staged
 from ..release.register import draft_version
@@ -20,10 +21,11 @@ def draft(run: Run, batch: Batch, retained: Staged | None, escalated: Escalated,
     assert parent is not None
     model, kept_state = outcome.model, []
     if not outcome.from_scratch:
-        # After the audit, which thus sees all that the weights still hold of an erased class or category.
+        # After the audit, which thus sees all that the weights still hold of an erased class.
         model = replace(model, task=model.task.without_erased_values(erasure.federation))
         state_store = StateStore(run.workspace.state_folder(best.token))
         kept_state = [hook.holds for hook in erasure.hooks if hook.keeps_influence and state_store.has(hook.name)]
+        kept_state += [FORGET_LOCK] * (model.lock is not None)
     return draft_version(
         run,
         best.token,
@@ -49,5 +51,12 @@ def draft(run: Run, batch: Batch, retained: Staged | None, escalated: Escalated,
         details=outcome.details,
         warnings=(*escalated.notes, *outcome.warnings),
         kept_state=tuple(kept_state),
+        state_ends=_state_ends(parent, run.params.erase.state_days) if kept_state else None,
         is_offer=is_offer,
     )
+
+
+def _state_ends(parent: Version, days: int) -> date:
+    """A later erasure does not put off the day that an earlier receipt names."""
+    today = date.today()
+    return parent.state_ends if parent.state_ends and parent.state_ends >= today else today + timedelta(days)

@@ -7,6 +7,7 @@ from ...algorithms.audit.auditor import Auditor
 from ...algorithms.unlearning.apply import Applied, apply
 from ...algorithms.unlearning.escalation import Candidate
 from ...algorithms.unlearning.method import Erasure, Method, Outcome
+from ...algorithms.unlearning.refit import refitted
 from ...algorithms.unlearning.registry import AUTO
 from ...domain.attempts import Attempt
 from ...domain.audits import Audit
@@ -117,7 +118,9 @@ def unlearn(run: Run, erasure: Erasure, method: Method, token: str) -> Applied:
     progress.info("Unlearning with %s", method.name)
     state_store = erasure.state_store.copy_to(run.workspace.state_folder(token))
     resumption = run.resumption(erasure.params, erasure.federation.scope)
-    applied = apply(method, replace(erasure, state_store=state_store, resumption=resumption))
+    erasure = replace(erasure, state_store=state_store, resumption=resumption)
+    applied = apply(method, erasure)
+    applied = replace(applied, outcome=refitted(erasure, applied.outcome))
     # No hook would delete a departing client's entries from any other part.
     for part in {name.split("/")[0] for name in state_store.names("")} - {hook.name for hook in erasure.hooks}:
         state_store.remove(part)

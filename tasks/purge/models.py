@@ -1,14 +1,12 @@
-"""Models' weights, in the workspace and in MLflow, and the state that is stored beside them."""
+"""Models' weights, in the workspace and in MLflow."""
 
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...algorithms.core.state_store import StateStore
 from ...backends.tracking.store import is_web_address
 from ...domain.receipts.compose import BEHIND_MLFLOW
 from ...domain.requests import ERASED_STATES, RequestState, id_ranges
-from ...domain.versions import Version
 from .store import RUN_ERASE, Purge, Store
 
 
@@ -26,19 +24,14 @@ class Models(Store):
             seen = [request for request in snapshot.in_state(*ERASED_STATES) if request.id not in excluded]
             if closed := [request.id for request in seen if request.state is RequestState.CLOSED]:
                 yield f"Version {version.number} has seen the data of {id_ranges(closed)}, and still has its weights."
-            if seen and self._state_of(version).names(""):
-                yield f"Version {version.number} has stored updates or statistics from before an erasure. {RUN_ERASE}"
+        for copy in self.run.registry.foreign_versions() if self._has_used_mlflow else ():
+            if copy.model == self.run.registry.name and copy.is_of_deleted(snapshot.versions.values()):
+                yield f"MLflow's version {copy.number} is a copy of a model that is deleted. {RUN_ERASE}"
 
     def purge(self, purge: Purge) -> dict[str, int]:
-        """The weights of a version that saw the data stay until it is retired, but its state goes now."""
-        snapshot = self.run.ledger.snapshot()
-        erased = {request.id for request in snapshot.erased}
-        exposed = [self._state_of(version) for version in snapshot.versions.values() if erased - set(version.excludes)]
-        count = sum(len(state.names("")) for state in exposed)
-        for state in exposed:
-            state.remove()
+        """The weights of a version that saw the data stay until it is retired."""
         self.delete_unkept()
-        return {"stored updates and statistics": count}
+        return {}
 
     def not_reached(self) -> list[str]:
         servers = self.run.params.servers
@@ -58,6 +51,3 @@ class Models(Store):
     def _unkept_folders(self) -> list[Path]:
         kept = {version.token for version in self.run.ledger.snapshot().with_weights}
         return sorted(folder for folder in self.workspace.versions.glob("*") if folder.name not in kept)
-
-    def _state_of(self, version: Version) -> StateStore:
-        return StateStore(self.workspace.state_folder(version.token))

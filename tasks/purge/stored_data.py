@@ -40,7 +40,9 @@ class StoredData(Store):
 
     @property
     def _working_folders(self) -> tuple[Path, ...]:
-        return self.workspace.staging, self.workspace.scratch
+        # `dvc exp run --temp` and `--queue` check the data out, and leave it there if they are killed.
+        experiments = self.workspace.root.glob(".dvc/tmp/exps/**/data/shards")
+        return self.workspace.staging, self.workspace.scratch, *experiments
 
     def _record_copies(self, requests: Sequence[Request]) -> None:
         """Note the records that stay and share a file, byte for byte, with a request's."""

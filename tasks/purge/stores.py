@@ -3,13 +3,14 @@
 from ..context import Run
 from .caches import Caches
 from .data_versions import DataVersions
+from .kept_state import KeptState
 from .models import Models
 from .ray_nodes import RayNodes
 from .store import Store
 from .stored_data import StoredData
 
 # The stored data comes first, since the others keep only what it accounts for.
-STORES: tuple[type[Store], ...] = (StoredData, DataVersions, Caches, Models, RayNodes)
+STORES: tuple[type[Store], ...] = (StoredData, DataVersions, Caches, KeptState, Models, RayNodes)
 
 
 def stores(run: Run) -> list[Store]:

@@ -6,7 +6,7 @@ from ...domain.params.timing import as_trained
 from ...domain.versions import Status
 from ...service.decisions import promote
 from ...service.receipts import issue_receipts
-from ...service.review_pages import publish_review
+from ...service.review_pages import publish_review, republish_decided
 from ..context import Run, step
 from ..purge.models import Models
 
@@ -18,6 +18,7 @@ def finish_release(run: Run, message: str | None, number: int | None = None) -> 
     snapshot = run.ledger.snapshot()
     if version := snapshot.newest_live if number is None else snapshot.versions[number]:
         publish_review(run.workspace, run.registry, version)
+    republish_decided(run.workspace, run.registry)
     if message is not None:
         record_model(run, message)
 

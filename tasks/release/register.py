@@ -25,7 +25,9 @@ def draft_version(
     run: Run, token: str, model: Model, params: Params, *, is_offer: bool = False, **facts: Any
 ) -> Version:
     """Saves the model under the token. The version has no number until it is registered."""
-    Predictor(model, asdict(params.data.columns)).save(run.workspace.model_folder(token))
+    Predictor(replace(model, lock=None), asdict(params.data.columns)).save(run.workspace.model_folder(token))
+    if model.lock:
+        model.lock.save(run.workspace.lock_file(token))
     version = Version(
         number=0,
         status=Status.CHALLENGER,

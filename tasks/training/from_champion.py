@@ -3,7 +3,6 @@
 import time
 from dataclasses import asdict
 
-from ...algorithms.core.model import Model
 from ...algorithms.core.state_store import StateStore
 from ...algorithms.evaluation.metrics import measure_utility
 from ...algorithms.federation.fedavg import fedavg_loop
@@ -36,7 +35,7 @@ def why_start_afresh(run: Run, champion: Version) -> str | None:
         return "its certificates cover one training on fixed data"
     if champion.ingestion not in run.sites.manifest.ingestion.grown_from:
         return "the data was split again since it was trained"
-    if classes := Model.load(run.workspace.model_folder(champion.token)).task.classes:
+    if classes := run.model_of(champion).task.classes:
         federation = run.federation.within(_unblocked(run))
         if any(federation.run(_has_other_labels, classes=classes).values()):
             return "the data has a class that it lacks"
@@ -47,10 +46,7 @@ def why_start_afresh(run: Run, champion: Version) -> str | None:
 def continue_training(run: Run, champion: Version, rounds: int | None) -> Version:
     """Train on under the champion's forget lock, and without any record under a request."""
     params, token = as_trained(run.params, champion.params), new_token()
-    start, federation = (
-        Model.load(run.workspace.model_folder(champion.token)),
-        run.federation.within(_unblocked(run)),
-    )
+    start, federation = run.model_of(champion), run.federation.within(_unblocked(run))
     rounds = max(1, params.federation.rounds // 3) if rounds is None else rounds
     progress.info("Training version %d for %d more rounds", champion.number, rounds)
     metered, started = federation.metered(), time.perf_counter()
@@ -100,6 +96,7 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
         clients_contacted=len(metered.traffic.contacted),
         warnings=(*(() if kind is GuaranteeKind.EXACT else (_MAY_RELEARN,)), *resumption.warnings),
         kept_state=champion.kept_state,
+        state_ends=champion.state_ends,
     )
 
 

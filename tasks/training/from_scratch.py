@@ -41,7 +41,11 @@ def train_model(run: Run) -> Version:
     model = train(metered, run.params, state_store, hooks_for(run.params), resumption=resumption)
     seconds = time.perf_counter() - started
     progress.info("Measuring utility")
+    utility = measure_utility(federation, model)
     claims = _claims_of_a_checkpoint(excluded) if is_imported else _claims_of_training(run, records)
+    if run.ledger.snapshot().champion and utility.test is not None and utility.test < run.params.gate.min_utility:
+        reason = f"Test {utility.metric} is {utility.test:.3f}, below gate.min_utility."
+        claims |= {"verdict": Verdict.INCONCLUSIVE, "reasons": (*claims["reasons"], reason)}
     return draft_version(
         run,
         token,
@@ -53,7 +57,7 @@ def train_model(run: Run) -> Version:
         excludes=tuple(request.id for request in excluded),
         data_after=run.sites.digest,
         training_records=records,
-        audit={"utility": asdict(measure_utility(federation, model))},
+        audit={"utility": asdict(utility)},
         seconds=seconds,
         bytes=metered.traffic.bytes,
         clients_contacted=len(metered.traffic.contacted),

@@ -12,6 +12,7 @@ from torch.nn.functional import conv2d, linear
 from ....domain.keyed import keyed_int
 from ....domain.params.model import ModelParams
 from .pixels import channels_of
+from .rescaling import Rescaling
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -34,6 +35,11 @@ class Head(ABC):
 
     def initial(self, seed: int) -> dict[str, Tensor]:
         return {name: torch.zeros(shape, dtype=self.dtype) for name, shape in self.shapes.items()}
+
+    def rescaled(self, tensors: Mapping[str, Tensor], rescaling: Rescaling) -> dict[str, Tensor]:
+        """The tensors for refitted features. The first of them is the layer that reads the features."""
+        first = next(iter(self.shapes))
+        return {**tensors, first: rescaling(tensors[first])}
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy. For a label that the model does not know (-1), against equal odds on every class."""
@@ -131,6 +137,10 @@ class Cnn(Head):
 
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor:
         return self.embedded(tensors, features)[1]
+
+    def rescaled(self, tensors: Mapping[str, Tensor], rescaling: Rescaling) -> dict[str, Tensor]:
+        """All pixels share one gain. A kernel cannot take up a shift of each pixel's own, so outputs move a little."""
+        return {**tensors, "0.weight": tensors["0.weight"] * rescaling.ratios[0].item()}
 
     def embedded(self, tensors: Mapping[str, Tensor], features: Tensor) -> tuple[Tensor, Tensor]:
         # From about unit length to about unit entries.

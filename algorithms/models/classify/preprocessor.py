@@ -25,8 +25,8 @@ class Preprocessor(JsonRecord):
     spec: InputSpec
     means: Sequence[float]
     gains: Sequence[float]
-    flagged: Sequence[int]
-    """The positions of the numbers that had missing values."""
+    flagged: Sequence[int | None]
+    """The positions of the numbers that had missing values. None stands where only erased records had one."""
     vocabularies: Sequence[Sequence[str | None]]
     """None stands where an erased value was."""
     classes: Sequence[str | None]
@@ -52,6 +52,10 @@ class Preprocessor(JsonRecord):
         return len(self.means) + len(self.flagged) + sum(map(len, self.vocabularies)) + 1
 
     @property
+    def flagged_numbers(self) -> list[int]:
+        return [number for number in self.flagged if number is not None]
+
+    @property
     def indicator(self) -> float:
         """The value of a set flag or category."""
         return 1 / sqrt(len(self.spec.columns))
@@ -61,7 +65,9 @@ class Preprocessor(JsonRecord):
         features = np.zeros((len(inputs.numbers), self.width))
         start, missing = len(self.means), np.isnan(inputs.numbers)
         features[:, :start] = np.where(missing, 0, (inputs.numbers - np.array(self.means)) * np.array(self.gains))
-        features[:, start : start + len(self.flagged)] = missing[:, list(self.flagged)] * self.indicator
+        for place, number in enumerate(self.flagged, start):
+            if number is not None:
+                features[:, place] = missing[:, number] * self.indicator
         start += len(self.flagged)
         for text, vocabulary in zip(inputs.categories, self.vocabularies, strict=True):
             found = positions(text, vocabulary)
@@ -77,15 +83,16 @@ class Preprocessor(JsonRecord):
         shifts = (np.array(self.means) - other.means) * self.gains
         return np.allclose(shifts, 0, atol=1e-9) and np.allclose(self.gains, other.gains, rtol=1e-9, atol=0)
 
-    def limited_to(self, statistics: FeatureStatistics) -> "Preprocessor":
-        """The same layout, without the categories, classes and means that none of the counted records has."""
-        pairs = zip(self.vocabularies, statistics.categories, strict=True)
+    def refitted(self, statistics: FeatureStatistics, settings: ModelParams) -> "Preprocessor":
+        """The same layout and classes, with the counted records' scaling, and only their flags and categories."""
+        fresh = self.fit(self.spec, statistics, settings)
+        pairs = zip(self.vocabularies, map(set, fresh.vocabularies), strict=True)
         return replace(
-            self,
-            means=np.where(statistics.present > 0, self.means, 0.0).tolist(),
-            gains=np.where(statistics.present > 0, self.gains, 0.0).tolist(),
-            vocabularies=[[value if value in tally else None for value in vocabulary] for vocabulary, tally in pairs],
-        ).with_only(statistics.labels)
+            fresh,
+            flagged=[number if number in fresh.flagged else None for number in self.flagged],
+            vocabularies=[[value if value in kept else None for value in vocabulary] for vocabulary, kept in pairs],
+            classes=self.classes,
+        )
 
     def with_only(self, labels: Container[str | None]) -> "Preprocessor":
         return replace(self, classes=[name if name in labels else None for name in self.classes])

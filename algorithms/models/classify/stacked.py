@@ -90,7 +90,7 @@ class Stack:
         """The first layers, as they act on the common features. The constant 1 and the flags carry the shifts."""
         folded = first * self.gains[:, None]
         folded[..., -1] += (self.shifts[:, None] @ first.mT)[:, 0]
-        if numbers := list(self.common.preprocessor.flagged):
+        if numbers := self.common.preprocessor.flagged_numbers:
             folded[..., self._flags] -= first[..., numbers] * self._flag_shifts
         return folded
 
@@ -98,7 +98,7 @@ class Stack:
         """Step the first layers by the transpose of `_folded`."""
         first.addcmul_(folded_gradient, self.gains[:, None], value=-rate)
         first.addcmul_(folded_gradient[..., -1:], self.shifts[:, None], value=-rate)
-        if numbers := list(self.common.preprocessor.flagged):
+        if numbers := self.common.preprocessor.flagged_numbers:
             first[..., numbers] += rate * folded_gradient[..., self._flags] * self._flag_shifts
 
     @property
@@ -108,7 +108,7 @@ class Stack:
 
     @cached_property
     def _flag_shifts(self) -> Tensor:
-        return self.shifts[:, None, list(self.common.preprocessor.flagged)] / self.common.preprocessor.indicator
+        return self.shifts[:, None, self.common.preprocessor.flagged_numbers] / self.common.preprocessor.indicator
 
     def _outputs(self, hidden: Tensor, *later: Tensor) -> Tensor:
         """(heads, classes, records), from the first layer's output."""
@@ -130,7 +130,7 @@ def _covering(own: Sequence[Preprocessor]) -> Preprocessor:
         own[0],
         means=means[finest].tolist(),
         gains=gains[finest].tolist(),
-        flagged=sorted({number for preprocessor in own for number in preprocessor.flagged}),
+        flagged=sorted({number for preprocessor in own for number in preprocessor.flagged_numbers}),
         vocabularies=[sorted(set().union(*vocabularies)) for vocabularies in columns],
     )
 

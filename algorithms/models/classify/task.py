@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from ....domain import schema
-from ....domain.errors import InputError
+from ....domain.errors import InputError, RetrainNeeded
 from ....domain.params import Params
 from ....domain.params.model import ModelParams
 from ....domain.records import JsonRecord
 from ...core.feature_cache import FeatureCache
 from ...core.layout import Layout
 from ...core.standing import orders_by_label, standing
-from ...core.task import Assessment, LearningTask, Records
+from ...core.task import Assessment, LearningTask, Records, Refit
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ..backbones.sources import require_weights
@@ -29,6 +29,7 @@ from .labels import held_labels
 from .linearised import Linearised, Pretrained
 from .preprocessor import Preprocessor, in_natural_order, positions
 from .pretrain import pretrain
+from .rescaling import Rescaling
 
 # Certificates rely on the clipped norm, so rounding to single precision must not carry it over the limit.
 _CLIP_MARGIN = 1 - 1e-6
@@ -88,9 +89,7 @@ class Classify(LearningTask[Federation]):
     @classmethod
     def fit_preprocessing(cls, params: Params, federation: Federation) -> Self:
         """All of `fit` but the pretraining."""
-        on_public = params.model.fit_on == "public"
-        text_columns = [public_text_columns(federation)] if on_public else federation.run(infer_schema).values()
-        spec = InputSpec.of(params, federation.server.columns, text_columns)
+        spec = _input_spec(params, federation)
         return cls.of(params, spec, _statistics(federation, spec, params.model))
 
     @classmethod
@@ -193,17 +192,31 @@ class Classify(LearningTask[Federation]):
         if isinstance(self.head, FineTuned):
             self.head.export(self.layout.unflatten(weights), folder)
 
+    def refitted(self, params: Params, federation: Federation) -> Refit | None:
+        # A backbone prepares its own images, and a linearised network is retrained if public records are erased.
+        if self.tuning or self.pretrained:
+            return None
+        old = self.preprocessor
+        if not old.spec.vector and _input_spec(params, federation) != old.spec:
+            raise RetrainNeeded(
+                "Without these records a column is read as numbers and not as categories, or the other way round. "
+                "Weights cannot be carried over to that, so only retraining can serve this erasure."
+            )
+        statistics = _statistics(federation, old.spec, self.settings)
+        if old.close_to(new := old.refitted(statistics, self.settings)):
+            return None
+        rescaling = Rescaling.between(old, new, statistics.present)
+        return Refit(
+            type(self)(self.settings, new, self.backbone_digest),
+            lambda weights: self.layout.flatten(self.head.rescaled(self.layout.unflatten(weights), rescaling)),
+        )
+
     def without_erased_values(self, federation: Federation) -> Self:
         if self.tuning and self.tuning.classes:
             # The class list is the checkpoint's, and no record shaped it.
             return self
-        if self.tuning:
-            preprocessor = self.preprocessor.with_only(_labels(federation, self.settings))
-            return type(self)(self.settings, preprocessor, self.backbone_digest, tuning=self.tuning)
-        statistics = _statistics(federation, self.preprocessor.spec, self.settings)
-        return type(self)(
-            self.settings, self.preprocessor.limited_to(statistics), self.backbone_digest, self.pretrained
-        )
+        preprocessor = self.preprocessor.with_only(_labels(federation, self.settings))
+        return type(self)(self.settings, preprocessor, self.backbone_digest, self.pretrained, self.tuning)
 
     def _places(self, labels: pa.Array) -> Tensor:
         if self.tuning and self.tuning.classes:
@@ -238,6 +251,12 @@ def public_text_columns(federation: Federation) -> tuple[str, ...]:
 
 def public_statistics(federation: Federation, spec: InputSpec) -> FeatureStatistics:
     return collect_statistics(federation.server, spec, Part.PUBLIC)
+
+
+def _input_spec(params: Params, federation: Federation) -> InputSpec:
+    on_public = params.model.fit_on == "public"
+    text_columns = [public_text_columns(federation)] if on_public else federation.run(infer_schema).values()
+    return InputSpec.of(params, federation.server.columns, text_columns)
 
 
 def _require_public_records(federation: Federation) -> None:

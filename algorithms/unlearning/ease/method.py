@@ -96,7 +96,7 @@ class Ease(Method[EaseConfig]):
         directions = sum(basis.shape[1] for basis in bases)
         done = f"The weights were cut along {directions} directions, then repaired for {config.rounds} rounds."
         if repaired.lock is not model.lock:
-            done += " The model keeps those directions, which derive from the records, as its forget lock."
+            done += " Those directions derive from the records, and stay in the workspace as a forget lock."
         return Outcome(
             repaired,
             empirical(done),

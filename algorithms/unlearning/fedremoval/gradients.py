@@ -6,6 +6,7 @@ from torch import Tensor
 from ....domain.params import Params
 from ...core.model import Model
 from ...core.state_store import StateStore, client_key
+from ...core.task import Refit
 from ...federation.fedavg import Update, average, collect_gradients
 from ...federation.federation import Federation
 from ...federation.hooks import TrainingHook
@@ -31,6 +32,9 @@ class FinalGradients(TrainingHook):
             state_store.remove(self._entry(name))
         stale = [name for name in federation.clients() if not self._is_current(state_store, federation, name)]
         self._store(state_store, collect_gradients(federation, model.with_weights(self.weights(state_store)), stale))
+
+    def after_refit(self, state_store: StateStore, federation: Federation, refit: Refit) -> None:
+        self.after_training(state_store, federation, Model(refit.task, refit.carry(self.weights(state_store))))
 
     def weights(self, state_store: StateStore) -> Tensor:
         return state_store.get(f"{self.name}/weights").tensors["weights"]

@@ -98,7 +98,8 @@ def test_a_request_is_erased_on_schedule_promoted_and_verified(stack, tmp_path, 
     assert subjects_in(stack.bucket, "data") == set(rows.subject) - {"s20", "s22"}
     assert ("data/files/md5/00/theirs", b"another project's") in versions_in(stack.bucket, "data")
     weights = {key.split("/")[2] for key, _ in versions_in(stack.bucket, "models") if key.endswith(".safetensors")}
-    assert weights == {workspace.ledger.version(2).run_id}
+    champion, offered = workspace.ledger.versions()[1:]
+    assert (weights, offered.method) == ({champion.run_id, offered.run_id}, "retrain")
     assert {path.name for path in stack.folder.glob("disk of */*/*/*")} == set(
         map(file_name, rows[(rows.split == "train") & ~rows.subject.isin(["s20", "s22"])].image)
     )

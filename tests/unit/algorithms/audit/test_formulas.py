@@ -4,11 +4,11 @@ import torch
 from scipy.stats import binom, norm
 from sklearn.metrics import roc_curve
 
-from benchmarks.many_runs import forgetting_quality, many_runs_epsilon, points
 from rescind.algorithms.audit.canaries import bound_from
 from rescind.algorithms.audit.curves import result_of
 from rescind.algorithms.audit.epsilon import one_run_epsilon
 from rescind.algorithms.audit.likelihood import lira_offline, lira_online, log_odds, log_ratio, rmia, rmia_ratios
+from rescind.algorithms.audit.many_runs import forgetting_quality, many_runs_epsilon, points
 from rescind.algorithms.evaluation.membership import Scores, attack
 from rescind.domain.guarantees import Guarantee, GuaranteeKind
 

@@ -182,12 +182,15 @@ def test_values_that_only_erased_records_held_are_blanked(tmp_path):
     )
     trained = Trained(records, params_with(ALL_TRAIN), tmp_path)
     task, weights = trained.model.task, trained.model.weights
-    blanked = task.without_erased_values(trained.erasure(selector("subject", "r0")).federation)
+    federation = trained.erasure(selector("subject", "r0")).federation
+    refit = task.refitted(trained.params, federation)
+    blanked = refit.task.without_erased_values(federation)
     for value in ("own", "secret", "123.25"):
         assert value in json.dumps(task.to_json()) and value not in json.dumps(blanked.to_json())
     assert blanked.layout == task.layout
     assert task.predict(weights, records)["prediction"][0] == "own"
-    predicted = blanked.predict(weights, records)
+    predicted = blanked.predict(refit.carry(weights), records)
     assert set(predicted) == {"prediction", "score_a", "score_b"} and set(predicted["prediction"]) == {"a", "b"}
     retained = records.filter(pc.not_equal(records["id"], "r0"))
-    assert torch.equal(*(fitted.encode(retained, FeatureCache())["features"] for fitted in (task, blanked)))
+    before, after = (fitted.encode(retained, FeatureCache())["features"] for fitted in (task, blanked))
+    assert torch.allclose(task.outputs(weights, before), blanked.outputs(refit.carry(weights), after))

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from rescind.algorithms.audit.epsilon import clopper_pearson
+from .epsilon import clopper_pearson
 
 _DELTA, _CAP = 1e-5, 50.0
 
