@@ -98,6 +98,7 @@ audit:  # Which attacks test a result.
   level: "standard"  # quick trains nothing; standard, a fifth of a retraining at most; thorough, shadow models.
   shadows: 16  # thorough: shadow models, an even number. Each costs a training.
   triggers: null  # A table or folder of backdoor inputs, labelled as the attacker wants.
+  min_subjects: 10  # Figures on fewer erased people than this are withheld.
 
 gate:  # What a result must show to pass.
   least_guarantee: "empirical"  # The weakest that may pass.

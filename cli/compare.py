@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..domain.goals import SUPPRESSION_CAVEAT, Goal
+from ..reports.disclosure import withheld_note
 from .options import AsJson, Classes, Clients, GoalOption, Records, Settings, Subjects, targets, workspace_of
 from .output import counted, say, say_json, say_table
 from .progress import running_flow
@@ -46,6 +47,7 @@ def compare(
     lines = [[*(getattr(row, key) for key in columns), _megabytes(row.bytes), _megabytes(row.storage)] for row in rows]
     say_table([*columns, "MB sent", "MB stored"], lines)
     notes = [f"{row.method}: {row.note}" for row in rows if row.note]
+    notes += [withheld_note(withheld)] if (withheld := rows[0].withheld) else []
     aim = _AIMS[Goal(workspace.ledger.comparisons()[-1].goal)]
     return say("", f"Means over {counted(seeds, 'seed')}. {aim}", *notes)
 

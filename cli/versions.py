@@ -16,6 +16,9 @@ def say_versions(rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def say_audit(audit: Mapping[str, Any], old: str, new: str) -> None:
+    from ..domain.audits import Audit
+    from ..reports.disclosure import audit_note
+
     before, after = audit["utility_before"], audit["utility"]
     parts = {"forget": "forgotten", "unseen": "their unseen", "retain": "retained", "test": "test"}
     rows = [
@@ -37,7 +40,10 @@ def say_audit(audit: Mapping[str, Any], old: str, new: str) -> None:
         )
     if canary := audit["canary"]:
         rows.append(["lower bound on ε, from canaries", None, canary["epsilon"]])
-    say_table(["", old, new], rows)
+    if rows:
+        say_table(["", old, new], rows)
+    if note := audit_note(Audit.from_json(audit).disclosure):
+        say(note)
 
 
 def say_attempts(attempts: Sequence[Mapping[str, Any]]) -> None:

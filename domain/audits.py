@@ -1,10 +1,11 @@
-"""What an audit measured. None always means not measured."""
+"""What an audit measured. None means not measured, or withheld."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from .disclosure import Disclosure
 from .formats import refuse_newer
 from .records import JsonRecord
 
@@ -226,10 +227,13 @@ class Audit(JsonRecord):
     suppressed: tuple[Suppressed, ...] = ()
     """The utility on each of several requests to suppress. Pooled, one could hide behind the others."""
     constant: ConstantPredictor | None = None
+    disclosure: Disclosure | None = None
+    """What is withheld. None if the audit has not been screened, and may describe a single person."""
 
     @property
     def attacks_run(self) -> list[str]:
-        return [name for name in ATTACKS if name in self.findings or getattr(self, name, None)]
+        withheld = self.disclosure.attacks if self.disclosure else ()
+        return [name for name in ATTACKS if name in (*self.findings, *withheld) or getattr(self, name, None)]
 
     def to_json(self) -> dict[str, Any]:
         """The stored form, in which a figure that is not finite is null."""

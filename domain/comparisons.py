@@ -1,10 +1,11 @@
-"""The rows of a comparison between unlearning methods. None always means not measured."""
+"""The rows of a comparison between unlearning methods. None means not measured, or withheld."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from .disclosure import Figures
 from .gate import Verdict
 from .guarantees import GuaranteeKind
 from .records import JsonRecord
@@ -43,8 +44,10 @@ class Row(JsonRecord):
     attack_low: float | None = None
     attack_high: float | None = None
     """The 95% interval of `attack_auc`. None in a mean of several."""
-    metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    metrics: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
     """All of the task's measures, for `forget`, `retain`, `test` and `unseen`. Empty in a mean of several."""
+    withheld: tuple[Figures, ...] | None = None
+    """The figures that would describe too few people. None if the row has not been screened."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +85,13 @@ def _mean(rows: Sequence[Row]) -> Row:
         if None not in values:
             figures[name] = round(fmean(values)) if name in ("bytes", "storage") else fmean(values)
     noted = sorted((row for row in rows if row.note), key=lambda row: row.seconds is not None)
+    withheld = tuple(group for group in Figures if any(group in (row.withheld or ()) for row in rows))
     return Row(
         rows[0].method,
         _first_of([None, *GuaranteeKind], [row.guarantee for row in rows]),
         _first_of([Verdict.FAIL, None, Verdict.INCONCLUSIVE, Verdict.PASS], [row.verdict for row in rows]),
         note=f"{len(noted)} of {len(rows)} seeds have a note, such as: {noted[0].note}" if noted else None,
+        withheld=None if any(row.withheld is None for row in rows) else withheld,
         **figures,
     )
 

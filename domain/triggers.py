@@ -1,6 +1,6 @@
 """The rules by which approximate erasures call for a comparison with retraining."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from .guarantees import GuaranteeKind
 from .params.operation import CompareParams
@@ -29,9 +29,23 @@ def trigger(champion: Version, versions: Mapping[int, Version], rules: ComparePa
     if rules.after_removed_share is not None and fraction >= rules.after_removed_share:
         limit = f"compare.after_removed_share is {rules.after_removed_share:g}"
         return f"{fraction:.1%} of the training records were removed {since} ({limit})."
-    # Each step's own fall, on one test set: an erasure can shrink that set, and so make it easier.
-    steps = [(erasure.audit["utility_before"]["test"], erasure.audit["utility"]["test"]) for erasure in erasures]
-    fall = sum(before - after for before, after in steps if before is not None and after is not None)
+    fall = _utility_lost(from_scratch, later)
     if rules.after_utility_drop is not None and fall >= rules.after_utility_drop:
         return f"Test utility fell by {fall:.3f} {since} (compare.after_utility_drop is {rules.after_utility_drop:g})."
     return None
+
+
+def _utility_lost(from_scratch: Version, later: Sequence[Version]) -> float:
+    """The sum of each erasure's own fall, on one test set: an erasure can shrink that set, and so make it easier.
+
+    Where a figure is withheld, the fall is taken from the last one that is shown.
+    """
+    lost, last, follows_shown = 0.0, from_scratch.audit["utility"]["test"], True
+    for version in later:
+        after = version.audit["utility"]["test"]
+        if version.method != TRAINED and after is not None:
+            own = version.audit["utility_before"]["test"]
+            before = own if own is not None and (follows_shown or last is None) else last
+            lost += 0.0 if before is None else before - after
+        last, follows_shown = (last, False) if after is None else (after, True)
+    return lost

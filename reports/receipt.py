@@ -1,16 +1,19 @@
 """A receipt in words, as sections for the terminal or as one self-contained page. It adds no fact of its own."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..domain.audits import ATTACKS, Attack, Audit
+from ..domain.disclosure import Figures
 from ..domain.goals import Goal
 from ..domain.guarantees import GuaranteeKind
 from ..domain.receipts.documents import Document
 from ..domain.versions import TRAINED, UNCHANGED
+from ..domain.withholding import WITHHELD, withheld_parts
 from .checks import other_checks
+from .disclosure import audit_note
 from .figures import NOT_MEASURED
 from .templates import render
 
@@ -102,13 +105,10 @@ def _request(receipt: Document) -> list[tuple[str, str]]:
 
 def _step(step: Document, role: str) -> list[Section]:
     model, guarantee = step["model"], step["guarantee"]
+    others = [attempt for attempt in step.get("attempts", ()) if attempt["method"] != step["method"]]
     facts = _texts(
         ("Method", step["method"]),
-        *(
-            ("Other method", attempt_line(attempt))
-            for attempt in step.get("attempts", ())
-            if attempt["method"] != step["method"]
-        ),
+        *(("Other method", attempt_line(attempt)) for attempt in others),
         ("Model hash", model["digest"]),
         ("Parent", model["parent"] and f"version {model['parent']}, {model['parent_digest']}"),
         ("Data hash", model["data"]),
@@ -130,28 +130,34 @@ def attempt_line(attempt: Mapping[str, Any]) -> str:
 
 def _audit(step: Document) -> list[tuple[str, str]]:
     audit = step["audit"]
+    # Training measures only utility.
+    results = None if step["method"] == TRAINED else Audit.from_json(audit["results"])
+    disclosure = results.disclosure if results else None
+    withheld = disclosure.withheld if disclosure else ()
     return _texts(
         ("Records tested", _COVERAGE[audit["covers_request"]]),
         ("Verdict", " ".join([f"{audit['verdict']}.", *audit["reasons"]])),
         *(("Warning", warning) for warning in audit["warnings"]),
-        *_utility(audit["results"]),
-        # Training measures only utility.
-        *(() if step["method"] == TRAINED else _attacks(Audit.from_json(audit["results"]))),
+        ("Withheld", audit_note(disclosure)),
+        *_utility(audit["results"], withheld),
+        *(_attacks(results, withheld) if results else ()),
         ("Attacks run", "; ".join(audit["attacks_run"]) or "none"),
         ("Attacks not run", "; ".join(audit["attacks_not_run"])),
     )
 
 
-def _utility(results: Document) -> Iterator[tuple[str, str]]:
-    before, after = results.get("utility_before", {}), results["utility"]
+def _utility(results: Document, withheld: Collection[Figures]) -> Iterator[tuple[str, str]]:
+    before = results.get("utility_before", {}) | dict.fromkeys(withheld_parts(withheld, before=True), WITHHELD)
+    after = results["utility"] | dict.fromkeys(withheld_parts(withheld), WITHHELD)
     parts = {"forget": "forgotten", "retain": "retained", "test": "test"}
     parts |= {"unseen": "their unseen"} if after.get("unseen") is not None else {}
     for part, name in parts.items():
         yield f"{after['metric']}, {name} records", _change(_figure(before.get(part)), _figure(after[part]))
 
 
-def _attacks(audit: Audit) -> Iterator[tuple[str, str]]:
-    yield "Attack AUC (0.5 is chance)", _change(_auc(audit.attack_before), _auc(audit.attack))
+def _attacks(audit: Audit, withheld: Collection[Figures]) -> Iterator[tuple[str, str]]:
+    headline = _change(_auc(audit.attack_before), _auc(audit.attack))
+    yield "Attack AUC (0.5 is chance)", WITHHELD if Figures.ATTACKS in withheld else headline
     if audit.headline:
         yield "That attack", ATTACKS[audit.headline].title
     for name, finding in audit.findings.items():
@@ -180,7 +186,7 @@ def _purged(receipt: Document) -> list[tuple[str, str]]:
 
 
 def _change(before: str | None, after: str | None) -> str:
-    if before is None:
+    if before is None or after == WITHHELD:
         return after or NOT_MEASURED
     return f"{before} before, {after or NOT_MEASURED} after"
 

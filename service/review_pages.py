@@ -10,6 +10,7 @@ from ..backends.tracking.registry import Registry
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
 from ..domain.versions import Status, Version
+from ..domain.withholding import publishable, publishable_comparison
 from ..reports.review.evidence import Change, Evidence
 from ..reports.review.page import asks_for_decision, render_review
 
@@ -53,10 +54,10 @@ def gather_evidence(ledger: Ledger, number: int) -> Evidence:
     with ledger.transaction():
         version = ledger.version(number)
         return Evidence(
-            version,
-            {other.number: other for other in ledger.versions()},
+            publishable(version),
+            {other.number: publishable(other) for other in ledger.versions()},
             ledger.requests(),
-            ledger.comparisons(),
+            [publishable_comparison(comparison) for comparison in ledger.comparisons()],
             [Change(event.at, event.what, event.detail) for event in ledger.events(version)],
             datetime.now().astimezone(),
         )

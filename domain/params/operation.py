@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Literal
 
+from ..disclosure import DEFAULT_MIN_SUBJECTS
 from .setting import Section, setting
 
 
@@ -56,6 +57,7 @@ class AuditParams(Section):
     )
     shadows: int = setting(16, "thorough: shadow models, an even number. Each costs a training.", ge=4, le=512)
     triggers: str | None = setting(None, "A table or folder of backdoor inputs, labelled as the attacker wants.")
+    min_subjects: int = setting(DEFAULT_MIN_SUBJECTS, "Figures on fewer erased people than this are withheld.", ge=1)
 
     def __post_init__(self) -> None:
         if self.shadows % 2:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
-from ..audits import ATTACKS
+from ..audits import ATTACKS, Audit
 from ..goals import SUPPRESSION_CAVEAT, Goal
 from ..guarantees import BACKBONE_CAVEAT, GuaranteeKind
 from ..requests import Request, RequestState
-from ..versions import Status, Version, state_end
+from ..versions import TRAINED, Status, Version, state_end
+from ..withholding import publishable
 from .documents import NO_MODEL, Document
 
 OTHER_ATTACKS = (
@@ -82,7 +83,7 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
         for version in models.versions.values()
         if not version.status.has_weights and (request.id not in version.excludes or request.id in version.requests)
     ]
-    steps = [_step(version, request, purge, models) for version in line]
+    steps = [_step(publishable(version), request, purge, models) for version in line]
     reasons = [models.accepted_because.get(version.number) for version in reversed(line)]
     dates = {
         "received": request.received,
@@ -138,8 +139,8 @@ def _step(version: Version, request: Request, purge: Purge, models: Models) -> D
     parent = models.versions.get(version.parent or 0)
     suppressed = version.goal is Goal.SUPPRESS and request.id in version.requests
     tested = suppressed or (parent is not None and request.id not in parent.excludes)
-    results = version.audit
-    run = [kind.title for name, kind in ATTACKS.items() if name in results.get("findings", {}) or results.get(name)]
+    attacks = [] if version.method == TRAINED else Audit.from_json(version.audit).attacks_run
+    run = [ATTACKS[name].title for name in attacks]
     return {
         "method": version.method,
         "goal": version.goal.value,
@@ -160,7 +161,7 @@ def _step(version: Version, request: Request, purge: Purge, models: Models) -> D
             "reasons": list(version.reasons),
             "warnings": list(version.warnings),
             "gate": version.params["gate"],
-            "results": _pooled(results),
+            "results": _pooled(version.audit),
             "attacks_run": run,
             "attacks_not_run": [
                 name for name in (*(kind.title for kind in ATTACKS.values()), *OTHER_ATTACKS) if name not in run

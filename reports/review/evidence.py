@@ -9,6 +9,7 @@ from typing import Any
 
 from ...domain.audits import Audit
 from ...domain.comparisons import Comparison
+from ...domain.disclosure import Figures
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.requests import Request
@@ -38,6 +39,10 @@ class Evidence:
     def audit(self) -> Audit | None:
         """Training measures only utility."""
         return None if self.version.method == TRAINED else Audit.from_json(self.version.audit)
+
+    @property
+    def withheld(self) -> tuple[Figures, ...]:
+        return self.audit.disclosure.withheld if self.audit and self.audit.disclosure else ()
 
     @property
     def metric(self) -> str:

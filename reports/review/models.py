@@ -1,14 +1,17 @@
 """Models next to each other: the champion, this version and a retrained one, and the rows of a comparison."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ...domain.audits import ATTACKS
 from ...domain.comparisons import ORIGINAL, RETRAIN, Comparison, Row
+from ...domain.disclosure import Figures
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.requests import id_ranges
 from ...domain.versions import Status, Version
+from ...domain.withholding import WITHHELD, withheld_parts
+from ..disclosure import withheld_note
 from ..figures import NOT_MEASURED, NOT_RUN, Table, auc, clipped, duration, interval, moment, number, rate, size
 from .evidence import Evidence
 
@@ -28,15 +31,16 @@ Column = dict[str, str]
 
 def side_by_side(evidence: Evidence) -> Table:
     version, parent, audit = evidence.version, evidence.parent, evidence.audit
-    columns, notes = {}, []
+    columns, notes, withheld = {}, [], evidence.withheld
     champion = evidence.champion if version.status is Status.CHALLENGER else None
     if champion and (champion.number != version.parent or not audit):
-        columns[_title(champion)] = _made(champion, version) | {"test": number(champion.audit["utility"]["test"])}
+        columns[_title(champion)] = _made(champion, version) | {"test": _test_utility(champion)}
         notes.append("The champion's figure dates from when it was made, and the test records may have changed since.")
-    own = _made(version, version) | _utility(version.audit["utility"])
+    own = _made(version, version) | _utility(version.audit["utility"], withheld)
     if audit and parent:
-        before = _made(parent, version) | _utility(version.audit["utility_before"]) | {"auc": auc(audit.attack_before)}
-        own["auc"] = auc(audit.attack)
+        before = _made(parent, version) | _utility(version.audit["utility_before"], withheld, before=True)
+        for column, attack in ((before, audit.attack_before), (own, audit.attack)):
+            column["auc"] = WITHHELD if Figures.ATTACKS in withheld else auc(attack)
         if audit.backdoor:
             before["backdoor"], own["backdoor"] = rate(audit.backdoor.before), rate(audit.backdoor.after)
         columns[f"{_title(parent)}, before the erasure"] = before
@@ -58,19 +62,20 @@ def side_by_side(evidence: Evidence) -> Table:
 
 def comparison_table(comparison: Comparison) -> Table:
     columns = {"forget": "Forgotten", "unseen": "Unseen", "retain": "Retained", "test": "Test"}
-    if all(row.unseen is None for row in comparison.rows):
+    withheld = comparison.rows[0].withheld or ()
+    if all(row.unseen is None for row in comparison.rows) and Figures.UNSEEN not in withheld:
         del columns["unseen"]
     rows = [
         [
             f"{row.method}\n{row.guarantee or ''}",
             row.verdict or ("" if row.method == ORIGINAL else "no model"),
-            *(number(getattr(row, part)) for part in columns),
-            interval(row.attack_auc, row.attack_low, row.attack_high),
+            *(_compared(row)[key] for key in (*columns, "compared_auc")),
             f"{duration(row.seconds)}\n{'' if row.bytes is None else size(row.bytes)}",
         ]
         for row in comparison.rows
     ]
     notes = [_AIMS[Goal(comparison.goal)], *(f"{row.method}: {row.note}" for row in comparison.rows if row.note)]
+    notes += [withheld_note(withheld)] if withheld else []
     return Table(["Method", "Gate", *columns.values(), "Attack AUC", "Cost"], rows, notes)
 
 
@@ -118,8 +123,22 @@ def _made(version: Version, reviewed: Version) -> Column:
     }
 
 
-def _utility(figures: Mapping[str, Any]) -> Column:
-    return {part: number(figures.get(part)) for part in _PARTS}
+def _utility(figures: Mapping[str, Any], withheld: Collection[Figures], *, before: bool = False) -> Column:
+    hidden = withheld_parts(withheld, before=before)
+    return {part: WITHHELD if part in hidden else number(figures.get(part)) for part in _PARTS}
+
+
+def _test_utility(version: Version) -> str:
+    disclosure = version.audit.get("disclosure") or {}
+    return _utility(version.audit["utility"], disclosure.get("withheld", ()))["test"]
+
+
+def _compared(row: Row) -> Column:
+    """The figures of a comparison's row. A method that made no model has none to withhold."""
+    is_original = row.method == ORIGINAL
+    withheld = (row.withheld or ()) if row.guarantee or is_original else ()
+    attack = WITHHELD if Figures.ATTACKS in withheld else interval(row.attack_auc, row.attack_low, row.attack_high)
+    return _utility(vars(row), withheld, before=is_original) | {"compared_auc": attack}
 
 
 def _retrained(comparison: Comparison | None) -> Row | None:
@@ -128,10 +147,9 @@ def _retrained(comparison: Comparison | None) -> Row | None:
 
 
 def _retrained_column(row: Row) -> Column:
-    return _utility(vars(row)) | {
+    return _compared(row) | {
         "method": row.method,
         "guarantee": str(row.guarantee),
-        "compared_auc": interval(row.attack_auc, row.attack_low, row.attack_high),
         "seconds": duration(row.seconds),
         "bytes": size(row.bytes),
     }

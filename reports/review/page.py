@@ -46,6 +46,7 @@ def _audit_parts(evidence: Evidence, audit: Audit) -> dict[str, Any]:
     two_versions = audit.mia_u
     return {
         "level": audit.level,
+        "withheld": {name: ATTACKS[name].title for name in audit.disclosure.attacks} if audit.disclosure else {},
         "role": attacks.attack_role(evidence),
         "has_margin": evidence.margin is not None,
         "intervals": interval_plot(audit.findings, evidence.margin) if audit.findings else None,

@@ -8,6 +8,7 @@ from ...domain.goals import SUPPRESSION_CAVEAT, Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.requests import ERASED_STATES, PENDING_STATES, id_ranges
 from ...domain.versions import TRAINED, Status, state_end
+from ..disclosure import audit_note
 from ..figures import clipped, moment
 from ..receipt import MEANINGS
 from .evidence import Change, Evidence
@@ -45,6 +46,7 @@ def summarise(evidence: Evidence) -> Summary:
     trained = version.method == TRAINED
     rows = [
         ("Why", [reason for reason in version.reasons if reason != SUPPRESSION_CAVEAT]),
+        ("Withheld", [note] if (note := audit_note(evidence.audit and evidence.audit.disclosure)) else []),
         ("Guarantee", _guarantee(evidence)),
         ("Goal", [] if trained else _GOALS[version.goal]),
         ("Requests", _requests(evidence)),

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 from ...algorithms.comparison import compare
 from ...algorithms.core.task_registry import task_type
+from ...algorithms.evaluation.subjects import count_subjects
 from ...algorithms.federation.scope import Scope
 from ...algorithms.unlearning.registry import prepared_methods
 from ...backends.ledger.ledger import now
@@ -15,6 +16,7 @@ from ...domain.goals import Goal
 from ...domain.params.parser import as_values
 from ...domain.progress import progress
 from ...domain.requests import RequestState, Selector
+from ...domain.withholding import screen_row
 from ..context import Run, step
 from ..data.side_tables import read_proxy
 
@@ -38,7 +40,10 @@ def compare_for_seed(
     if params.retain.proxy:
         task = task_type(params.task).fit(params, federation.within(Scope(federation.scope.absent)))
         proxy = read_proxy(run, params, task, blocked | set(selectors))
-    return compare(federation, params, methods, run.workspace.scratch, goal=goal, proxy=proxy)
+    rows = compare(federation, params, methods, run.workspace.scratch, goal=goal, proxy=proxy)
+    # If any method calibrates, every row's attack is on half of the subjects.
+    counts = count_subjects(federation, goal, seed, calibrated=goal is Goal.MATCH_RETRAIN)
+    return [screen_row(row, counts.withheld(params.audit.min_subjects)) for row in rows]
 
 
 def summarise(run: Run, selectors: Sequence[Selector], goal: Goal, by_seed: dict[int, list[Row]]) -> Comparison:

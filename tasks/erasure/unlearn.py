@@ -24,6 +24,7 @@ from ..context import Run, step
 from ..data.side_tables import read_triggers
 from ..release.register import new_token
 from .choose import Choice, choose_methods
+from .withhold import withhold_small_groups
 
 _BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 
@@ -76,7 +77,9 @@ def unlearn_and_audit(run: Run, batch: Batch, method_name: str) -> Escalated:
     for tried in results:
         if tried is not best:
             shutil.rmtree(run.workspace.versions / tried.token, ignore_errors=True)
-    return Escalated(best, tuple(attempts), tuple(notes), choice.erasure)
+    calibrated = any(tried.applied.outcome.calibrated for tried in results)
+    escalated = Escalated(best, tuple(attempts), tuple(notes), choice.erasure)
+    return withhold_small_groups(escalated, calibrated=calibrated)
 
 
 def _is_final(tried: Tried, goal: Goal) -> bool:

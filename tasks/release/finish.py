@@ -4,6 +4,7 @@ from ...backends import versioning
 from ...domain.lifecycle import Transition, requests_to_close, versions_to_retire
 from ...domain.params.timing import as_trained
 from ...domain.versions import Status
+from ...domain.withholding import publishable
 from ...service.decisions import promote
 from ...service.receipts import issue_receipts
 from ...service.review_pages import publish_review, republish_decided
@@ -54,7 +55,7 @@ def close_requests(run: Run) -> None:
 
 def write_metrics(run: Run) -> None:
     if champion := run.ledger.snapshot().champion:
-        metrics = champion.audit["utility"]["metrics"]
+        metrics = publishable(champion).audit["utility"]["metrics"]
         measured = {part: metrics[part] for part in ("retain", "test")}
         run.workspace.write_metrics("model", {"version": champion.number, **measured})
 

@@ -8,6 +8,7 @@ from rescind.backends.workspace import Workspace
 from rescind.domain.audits import Attack, Audit, Exposed, Finding, Result, Utility
 from rescind.domain.certificates import Certificate, Residual
 from rescind.domain.deadlines import Regime
+from rescind.domain.disclosure import Disclosure
 from rescind.domain.gate import Verdict
 from rescind.domain.guarantees import Guarantee, GuaranteeKind
 from rescind.domain.lifecycle import Transition
@@ -30,7 +31,9 @@ CERTIFIED = Guarantee(
 _UTILITY = Utility("accuracy", 0.7, 0.9, 0.8, {"retain": {"accuracy": 0.9}, "test": {"accuracy": 0.8}})
 _BEFORE, _AFTER = Attack(0.7, 0.6, 0.8, 50, 60), Attack(0.1 + 0.2, 0.25, 0.55, 50, 60)
 _FINDING = Finding(Result(_BEFORE), Result(_AFTER, exposed=(Exposed("0123456789ab", 2.0, 1.0),)))
-AUDIT = Audit(_UTILITY, _UTILITY, _BEFORE, _AFTER, headline="loss", findings={"loss": _FINDING})
+AUDIT = Audit(
+    _UTILITY, _UTILITY, _BEFORE, _AFTER, headline="loss", findings={"loss": _FINDING}, disclosure=Disclosure(10, 50)
+)
 
 
 class Books:

@@ -13,6 +13,7 @@ from rescind.domain import audits
 from rescind.domain.attempts import Attempt
 from rescind.domain.comparisons import Comparison, Row
 from rescind.domain.deadlines import Regime
+from rescind.domain.disclosure import Disclosure
 from rescind.domain.gate import Verdict, judge
 from rescind.domain.goals import Goal
 from rescind.domain.guarantees import Guarantee, GuaranteeKind
@@ -55,7 +56,9 @@ def audit(shift=0.0, count=400, names=("loss", "reference"), **changes):
     last = findings[names[-1]] if names else None
     attacks = (last.before.attack, last.after.attack) if last else (None, None)
     made = audits.Audit(BEFORE, AFTER, *attacks, "standard", names[-1] if names else None, findings)
-    made = replace(made, **{"mia_u": result(1.8, count) if names else None, **changes})
+    made = replace(
+        made, **{"mia_u": result(1.8, count) if names else None, "disclosure": Disclosure(10, 400), **changes}
+    )
     not_run = {name: "It needs audit.level=thorough." for name in audits.ATTACKS if name not in made.attacks_run}
     return replace(made, not_run=changes.get("not_run", not_run))
 
@@ -94,7 +97,7 @@ def comparison(methods=("finetune", "gradascent"), **facts):
         Row("ease", note="ease needs the retrieve task."),
     ]
     defaults = {"seeds": 3, "kinds": ("class",), "goal": Goal.MATCH_RETRAIN.value, "requests": ("R1",)}
-    return Comparison(now(), tuple(rows), **defaults | facts)
+    return Comparison(now(), tuple(replace(row, withheld=()) for row in rows), **defaults | facts)
 
 
 class Shelf:

@@ -34,7 +34,9 @@ def test_a_version_is_read_with_its_types_and_written_as_it_was():
 def test_a_comparison_keeps_figures_that_are_not_finite():
     comparison = Comparison.from_json(json.loads(COMPARISON))
     assert math.isnan(comparison.rows[1].forget)
-    assert written_again(comparison, COMPARISON) == COMPARISON
+    written = comparison.to_json()
+    assert [row.pop("withheld") for row in written["rows"]] == [None] * len(comparison.rows)
+    assert json.dumps(written) == COMPARISON
 
 
 def test_a_manifest_is_written_as_it_was(tmp_path):

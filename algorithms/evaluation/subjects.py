@@ -1,0 +1,63 @@
+"""Count the distinct people among the records that a batch erases."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from ...domain import schema
+from ...domain.disclosure import SubjectCounts
+from ...domain.goals import Goal
+from ...domain.requests import RequestKind
+from ..federation.federation import Federation
+from ..federation.scope import Part
+from ..federation.site import Site, stream_of
+from .metrics import calibration_half
+
+_ATTACKED, _BY_REQUEST = "attacked", "by_request"
+
+People = dict[tuple[str | int, ...], set[str]]
+"""The subjects' keyed pseudonyms in each group of records. A person can have records at several sites."""
+
+
+def count_subjects(federation: Federation, goal: Goal, seed: int, *, calibrated: bool) -> SubjectCounts:
+    """`calibrated` says that a method tuned itself on half of the subjects, which leaves the attacks the others."""
+    shared = {"goal": goal, "seed": seed, "calibrated": calibrated}
+    asked = dict.fromkeys([*federation.forget_clients(), *federation.clients(Part.FORGET_UNSEEN)])
+    at_server, people = _people(federation.server, **shared), defaultdict(set)
+    at_clients = list(federation.metered().run(_people, asked, **shared).values())
+    for reply in (*at_clients, at_server):
+        for group, pseudonyms in reply.items():
+            people[group] |= pseudonyms
+    return SubjectCounts(
+        forget=len(people["forget",]),
+        holdout=len(set().union(*(reply["unseen",] for reply in at_clients))),
+        test=len(at_server["unseen",]),
+        unseen=len(people["unseen",]),
+        attacked=tuple(len(found) for group, found in people.items() if group[0] == _ATTACKED),
+        by_request=tuple(len(found) for group, found in people.items() if group[0] == _BY_REQUEST),
+    )
+
+
+def _people(site: Site, goal: Goal, seed: int, calibrated: bool) -> People:
+    forget, unseen, by_class = site.mask(Part.FORGET), site.mask(Part.FORGET_UNSEEN), site.scope.by_class(site.keys)
+    groups: dict[tuple[str | int, ...], np.ndarray] = {("forget",): forget, ("unseen",): unseen}
+
+    # An attack leaves out the records that have no held-out ones of their stratum.
+    held_out, halves = site.mask(Part.NON_MEMBERS), [np.ones_like(forget)]
+    if calibrated:
+        half = calibration_half(stream_of(site.read([schema.SUBJECT_STREAM]), schema.SUBJECT_STREAM), seed).numpy()
+        halves = [half, ~half]
+    for place, half in enumerate(halves):
+        attacked = [forget & stratum for stratum in (by_class & half, ~by_class & half) if (held_out & stratum).any()]
+        groups[_ATTACKED, place] = np.logical_or.reduce([np.zeros_like(forget), *attacked])
+
+    subsets = [by_class, ~by_class]
+    if goal is Goal.SUPPRESS:
+        scopes = [replace(site.scope, forget=frozenset({selector})) for selector in sorted(site.scope.forget)]
+        subsets += [scope.mask(site.keys, Part.FORGET) | scope.mask(site.keys, Part.FORGET_UNSEEN) for scope in scopes]
+    for place, subset in enumerate(subsets):
+        groups[_BY_REQUEST, place, "forget"], groups[_BY_REQUEST, place, "unseen"] = subset & forget, subset & unseen
+
+    pseudonyms = site.keys[schema.pseudonym_column(RequestKind.SUBJECT)]
+    return {group: set(pseudonyms.filter(rows).to_pylist()) for group, rows in groups.items()}
