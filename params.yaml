@@ -87,6 +87,7 @@ erase:  # What `rescind erase` does.
   method: "auto"  # The default method. auto escalates from the cheapest that can pass the gate.
   candidates: ["ease", "orthograd"]  # The empirical methods that auto may try, in order.
   methods: null  # Methods that training stores state for. null: all that suit the model.
+  state_days: 90  # Days after an inexact erasure until the state that it shaped is deleted.
   promotion: "auto"  # auto promotes exact and certified results; review leaves every result to `rescind promote`.
 
 retain:  # What orthograd and its baselines are given to keep.
