@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
 from ...domain import schema
-from ...domain.certificates import Budget, Certificate, Route
+from ...domain.certificates import Budget, Certificate, Descent, Route
 from ...domain.certificates.certificate import route_from_json, route_to_json
 from ...domain.errors import RetrainNeeded
 from ...domain.guarantees import Guarantee, GuaranteeKind
@@ -25,6 +25,10 @@ from .secret import noised
 
 _ENTRY = "certification/account"
 _MODULUS = 2**64
+SHARED_BATCHES = (
+    "For this model and the earlier certified ones together, the claim holds against retrainings that share their "
+    "batches with one another, and not against independent ones."
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,13 @@ class PrivacyAccountant:
         about = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "unnoised"}
         about["releases"] = list(map(route_to_json, self.releases))
         state_store.put(_ENTRY, {} if self.unnoised is None else {"unnoised": self.unnoised}, **about)
+
+    @property
+    def trained_in(self) -> Literal["float32", "float64"]:
+        """The first release trained a softmax head in single precision, and its checkpoints may still be in use."""
+        earlier = {route.trained_in for route in self.releases if isinstance(route, Descent)}
+        is_double = self.unnoised is not None and self.unnoised.dtype == torch.float64
+        return "float64" if is_double and "float32" not in earlier else "float32"
 
     def obstacles(self, model: Model, federation: Federation, params: Params) -> list[str]:
         """Why no proof covers an erasure from this model."""
@@ -108,7 +119,7 @@ def release(
     params: Params,
 ) -> Model:
     """The last call of a certified method: add the noise, and enter the release in the state store."""
-    released = unnoised.with_weights(noised(unnoised.weights, params.certification.sigma))
+    released = with_noise(unnoised, params)
     replace(
         accountant,
         unnoised=unnoised.weights,
@@ -117,6 +128,12 @@ def release(
         releases=(*accountant.releases, route),
     ).store(state_store)
     return released
+
+
+def with_noise(unnoised: Model, params: Params) -> Model:
+    """The model to release. It is rounded to the head's own precision after the noise, which cannot weaken that."""
+    precision = unnoised.task.initial_weights(params.seed).dtype
+    return unnoised.with_weights(noised(unnoised.weights, params.certification.sigma).to(precision))
 
 
 def certified(accountant: PrivacyAccountant, route: Route, params: Params, what_was_done: str) -> Guarantee:
@@ -132,6 +149,8 @@ def certified(accountant: PrivacyAccountant, route: Route, params: Params, what_
         "indistinguishable from one trained, with the same noise, without the erased records. Earlier models and "
         "the state store are not covered."
     )
+    if len(certificate.releases) > 1 and getattr(route, "sampling", "full_batch") != "full_batch":
+        statement += f" {SHARED_BATCHES}"
     if any(route.tail for route in certificate.releases):
         statement += " The proof assumes that the requests do not depend on the batches that training drew."
     return Guarantee(GuaranteeKind.CERTIFIED, statement, certificate.to_json())

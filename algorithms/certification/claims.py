@@ -93,7 +93,13 @@ def _descent_errors(
         return errors
     records, task = parent.trained_records, unnoised.task
     due = describe_descent(
-        route.route, params, task, records=records, removed=records - federation.count(), first=not parent.releases
+        route.route,
+        params,
+        task,
+        records=records,
+        removed=records - federation.count(),
+        first=not parent.releases,
+        trained_in=parent.trained_in,
     )
     if route != replace(due, replayed=route.replayed):
         return ["its inputs are not those of this training and these requests."]

@@ -5,10 +5,18 @@ from dataclasses import replace
 from typing import Literal, cast
 
 from ...domain.certificates import Budget, Constants, Descent
+from ...domain.errors import InputError
 from ...domain.params import Params
 from ..core.task import LearningTask
-from .preconditions import linear_loss
+from ..core.task_registry import task_type
+from ..federation.federation import Federation
+from .preconditions import linear_loss, proof_gaps, refuse_uncertifiable_training
 from .rounds import Stepping
+
+# Released weights are stored in single precision, which would round less noise away.
+_LEAST_SIGMA = 1e-6
+# Below this, a gradient that is summed in double precision cannot be told from its rounding errors.
+_LEAST_TOLERANCE = 1e-11
 
 
 def describe_descent(
@@ -19,6 +27,7 @@ def describe_descent(
     records: int,
     removed: int,
     first: bool = True,
+    trained_in: Literal["float32", "float64"] = "float64",
     estimates: Constants | None = None,
 ) -> Descent:
     """The route with no round replayed yet. Without `estimates`, the params must leave no gap in the proof."""
@@ -38,7 +47,27 @@ def describe_descent(
         constants=loss.constants() if loss else cast(Constants, estimates),
         loss=loss,
         first=first,
+        trained_in=trained_in,
+        width=task.layout.shapes["weight"][1] if loss else 0,
     )
+
+
+def refuse_sigma_below_rounding(params: Params, federation: Federation) -> None:
+    """A σ that does not even cover rounding errors could certify no erasure."""
+    settings, least = params.certification, _LEAST_SIGMA
+    if not settings.enabled:
+        return
+    refuse_uncertifiable_training(params)
+    if settings.mode == "residual":
+        least = max(least, Budget(settings).sigma_for(2 * _LEAST_TOLERANCE / params.model.ridge))
+    elif not proof_gaps(params) and (records := federation.count()):
+        task = task_type(params.task).fit(params, federation)
+        floor = describe_descent("r2d", params, task, records=records, removed=0).rounding
+        least = max(least, Budget(settings).sigma_for(floor))
+    if settings.sigma < least:
+        raise InputError(
+            f"certification.sigma is {settings.sigma:g}, and rounding errors alone need {least:.2g}. Raise it."
+        )
 
 
 def least_covered(unplayed: Descent, choices: Iterable[int], allowance: float) -> Descent | None:

@@ -23,7 +23,7 @@ from ..federation.federation import Federation
 from ..federation.local_sgd import full_gradient, gradient
 from ..federation.scope import Part
 from ..federation.site import Site
-from .preconditions import learning_rate
+from .preconditions import LINEAR_HEADS, learning_rate
 from .secret import secret_positions, secret_seed
 
 
@@ -56,6 +56,8 @@ def descend(
 ) -> Model:
     """`rounds` more rounds on the retained records. The result has no noise, so it must not be released as it is."""
     stepping = Stepping.of(params, model.task)
+    # In single precision the descent stalls further from the optimum than the bounds allow.
+    model = model.with_weights(model.weights.double()) if params.model.head in LINEAR_HEADS else model
     return run_rounds(model, rounds, partial(_collect, federation, stepping), stepping.project, observers)
 
 

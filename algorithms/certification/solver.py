@@ -29,7 +29,7 @@ def converge(federation: Federation, model: Model, tolerance: float) -> Model:
         progress.debug("Gradient round")
         return average(collect_gradients(federation, model.with_weights(weights)).values())
 
-    task = model.task
+    task, model = model.task, model.with_weights(model.weights.double())
     if isinstance(task, Classify) and task.settings.is_quadratic:
         curvature = Curvature.of(task, federation.server.records(task, Part.PUBLIC)["features"])
         weights, gradient = _newton_steps(gradient_at, model.weights, tolerance, curvature)

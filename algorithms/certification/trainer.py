@@ -15,10 +15,9 @@ from ..federation.federation import Federation
 from ..federation.hooks import TrainingHook
 from ..federation.local_sgd import LocalTrainingConfig
 from ..federation.resume import Resumption
-from .accountant import AccountantHook, PrivacyAccountant
+from .accountant import AccountantHook, PrivacyAccountant, with_noise
 from .preconditions import proof_gaps
 from .rounds import descend
-from .secret import noised
 from .solver import converge
 
 
@@ -36,7 +35,7 @@ def train_certified(
     unnoised = train_unnoised(
         federation, params, observers, partial(resumption.run, state_store=state_store, hooks=watching)
     )
-    released = unnoised.with_weights(noised(unnoised.weights, params.certification.sigma))
+    released = with_noise(unnoised, params)
     if any(isinstance(hook, AccountantHook) for hook in hooks):
         PrivacyAccountant.opened(unnoised, released, federation, params).store(state_store)
     return released

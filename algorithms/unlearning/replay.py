@@ -83,6 +83,7 @@ class Replaying(Method[Config]):
             records=accountant.trained_records,
             removed=accountant.trained_records - federation.count(),
             first=not accountant.releases,
+            trained_in=accountant.trained_in,
             estimates=estimate_constants(federation, latest, params) if gaps else None,
         )
         descent = self._unproved(erasure, unplayed) if gaps else self._proved(erasure, unplayed, accountant)

@@ -25,8 +25,8 @@ def read_excel(path: Path, expected: Collection[str], max_bytes: int) -> Source:
     from openpyxl import load_workbook
 
     try:
-        with ZipFile(path) as state_store:
-            check_size(f"{path}, unpacked,", sum(part.file_size for part in state_store.infolist()), max_bytes)
+        with ZipFile(path) as package:
+            check_size(f"{path}, unpacked,", sum(part.file_size for part in package.infolist()), max_bytes)
         with ExitStack() as stack, warnings.catch_warnings(action="ignore", category=UserWarning):
             formulas = stack.enter_context(closing(load_workbook(path, read_only=True)))
             book = stack.enter_context(closing(load_workbook(path, read_only=True, data_only=True)))

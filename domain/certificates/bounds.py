@@ -6,6 +6,7 @@ from math import exp, expm1, inf, log, sqrt
 from .constants import Constants
 
 _LARGEST_EXPONENT = 700.0
+UNIT_ROUNDOFF = {"float32": 2.0**-24, "float64": 2.0**-53}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,13 @@ class Coupling:
         """Rρ^T: what D2D adds to each R2D bound, because its last T steps do not begin at the initial weights."""
         reach = self.constants.reach
         return inf if reach is None else reach * power(self.contraction, self.steps)
+
+    def rounding(self, relative_error: float) -> float:
+        """8γ(W + ηG) Σ ρ^j: how far one run strays from exact arithmetic, if each of its sums errs by at most γ."""
+        constants, move = self.constants, self.step * self.constants.gradient
+        largest = move * self.steps if constants.reach is None else constants.reach
+        horizon = 1 / (self.step * constants.strong_convexity) if constants.strong_convexity else self.steps
+        return 8 * relative_error * (largest + move) * horizon
 
     def unprojected_drift(self, *, growth: float, floor: float, gap: float) -> float:
         """R2D's mean distance without G: mean‖∇ℓ‖² ≤ growth·‖∇f‖² + floor, and f starts within `gap` of its least."""

@@ -11,6 +11,8 @@ from .gaussian import noise_multiplier
 from .routes import Descent, Residual, Route
 
 FORMAT_VERSION = 1
+_LATER_FIELDS = ("trained_in", "width")
+"""The fields that a certificate of the first release lacks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,8 @@ class Certificate:
             errors.append("it lists no erasure.")
         if not (self.epsilon > 0 and self.delta < 1 and self.gaussian_delta > 0):
             errors.append("ε must be above 0, and δ below 1 and above the sum of the tails.")
+        if not self.sigma > 0:
+            errors.append("σ is 0, so the model has no noise.")
         if not errors and not self.sigma >= self.least_sigma:
             errors.append(
                 f"σ is {self.sigma:.6g}, and a sensitivity of {self.sensitivity:.6g} needs {self.least_sigma:.6g} "
@@ -120,7 +124,8 @@ def _read(kind: Any, value: Any, name: str) -> Any:
     if isinstance(kind, UnionType):
         return None if value is None else _read(get_args(kind)[0], value, name)
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
-        return kind(**{field.name: _read(field.type, value.get(field.name), field.name) for field in fields(kind)})
+        given = {name: getattr(kind, name) for name in _LATER_FIELDS if hasattr(kind, name)} | dict(value)
+        return kind(**{field.name: _read(field.type, given.get(field.name), field.name) for field in fields(kind)})
     if (get_origin(kind) is Literal and value in get_args(kind)) or (kind is bool and type(value) is bool):
         return value
     if kind in (int, float) and type(value) in (int, kind) and isfinite(value) and value >= 0:

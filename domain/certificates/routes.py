@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from math import inf, isclose, sqrt
 from typing import ClassVar, Literal
 
-from .bounds import Coupling
+from .bounds import UNIT_ROUNDOFF, Coupling, power
 from .constants import Constants, LinearLoss
 
 
@@ -53,17 +53,14 @@ class Descent:
     """What the constants follow from. None where they are only estimated."""
     first: bool = True
     """No erasure came between training and this one."""
+    trained_in: Literal["unstated", "float32", "float64"] = "unstated"
+    """The arithmetic behind the starting weights. Where it is unstated, the bound leaves rounding out."""
+    width: int = 0
+    """The number of features."""
 
     def bounds(self) -> dict[str, float]:
         """Each one that applies, by name. All are valid, and the least is used."""
-        coupling = Coupling(
-            constants=self.constants,
-            step=self.learning_rate,
-            steps=self.rounds * self.local_steps,
-            replayed=self.replayed * self.local_steps,
-            fraction=self.removed / self.records,
-            batch=self.batch_size,
-        )
+        coupling = self._coupling
         start = coupling.head_start() if self.route == "d2d" else 0.0
         if self.sampling != "sgd":
             return {"always": start + coupling.drift(), "diameter": coupling.diameter()}
@@ -77,7 +74,33 @@ class Descent:
 
     @property
     def sensitivity(self) -> float:
-        return min(self.bounds().values())
+        return min(self.bounds().values()) + self.rounding
+
+    @property
+    def rounding(self) -> float:
+        """How far rounding can have moved this run and a retraining, together, from exact arithmetic."""
+        if self.trained_in == "unstated" or self.loss is None:
+            return 0.0
+        coupling, terms = self._coupling, self.records + self.batch_size + self.width + self.loss.classes
+        in_double, trained = (
+            coupling.rounding(UNIT_ROUNDOFF[precision] * terms * sqrt(self.loss.classes))
+            for precision in ("float64", self.trained_in)
+        )
+        # The replay is in double precision. It contracts the errors of a training that was not, or starts afresh.
+        is_afresh = self.route == "r2d" and self.replayed == self.rounds
+        inherited = self.trained_in == "float32" and not is_afresh
+        return 2 * in_double + (trained * power(coupling.contraction, coupling.replayed) if inherited else 0.0)
+
+    @property
+    def _coupling(self) -> Coupling:
+        return Coupling(
+            constants=self.constants,
+            step=self.learning_rate,
+            steps=self.rounds * self.local_steps,
+            replayed=self.replayed * self.local_steps,
+            fraction=self.removed / self.records,
+            batch=self.batch_size,
+        )
 
     def errors(self) -> list[str]:
         if self.loss is None:

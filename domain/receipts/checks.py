@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from ..certificates import recompute
+from ..certificates import Certificate, Descent, recompute
 from ..errors import InputError
 from ..guarantees import GuaranteeKind
+from .consistency import ROUTES, contradictions
 from .documents import FORMAT_VERSION, NO_MODEL, Document, Verifier, digest, signed_bytes
 
 _SIGNERS_WORD = (
@@ -33,6 +34,7 @@ class Checked:
     guarantee: str | None = None
     recomputed: Mapping[str, float] | None = None
     """The figures of a certificate that holds: its epsilon, delta and sigma, and the sensitivity and least_sigma."""
+    caveats: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ def check(documents: Sequence[tuple[str, Any]], key: Verifier, *, whole: bool = 
             errors += [f"{source}: {error}" for error in _export_errors(document, own_links, key)]
     kinds = {receipt.guarantee for receipt in checked}
     unchecked = [*_SIGNERS_WORD, *(text for kind, text in _UNCHECKED_BY_KIND.items() if kind in kinds)]
+    unchecked += dict.fromkeys(caveat for receipt in checked for caveat in receipt.caveats)
     if exports:
         unchecked.append("Receipts issued after the export.")
     elif whole:
@@ -115,14 +118,25 @@ def _check_receipt(source: str, receipt: Any, key: Verifier) -> tuple[Checked, _
             "guarantee": {"kind": str(kind)} as guarantee,
             "earlier_steps": list(),
         } if sequence > 0 and (previous is None) == (sequence == 1):
-            errors, numbers = list(_claim_errors(receipt)), None
+            errors, numbers, caveats = list(_claim_errors(receipt)), None, ()
             if kind == GuaranteeKind.CERTIFIED and not errors:
                 again = recompute(guarantee)
                 numbers = {name: guarantee[name] for name in ("epsilon", "delta", "sigma")}
                 numbers |= {"sensitivity": again.sensitivity, "least_sigma": again.least_sigma}
+                caveats = tuple(_caveats(Certificate.from_json(guarantee), receipt["method"]))
             link = _Link(sequence, digest(message), previous, request)
-            return Checked(source, errors, request, sequence, kind, numbers), link
+            return Checked(source, errors, request, sequence, kind, numbers, caveats), link
     return Checked(source, ["it is signed, but lacks its place in the chain, its request or its guarantee."]), None
+
+
+def _caveats(certificate: Certificate, method: str) -> Iterator[str]:
+    if method not in ROUTES:
+        yield "That a plug-in's method takes the route that its certificate proves."
+    if any(isinstance(route, Descent) and route.trained_in == "unstated" for route in certificate.releases):
+        yield (
+            "Rounding errors, which a certificate without `trained_in` leaves out. A softmax head was then trained in "
+            "single precision, so a sensitivity below about 0.001 may be understated, and ε with it."
+        )
 
 
 def _signature_error(document: Document, message: bytes, key: Verifier) -> str | None:
@@ -138,15 +152,19 @@ def _claim_errors(receipt: Document) -> Iterator[str]:
         if receipt.get("model") or receipt["earlier_steps"]:
             yield "it says that there was no model, and names one."
         return
-    before = None
+    before = earlier_certificate = None
     for step in (*receipt["earlier_steps"], receipt):
         match step:
             case {"model": {"version": int(number)}, "guarantee": {"kind": kind}} if kind in list(GuaranteeKind):
+                certificate = None
                 # A certified step from a weaker model keeps its certificate under "step".
                 for claim in (step["guarantee"], step["guarantee"].get("step")):
                     if isinstance(claim, dict) and claim.get("kind") == GuaranteeKind.CERTIFIED:
-                        for error in recompute(claim).errors:
-                            yield f"the certificate of version {number} does not hold: {error}"
+                        if not (errors := recompute(claim).errors):
+                            certificate = Certificate.from_json(claim)
+                            errors = list(contradictions(certificate, step, earlier_certificate))
+                        yield from (f"the certificate of version {number} does not hold: {error}" for error in errors)
+                earlier_certificate = certificate
                 if kind == GuaranteeKind.CERTIFIED and before == GuaranteeKind.EMPIRICAL:
                     yield f"version {number} is called certified, and starts from a model that is only empirical."
                 before = kind

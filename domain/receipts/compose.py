@@ -152,6 +152,8 @@ def _step(version: Version, request: Request, purge: Purge, models: Models) -> D
             "parent_digest": parent and parent.model_digest,
             "data": version.data_after,
             "code_version": version.code_version,
+            "training_records": version.training_records,
+            "parent_training_records": parent and parent.training_records,
         },
         "guarantee": version.guarantee.to_json(),
         "audit": {

@@ -4,6 +4,7 @@ import time
 from dataclasses import asdict
 from typing import Any
 
+from ...algorithms.certification.proof_inputs import refuse_sigma_below_rounding
 from ...algorithms.core.state_store import StateStore
 from ...algorithms.evaluation.metrics import measure_utility
 from ...algorithms.federation.scope import Scope
@@ -30,6 +31,7 @@ def train_model(run: Run) -> Version:
     refuse_a_checkpoint_that_saw_the_data(run, excluded)
     progress.info("Starting the clients")
     federation = run.federation.within(Scope(absent=frozenset(request.selector for request in excluded)))
+    refuse_sigma_below_rounding(run.params, federation)
     records = federation.count()
     if not is_imported:
         progress.info("Training on %s records of %d clients", f"{records:,}", len(federation.clients()))

@@ -131,6 +131,8 @@ class Classify(LearningTask[Federation]):
         return {"features": self._features(rows, cache), "label": self._places(as_categories(rows[schema.LABEL]))}
 
     def outputs(self, weights: Tensor, features: Tensor) -> Tensor:
+        # Certified training keeps its weights in double precision, whatever the head's own is.
+        features = features.double() if weights.dtype == torch.float64 else features
         return self.head.outputs(self.layout.unflatten(weights), features)
 
     def losses(self, weights: Tensor, batch: Records, seed: int = 0) -> Tensor:
