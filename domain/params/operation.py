@@ -69,7 +69,7 @@ class GateParams(Section):
     least_guarantee: Literal["empirical", "certified", "exact"] = setting("empirical", "The weakest that may pass.")
     leakage_margin: float = setting(0.1, "How far an empirical result's attack AUC may be from 0.5.", gt=0, lt=0.5)
     max_exposed_fraction: float = setting(
-        0.02, "It cannot pass if attacks show that more of the forgotten records than this are exposed.", ge=0, le=1
+        0.0, "It cannot pass if attacks show that more of the forgotten records than this are exposed.", ge=0, le=1
     )
     max_utility_drop: float = setting(0.1, "How much test utility an inexact result may lose.", ge=0, le=1)
     min_utility: float = setting(0.0, "The test utility that it must keep.", ge=0, le=1)

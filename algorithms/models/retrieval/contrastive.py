@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 from ...core.task import Assessment
 
 RANKS = (1, 5, 10)
-TIE = 1e-6
+TIE = 5e-5
 """Cosines this close are tied: equal vectors differ by about 1e-7 between two float32 products."""
 _SCORES_PER_CHUNK = 2**22
 
