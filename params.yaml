@@ -5,6 +5,8 @@ task: "classify"  # classify, retrieve or transcribe.
 data:  # Takes effect at ingestion. Fixed once a request is filed.
   source: "bundled:digits"  # A table or a folder of class folders. Read at ingestion only.
   media_folder: null  # Where relative image and audio paths start. null: beside the source.
+  encoding: null  # The encoding of a text source, such as cp1252 or utf-16. null: UTF-8.
+  decimal_mark: null  # Settles numbers such as 1,200. null: the other cells do.
   columns:  # The source's name for each role.
     id: "id"  # Names a record. Absent: a digest of the row's content.
     subject: "subject"  # Names the person behind a record. Absent: each record is its own subject.
@@ -13,7 +15,7 @@ data:  # Takes effect at ingestion. Fixed once a request is filed.
     label: "label"  # The class.
     image: "image"  # Image paths or bytes.
     captions: "captions"  # One caption or a list of them.
-    audio: "audio"  # Audio paths or bytes: WAV, FLAC or Ogg, up to 30 seconds each.
+    audio: "audio"  # Audio paths or bytes: WAV, FLAC, Ogg or MP3, up to 30 seconds each.
     text: "text"  # What is said in the clip.
     image_embedding: "image_embedding"  # Precomputed image features, in place of a backbone.
     text_embedding: "text_embedding"  # Precomputed text features, in place of a backbone.
@@ -104,7 +106,7 @@ audit:  # Which attacks test a result.
 gate:  # What a result must show to pass.
   least_guarantee: "empirical"  # The weakest that may pass.
   leakage_margin: 0.1  # How far an empirical result's attack AUC may be from 0.5.
-  max_exposed_fraction: 0.02  # It cannot pass if attacks show that more of the forgotten records than this are exposed.
+  max_exposed_fraction: 0.0  # It cannot pass if attacks show that more of the forgotten records than this are exposed.
   max_utility_drop: 0.1  # How much test utility an inexact result may lose.
   min_utility: 0.0  # The test utility that it must keep.
   max_suppressed_utility: 0.25  # Goal suppress: most utility left on the forgotten records, and on unseen ones like them.

@@ -11,6 +11,7 @@ MAX_MEDIA_BYTES = 256 * MIB
 MAX_REQUEST_FILE_BYTES = 8 * MIB
 MAX_PARAMS_BYTES = MIB
 MAX_REQUESTS_AT_ONCE = 10_000
+MAX_COLUMNS = 20_000
 
 
 def check_size(what: Path | str, size: int, limit: int) -> None:
@@ -21,3 +22,10 @@ def check_size(what: Path | str, size: int, limit: int) -> None:
 def check_request_count(what: Path | str, count: int) -> None:
     if count > MAX_REQUESTS_AT_ONCE:
         raise InputError(f"{what} has {count:,} requests; the limit is {MAX_REQUESTS_AT_ONCE:,}. File them in parts.")
+
+
+def check_column_count(what: Path | str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{what} has {count:,} columns; the limit is {MAX_COLUMNS:,}. Keep fewer, or give an embedding as one list."
+        )

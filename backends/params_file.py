@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 
 from ..domain.errors import InputError
 from ..domain.params import Params
@@ -18,6 +19,7 @@ from .text_files import read_text
 
 _PATHS = ("retain.proxy", "audit.triggers")
 """In params.yaml they start at the workspace, and on the command line at the current folder."""
+_DEEPEST, _MOST_VALUES = 20, 50_000
 _SLIPS = {
     r"^ *\t|: *\t": "Use spaces, not tabs.",
     "[\u00a0\u2007\u202f\u3000]": "Replace the no-break or wide space with a plain one.",
@@ -61,6 +63,7 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
 
 def _load(text: str, where: str, kind: str = "safe") -> Any:
     try:
+        _check_shape(text, where)
         return YAML(typ=kind, pure=True).load(text)
     except YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
@@ -75,6 +78,27 @@ def _load(text: str, where: str, kind: str = "safe") -> Any:
         raise InputError(f"{where}, line {mark.line + 1}: not valid YAML: {problem}.") from None
     except ValueError as error:  # such as 2026-13-01, which YAML takes for a date
         raise InputError(f"{where}: a value cannot be read ({error}). Put it in quotes.") from None
+
+
+def _check_shape(text: str, where: str) -> None:
+    """Loading recurses, and a few lines of aliases can stand for billions of values."""
+    values, anchored, opened = 0, {}, []
+    for event in YAML(typ="safe", pure=True).parse(text):
+        values += anchored.get(event.anchor, _MOST_VALUES) if isinstance(event, AliasEvent) else 1
+        if isinstance(event, CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, CollectionEndEvent):
+            anchor, before = opened.pop()
+            anchored[anchor] = values - before
+        elif isinstance(event, ScalarEvent):
+            anchored[event.anchor] = 1
+        if len(opened) > _DEEPEST or values > _MOST_VALUES:
+            if isinstance(event, AliasEvent) and event.anchor not in {*anchored, *(name for name, _ in opened)}:
+                return  # loading says what is wrong with it
+            raise InputError(
+                f"{where} is nested over {_DEEPEST} levels deep, or has over {_MOST_VALUES:,} values with its aliases "
+                "written out. Simplify it."
+            )
 
 
 def _lines(section: Section, indent: str) -> Iterator[str]:

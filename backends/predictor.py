@@ -11,6 +11,7 @@ from ..algorithms.core.model import Model
 from ..domain import schema
 from ..domain.errors import InputError
 from ..domain.formats import refuse_newer
+from ..domain.manifest import READING
 from .sources import Source, find_column
 from .sources.roles import read_column
 from .validation.media import check_media
@@ -25,16 +26,20 @@ class Predictor:
     model: Model
     columns: Mapping[str, str]
     """The source's name for each role."""
+    reading: int = READING
+    """The rules by which the cells of its training data were read."""
 
     def save(self, folder: Path) -> None:
         self.model.save(folder)
-        (folder / _COLUMNS_FILE).write_text(json.dumps({"format": _FORMAT_VERSION, "columns": self.columns}))
+        (folder / _COLUMNS_FILE).write_text(
+            json.dumps({"format": _FORMAT_VERSION, "columns": self.columns, "reading": self.reading})
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Predictor":
         stored = json.loads((folder / _COLUMNS_FILE).read_text())
         refuse_newer(str(folder / _COLUMNS_FILE), stored["format"], _FORMAT_VERSION)
-        return cls(Model.load(folder), stored["columns"])
+        return cls(Model.load(folder), stored["columns"], stored.get("reading", 1))
 
     @property
     def source_names(self) -> dict[str, str]:
@@ -46,7 +51,9 @@ class Predictor:
         found = {name: find_column(source.table, theirs) for name, theirs in self.source_names.items()}
         # A lone file or a folder has no header, so its column has the default name.
         found |= {name: find_column(source.table, name) for name in _MEDIA if name in found and not found[name]}
-        rows = {name: read_column(source, theirs, name) for name, theirs in found.items() if theirs}
+        rows = {
+            name: read_column(source, theirs, name, reading=self.reading) for name, theirs in found.items() if theirs
+        }
         if not rows:
             wanted = ", ".join(map(repr, self.source_names.values()))
             raise InputError(f"The input has none of the columns that the model reads: {wanted}.")

@@ -20,7 +20,9 @@ def webhook_url() -> str | None:
 
 def post(url: str, body: Mapping[str, Any]) -> None:
     try:
-        response = httpx.post(url, json=body, timeout=10)
+        # Only the status counts, so a reply of any size is left unread.
+        with httpx.stream("POST", url, json=body, timeout=10) as response:
+            pass
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise RunFailed(f"The webhook could not be reached ({type(error).__name__}).") from None
     if not response.is_success:

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..domain.aliases import released_as
 from ..domain.errors import InputError, RunFailed
-from ..domain.formats import refuse_newer
+from ..domain.formats import reading_stored, refuse_newer
 from ..domain.params.servers import STORES, ServersParams
 from ..domain.pseudonyms import Pseudonymiser
 from .keys.signing import SigningKey
@@ -48,7 +48,7 @@ class Workspace:
         on_servers = [name for name in STORES if servers and getattr(servers, name)]
         self._database(servers.ledger if servers else None).create()
         SigningKey.create(self._signing_key_file)
-        description = {"format": FORMAT_VERSION, "commits": commits, "on_servers": on_servers}
+        description = {"format": FORMAT_VERSION, "commits": commits, "on_servers": on_servers, "key": self.id}
         self._description_file.write_text(json.dumps(description))
 
     def address_of(self, store: str) -> str | None:
@@ -163,7 +163,13 @@ class Workspace:
     @cached_property
     def id(self) -> str:
         """Marks what belongs to this workspace on a shared server."""
-        return hashlib.sha256(b"workspace " + self._key).hexdigest()[:16]
+        return _fingerprint(self._key)
+
+    def wrong_key(self) -> InputError:
+        return InputError(
+            f"The key {self._key_file} is not the one that this workspace was made with, so no request could match. "
+            "Restore it from a backup."
+        )
 
     def signing_key(self) -> SigningKey:
         """It is made anew only while no receipt has been signed."""
@@ -227,6 +233,8 @@ class Workspace:
         key = self._key_file.read_text().strip() if self._key_file.is_file() else ""
         if len(key) != 64:
             raise InputError(f"The key {self._key_file} is missing or damaged. Restore it from a backup.")
+        if self.exists and self._description.get("key") not in (None, _fingerprint(key.encode())):
+            raise self.wrong_key()
         return key.encode()
 
     @property
@@ -243,4 +251,10 @@ class Workspace:
 
     @property
     def _description(self) -> dict[str, Any]:
-        return json.loads(self._description_file.read_text())
+        with reading_stored(self._description_file, "Restore it from a backup."):
+            found = json.loads(self._description_file.read_text())
+            return {**found, "format": int(found["format"])}
+
+
+def _fingerprint(key: bytes) -> str:
+    return hashlib.sha256(b"workspace " + key).hexdigest()[:16]

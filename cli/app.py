@@ -21,6 +21,7 @@ from . import (
     review,
     serve,
     setup,
+    spellings,
     verify,
 )
 from .output import named_workspace
@@ -56,6 +57,7 @@ app.command()(setup.init)
 app.command()(models.train)
 app.command()(setup.ingest)
 requests.app.command()(copies.copies)
+requests.app.command()(spellings.spellings)
 app.add_typer(requests.app, name="request")
 app.command()(erase.erase)
 app.command()(compare.compare)

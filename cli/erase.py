@@ -32,6 +32,7 @@ def erase(
     """Erase all open requests. Unlearns, audits, registers the model, purges the data and, if it may, promotes."""
     from ..backends.params_file import parse_settings
     from ..service.near_misses import hint_lines, hints
+    from ..service.near_spellings import near_spelling_lines
     from ..service.status import has_work
 
     workspace, overrides = workspace_of(context), parse_settings(settings or ())
@@ -46,6 +47,8 @@ def erase(
     served = {request.id for request in erased.requests}
     for line in hint_lines({key: hint for key, hint in hints(workspace.ledger).items() if key in served}):
         complain(line)
+    for line in near_spelling_lines(workspace.ledger, served):
+        complain(line)
     say_json(_as_json(workspace, erased)) if as_json else _report(workspace, erased)
     if erased.failed:
         raise typer.Exit(1)
@@ -54,6 +57,7 @@ def erase(
 
 def _as_json(workspace: "Workspace", erased: "Erased") -> dict[str, Any]:
     from ..service.lineage import request_rows
+    from ..service.near_spellings import open_near_spellings
 
     version = erased.version
     return {
@@ -61,6 +65,9 @@ def _as_json(workspace: "Workspace", erased: "Erased") -> dict[str, Any]:
         "deferred": erased.deferred,
         "erased_again": erased.erased_again,
         "copies": _copies(workspace, erased),
+        "near_spellings": {
+            request: sum(found.values()) for request, found in open_near_spellings(workspace.ledger).items()
+        },
         "version": version and version.to_json(),
         "versions": [made.number for made in erased.versions],
         "attempts": list(map(asdict, erased.failed_attempts or (version.attempts if version else ()))),
@@ -74,7 +81,9 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
 
     if erased.erased_again is not None:
         records = f" The records of {id_ranges(erased.erased_again)} were among them." * bool(erased.erased_again)
-        say(f"Files from before an erasure, or from a run that stopped, were found and deleted.{records}")
+        say(
+            f"Files from before an erasure, from a run that stopped or past their time were found and deleted.{records}"
+        )
     if not erased.requests:
         say("No request is open.")
     for version in erased.versions:
@@ -114,6 +123,8 @@ def _report_requests(erased: "Erased") -> None:
             say(outcome.format(id_ranges(ids)))
     if closed := [request.id for request in erased.requests if request.state is RequestState.CLOSED]:
         say_hint(f"Each closed request has a signed receipt: `rescind receipt show {closed[0]}`.")
+    if unmatched := [request.id for request in erased.requests if request.state is RequestState.UNMATCHED]:
+        say_hint(f"Each unmatched request has a signed answer to send: `rescind receipt show {unmatched[0]}`.")
     if erased.deferred:
         say(f"Still open: {id_ranges(erased.deferred)}. A held request keeps some of the same records.")
     still_open = [

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .options import AsJson, workspace_of
+from .options import AsJson, Encoding, workspace_of
 from .output import say_csv, say_json
 from .progress import running_flow, working
 from .versions import say_trained
@@ -24,6 +24,7 @@ def predict(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A table like the training data, an image, a clip or a folder.")],
     version: Annotated[int | None, typer.Option(help="By default the champion.")] = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Print predictions as CSV."""
@@ -32,7 +33,7 @@ def predict(
     with working(None):
         from ..flows.predict import predict
 
-        table = predict(workspace.root, file, version)
+        table = predict(workspace.root, file, version, encoding)
     if as_json:
         return say_json(table.to_pylist())
     rows = (row.values() for batch in table.to_batches(4096) for row in batch.to_pylist())

@@ -11,6 +11,7 @@ from ..domain.requests import RequestKind
 if TYPE_CHECKING:
     from ..backends.workspace import Workspace
 
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1252 or utf-16. By default UTF-8.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a parameter. Repeatable.")]
 Reason = Annotated[str | None, typer.Option(help="Kept in the ledger. Leave identities out.")]

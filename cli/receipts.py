@@ -30,7 +30,7 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Print the signed receipt, as `check` takes it.")] = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as a self-contained page.")] = None,
 ) -> None:
-    """Show the receipt of a closed request."""
+    """Show the receipt of a closed request, or the signed answer to an unmatched one."""
     from ..reports.receipt import render_html
     from ..service.receipts import checked_receipt
 
@@ -147,8 +147,11 @@ def _say_findings(findings: "Findings", key: str) -> None:
         more = [f"  and {len(errors) - _LISTED:,} more"] * (len(errors) > _LISTED)
         say("FAILED:", *(f"  - {cell(error)}" for error in errors[:_LISTED]), *more)
     elif receipts:
-        count = len({checked.sequence for checked in receipts})
-        say(f"OK: {counted(count, 'receipt')}{' in an unbroken chain' * (count > 1)}, signed with the key {key}.")
+        count = len({checked.sequence for checked in receipts if checked.sequence})
+        statements = sum(not checked.sequence for checked in receipts)
+        found = [f"{counted(count, 'receipt')}{' in an unbroken chain' * (count > 1)}"] * bool(count)
+        found += [counted(statements, "statement")] * bool(statements)
+        say(f"OK: {' and '.join(found)}, signed with the key {key}.")
         say("Not checked:", *(f"  - {text}" for text in findings.not_checked))
     else:
         say("The chain is empty: no request had been closed.")

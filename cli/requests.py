@@ -11,7 +11,7 @@ from ..domain.dates import parse_date
 from ..domain.deadlines import Regime
 from ..domain.goals import Goal
 from ..domain.requests import PENDING_STATES, RequestKind, id_ranges
-from .options import AsJson, Classes, Clients, GoalOption, Reason, Records, Subjects, targets, workspace_of
+from .options import AsJson, Classes, Clients, Encoding, GoalOption, Reason, Records, Subjects, targets, workspace_of
 from .output import complain, counted, say, say_json, say_table
 from .versions import say_versions
 
@@ -36,6 +36,7 @@ def add(
     received: Annotated[str | None, typer.Option(metavar="DATE", help="Such as 2026-03-02. By default today.")] = None,
     regime: Annotated[Regime, typer.Option(case_sensitive=False, help="Sets the due date.")] = Regime.GDPR,
     goal: GoalOption = None,
+    reference: Annotated[str | None, typer.Option(metavar="TEXT", help="A ticket or case number to keep.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """File a request. From now on its records are left out of all training."""
@@ -43,7 +44,7 @@ def add(
 
     workspace, day = workspace_of(context), date.today() if received is None else parse_date(received)
     wanted = targets(subjects, clients, classes, records)
-    asked = [DeletionRequest(kind, value, day, regime, goal or Goal.MATCH_RETRAIN) for kind, value in wanted]
+    asked = [DeletionRequest(kind, value, day, regime, goal or Goal.MATCH_RETRAIN, reference) for kind, value in wanted]
     filed = file_requests(workspace, asked)
     _warn(workspace, filed, goal)
     if as_json:
@@ -61,6 +62,7 @@ def add(
 def import_file(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A table with kind and value, and optionally received, regime, goal.")],
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """File every request in a table, or none."""
@@ -68,7 +70,7 @@ def import_file(
     from ..service.request_files import import_requests
 
     workspace = workspace_of(context)
-    filed = import_requests(workspace, file)
+    filed = import_requests(workspace, file, encoding=encoding)
     _warn(workspace, filed)
     if as_json:
         return say_json(request_rows(workspace.ledger, [entry.request for entry in filed]))

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from ..domain import schema
-from .options import AsJson, Settings, workspace_of
+from .options import AsJson, Encoding, Settings, workspace_of
 from .output import complain, counted, say, say_json
 from .progress import running_flow, working
 from .versions import say_trained
@@ -37,10 +37,11 @@ def init(
     from ..service.status import data_summary
 
     with working(None):
-        from ..flows.init import init
+        from ..flows.init import init_and_report
 
-        workspace = init(context.obj / folder, data, task, parse_settings(settings or ()))
+        workspace, warnings = init_and_report(context.obj / folder, data, task, parse_settings(settings or ()))
     report = data_summary(workspace)
+    report["warnings"] += warnings
     for warning in report["warnings"]:
         complain(warning)
     if as_json:
@@ -79,6 +80,7 @@ def ingest(
     context: typer.Context,
     data: Annotated[Path, typer.Argument(metavar="PATH", help="A table or folder with the stored data's columns.")],
     rounds: Annotated[int | None, typer.Option(min=1, help="By default a third of federation.rounds.")] = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Add records, and train on from the champion. Records under a request are kept out."""
@@ -86,8 +88,10 @@ def ingest(
     with working(workspace.log_file):
         from ..flows.ingest import ingest
 
-        done = ingest(workspace.root, data, rounds)
+        done = ingest(workspace.root, data, rounds, encoding)
     added, version = done.added, done.version and done.version.to_json()
+    for warning in added.warnings:
+        complain(warning)
     if as_json:
         return say_json({**asdict(added), "version": version})
     say(f"Added {counted(added.records, 'record')}. Kept out, as under a request: {added.kept_out:,}.")

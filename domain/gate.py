@@ -14,7 +14,7 @@ from .params.operation import GateParams
 CHANCE = 0.5
 ERROR_RATE = 0.05
 """The probability of a wrong pass, and of a wrong fail, over all the attacks and methods that one request tries."""
-ALARM_RATE = 0.2
+ALARM_RATE = 0.1
 """The most that a perfect erasure risks being left inconclusive by a leak that the sample only seems to show."""
 NO_RECORDS = "A membership attack needs forgotten records and held-out ones like them."
 

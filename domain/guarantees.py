@@ -9,6 +9,18 @@ BACKBONE_CAVEAT = (
     "The model is built on a pretrained backbone, which no guarantee covers: "
     "if that was trained on the records, it still holds what it learned from them."
 )
+NUMBERS_CAVEAT = (
+    "This holds for the table as it was stored. The release that stored it did not keep the cells as written, and left "
+    "a column with decimal commas as text if one cell was no number, so a new workspace may read it otherwise."
+)
+CLIENTS_CAVEAT = (
+    "This holds for the clients as they were drawn. The release that drew them went by each subject's first record, "
+    "so a new workspace may put the other records of these subjects on other clients."
+)
+SPLITS_CAVEAT = (
+    "This holds for the splits as they are stored. No record of the {} split is left, and a new workspace would draw "
+    "one from the training records."
+)
 
 
 class GuaranteeKind(StrEnum):

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .formats import refuse_newer
+from .formats import reading_stored, refuse_newer
 from .records import JsonRecord
 
 FORMAT_VERSION = 1
+READING = 2
+"""Today's rules: ids are folded, and numbers lose their units, cell by cell."""
 FILE_NAME = "manifest.json"
 
 
@@ -34,6 +36,8 @@ class Ingestion:
     classes_are_people: bool = False
     grown_from: Sequence[str] = ()
     """The ids that it had before each addition of records. The earlier records kept their splits and clients."""
+    reading: int = 1
+    """The rules by which its cells were read. Those of the first release let one row decide how others are stored."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,10 @@ class Manifest(JsonRecord):
     def read(cls, folder: Path) -> "Manifest":
         if not (folder / FILE_NAME).is_file():
             raise InputError(f"There is no data in {folder}. Run `dvc checkout` or `dvc pull`, or else `dvc repro`.")
-        values = json.loads((folder / FILE_NAME).read_text())
-        refuse_newer(f"The data in {folder}", values.pop("format"), FORMAT_VERSION)
-        return cls.from_json(values)
+        with reading_stored(folder / FILE_NAME, "Run `dvc checkout --force` or `dvc pull --force`."):
+            values = json.loads((folder / FILE_NAME).read_text())
+            refuse_newer(f"The data in {folder}", values.pop("format"), FORMAT_VERSION)
+            return cls.from_json(values)
 
     def write(self, folder: Path) -> None:
         (folder / FILE_NAME).write_text(json.dumps({"format": FORMAT_VERSION, **self.to_json()}, indent=1))

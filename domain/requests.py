@@ -71,6 +71,8 @@ class Request:
     data_erased_on: date | None = None
     closed_on: date | None = None
     goal: Goal = Goal.MATCH_RETRAIN
+    reference: str | None = None
+    """The ticket or case number under which it came."""
 
     @property
     def kind(self) -> RequestKind:

@@ -5,17 +5,21 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-_MARKS = str.maketrans(dict.fromkeys("‘’‚ʼ′´`", "'") | dict.fromkeys("“”„″", '"') | dict.fromkeys("‐‑‒–—−", "-"))
+PLAIN_MARKS = str.maketrans(dict.fromkeys("‘’‚ʼ′´`", "'") | dict.fromkeys("“”„″", '"') | dict.fromkeys("‐‑‒–—−", "-"))
 
 # Each undoes one kind of difference, in many ids at once if they stand one on a line.
 _FOLDS: dict[str, Callable[[str], str]] = {
-    "the form of apostrophes or dashes": lambda ids: ids.translate(_MARKS),
+    "the form of apostrophes or dashes": lambda ids: ids.translate(PLAIN_MARKS),
     "Unicode form": lambda ids: unicodedata.normalize("NFKC", ids),
     "accents": lambda ids: re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", ids)),
     "letter case": str.casefold,
     "invisible characters": lambda ids: re.sub("[\0\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]", "", ids),
     "spaces": lambda ids: ids.replace(" ", ""),
-    "a closing .0": lambda ids: re.sub(r"\.0+$", "", ids, flags=re.MULTILINE),
+    "what stands around it": lambda ids: re.sub(r"""^(mailto:|[='"<+])+|['">;,]+$""", "", ids, flags=re.MULTILINE),
+    "a closing .0": lambda ids: re.sub(r"[.,]0+$", "", ids, flags=re.MULTILINE),
+    "dashes between digits": lambda ids: re.sub(
+        r"(?<![\d-])\d{3,}(-\d{2,}){2,}", lambda run: run[0].replace("-", ""), ids
+    ),
     "leading zeros": lambda ids: re.sub(r"0(?<![\d.]0)0*(?=\d)", "", ids),
 }
 
@@ -42,6 +46,24 @@ def near_misses(typed: Collection[str], stored: Collection[str]) -> dict[str, Ne
         for spelling, key in zip(missing, keys, strict=True)
         if alike[key]
     }
+
+
+def loosely(ids: Collection[str]) -> list[str]:
+    """For each id, the text that it shares with its near spellings."""
+    return _folded(ids, _FOLDS) if ids else []
+
+
+def doubtful_groups(ids: Collection[str]) -> list[NearMiss]:
+    """The groups of different ids that may each be one person."""
+    groups: dict[str, list[str]] = {}
+    for spelling, key in zip(ids, loosely(ids), strict=True):
+        groups.setdefault(key, []).append(spelling)
+    return [_near_miss(group[0], sorted(group)) for group in groups.values() if len(group) > 1]
+
+
+def in_words(differences: Iterable[str]) -> str:
+    *first, last = differences
+    return " and ".join(filter(None, (", ".join(first), last)))
 
 
 def _near_miss(typed: str, stored: list[str]) -> NearMiss:

@@ -63,7 +63,7 @@ def screen_text(text: str, withheld: Collection[Figures]) -> str:
     """The sentence with "[withheld]" for each number that is not known to be a setting, a count or a shown figure."""
     if not withheld:
         return text
-    kept = list(_SETTINGS_AND_COUNTS)
+    kept: list[str] = list(_SETTINGS_AND_COUNTS)
     if Figures.TEST_BEFORE not in withheld:
         kept.append(rf"^Test \S+ went from {_NUMBER} to {_NUMBER}")
     elif Figures.TEST not in withheld:

@@ -19,6 +19,8 @@ from ..domain.params.timing import AT_ONCE
 from ..domain.requests import Request, RequestState
 from ..domain.snapshot import Snapshot
 from ..domain.versions import Version
+from ..service.near_spellings import note_near_spellings
+from ..service.spellings import file_other_spellings
 from ..service.status import comparison_due, has_work
 from ..tasks.comparison.triggered import emit_due
 from ..tasks.context import Run
@@ -73,6 +75,8 @@ class BatchResult:
 def erase(folder: Folder, method: str | None = None, overrides: Mapping[str, Any] | None = None) -> Erased:
     """Run the flow on the workspace's own servers. `overrides` are params by dotted key, for this run only."""
     workspace = _checked(folder, method, overrides)
+    with workspace.locked():
+        file_other_spellings(workspace)
     if not has_work(workspace, overrides):
         with Run.open(str(workspace.root), {"pool.backend": "local"}) as run:
             if not (was_interrupted(workspace) or anything_is_back(run)):
@@ -84,6 +88,8 @@ def erase(folder: Folder, method: str | None = None, overrides: Mapping[str, Any
 @flow(name="erase", persist_result=False)
 def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, Any] | None = None) -> Erased:
     with Run.open(workspace, overrides) as run:
+        file_other_spellings(run.workspace)
+        note_near_spellings(run.workspace)
         before, method = run.ledger.snapshot(), method or run.params.erase.method
         erased_again = recover(run)
         result = erase_batch(run, resolve_requests(run), method)

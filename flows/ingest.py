@@ -11,6 +11,7 @@ from ..domain.errors import InputError
 from ..domain.manifest import Manifest
 from ..domain.requests import RequestState
 from ..domain.versions import Version
+from ..service.spellings import file_other_spellings
 from ..tasks.context import Run
 from ..tasks.data.append import Added, add_records
 from ..tasks.data.ingest import check_fits_stored_data
@@ -27,7 +28,7 @@ class Ingested:
     version: Version | None = None
 
 
-def ingest(folder: Folder, data: Folder, rounds: int | None = None) -> Ingested:
+def ingest(folder: Folder, data: Folder, rounds: int | None = None, encoding: str | None = None) -> Ingested:
     """`rounds` is by default a third of the champion's. After a crash, the same call finishes the job."""
     workspace = Workspace.open(folder)
     with workspace.locked():
@@ -37,7 +38,8 @@ def ingest(folder: Folder, data: Folder, rounds: int | None = None) -> Ingested:
             raise InputError(f"Version {challenger.number} waits for a decision. Promote or reject it first.")
         if ledger.requests(RequestState.DATA_ERASED):
             raise InputError("The champion has seen records that are purged. Run `rescind erase` first.")
-        added, champion = add_records(workspace, params, Path(data)), ledger.snapshot().champion
+        file_other_spellings(workspace)
+        added, champion = add_records(workspace, params, Path(data), encoding), ledger.snapshot().champion
         if not champion or champion.is_imported or champion.ingestion == Manifest.read(workspace.shards).ingestion.id:
             return Ingested(added)
         with services(folder) as root:

@@ -1,7 +1,7 @@
 """Make a workspace, and run dvc.yaml's data stages."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,13 @@ _OWN_PATHS = (".rescind", ".dvc", "params.yaml", "dvc.yaml", "dvc.lock", "data/s
 
 def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mapping[str, Any] | None = None) -> Workspace:
     """`overrides` are params by dotted key. A failure leaves nothing behind, unless only the push failed."""
+    return init_and_report(folder, data, task, overrides)[0]
+
+
+def init_and_report(
+    folder: Folder, data: Folder, task: str, overrides: Mapping[str, Any] | None
+) -> tuple[Workspace, Sequence[str]]:
+    """Like `init`, and it returns the warnings about how the data was read."""
     workspace, overrides = Workspace(Path(folder).resolve()), overrides or {}
     if workspace.root.is_file() or any((workspace.root / name).exists() for name in _OWN_PATHS):
         raise InputError(
@@ -66,7 +73,7 @@ def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mappin
         versioning.push(workspace)
     except RescindError as error:
         raise RunFailed(f"{error} The workspace is made, and `rescind train` will push its data.") from error
-    return workspace
+    return workspace, ingested.warnings
 
 
 def ingest_stage(folder: Folder) -> None:

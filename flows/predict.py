@@ -4,19 +4,23 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ..backends.params_file import read_params
 from ..backends.predictor import Predictor
-from ..backends.sources import as_text, find_column, read_source
+from ..backends.sources import Notation, as_text, find_column, read_source
 from ..backends.workspace import Workspace
 from ..domain import schema
 from ..domain.errors import InputError
 from .services import Folder
 
 
-def predict(folder: Folder, data: Folder, version: int | None = None) -> pa.Table:
+def predict(folder: Folder, data: Folder, version: int | None = None, encoding: str | None = None) -> pa.Table:
     """`id`, then the model's outputs. Without an id column, rows are numbered from 1. Nothing is stored."""
     predictor = load_predictor(folder, version)
     id_name = predictor.columns[schema.ID]
-    source = read_source(Path(data), [id_name, *predictor.source_names.values()], ids=[id_name])
+    notation = Notation(encoding, read_params(Workspace.open(folder).params_file).data.decimal_mark)
+    texts = [predictor.columns[schema.CAPTIONS], predictor.columns[schema.TEXT]]
+    expected = [id_name, *predictor.source_names.values()]
+    source = read_source(Path(data), expected, ids=[id_name], texts=texts, notation=notation)
     found = find_column(source.table, id_name)
     ids = as_text(source.table[found]) if found else pa.array(map(str, range(1, len(source.table) + 1)))
     return predictor.predict(source).add_column(0, schema.ID, ids)

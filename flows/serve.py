@@ -1,6 +1,8 @@
 """Keep a workspace served: erase on a schedule or when a date is near, read the inbox, and announce what happens."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from uuid import UUID
 
@@ -82,21 +84,31 @@ async def _watch(
     ledger, triggered = workspace.ledger, set()
     while True:
         now = datetime.now()
-        try:
+        with _trying():
             if new := [filed.request.id for filed in read_inbox(workspace) if filed.is_new]:
                 progress.info("Filed %s from the inbox", id_ranges(new))
+        with _trying():
             if pressing := [request.id for request in urgent(ledger.requests(), schedule, now)]:
                 # Once a day, since a request that cannot be served stays urgent.
                 await deployments.run_now(erase, digest_of([pressing, str(now.date())]))
+        with _trying():
             trigger = comparison_due(ledger, read_params(workspace.params_file))
             if trigger and (now.date(), trigger) not in triggered:
                 triggered.add((now.date(), trigger))
                 emit_due(workspace, trigger)
+        with _trying():
             if url:
                 await asyncio.to_thread(announce, ledger, url, schedule, now)
-        except Exception as error:
-            progress.warning("%s It will be tried again", _reason(error))
         await asyncio.sleep(schedule.poll_seconds)
+
+
+@contextmanager
+def _trying() -> Iterator[None]:
+    """One duty that fails must not keep the others from running."""
+    try:
+        yield
+    except Exception as error:
+        progress.warning("%s It will be tried again", _reason(error))
 
 
 def _reason(error: Exception) -> str:

@@ -6,6 +6,7 @@ from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
 from ..domain.audits import Utility
 from ..domain.versions import Version
+from ..service.spellings import file_other_spellings
 from ..tasks.context import Run
 from ..tasks.data.ingest import changed_settings, ingest_again
 from ..tasks.purge.verify import refuse_if_data_is_back
@@ -29,6 +30,7 @@ def train(folder: Folder, *, record: bool = True) -> Version:
 @flow(name="train", persist_result=False)
 def train_flow(workspace: str, record: bool = True) -> Version:
     with Run.open(workspace) as run:
+        file_other_spellings(run.workspace)
         refuse_if_data_is_back(run)
         # Fails before the training and not after it, if MLflow is down or the name is taken.
         run.registry.aliases()

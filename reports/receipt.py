@@ -10,6 +10,7 @@ from ..domain.disclosure import Figures
 from ..domain.goals import Goal
 from ..domain.guarantees import GuaranteeKind
 from ..domain.receipts.documents import Document
+from ..domain.receipts.statements import is_statement
 from ..domain.versions import TRAINED, UNCHANGED
 from ..domain.withholding import WITHHELD, withheld_parts
 from .checks import other_checks
@@ -37,14 +38,16 @@ class Section:
 
 
 def title(receipt: Document) -> str:
-    return f"Erasure receipt for request {receipt['request']['id']}"
+    return f"{'Statement' if is_statement(receipt) else 'Erasure receipt'} for request {receipt['request']['id']}"
 
 
 def summary(receipt: Document) -> str:
+    if is_statement(receipt):
+        return " ".join([receipt["statement"], *receipt["limits"]])
     count, guarantee = receipt["request"]["records"], receipt["guarantee"]
     deleted = f"{count:,} stored record{' was' if count == 1 else 's were'} deleted from the workspace."
     if receipt["model"] is None:
-        return f"{deleted} {guarantee['statement']}"
+        return " ".join([deleted, guarantee["statement"], *receipt.get("limits", ())])
     first = [*receipt["earlier_steps"], receipt][0]
     story = f"Model version {first['model']['version']} was {_how_made(first)}"
     # It alone can have tested these records, so a later version's pass must not hide its verdict.
@@ -59,6 +62,8 @@ def summary(receipt: Document) -> str:
 
 
 def sections(receipt: Document) -> list[Section]:
+    if is_statement(receipt):
+        return _statement(receipt)
     found = [Section("Request", _request(receipt))]
     if receipt["model"]:
         found += _step(receipt, "Champion")
@@ -76,6 +81,18 @@ def sections(receipt: Document) -> list[Section]:
 def render_html(receipt: Document) -> str:
     values = {"title": title(receipt), "summary": summary(receipt), "sections": sections(receipt)}
     return render("receipt.html", **values, signed=json.dumps(receipt, indent=2))
+
+
+def _statement(statement: Document) -> list[Section]:
+    request, dates = statement["request"], statement["dates"]
+    facts = [
+        (f"Pseudonym of the {request['kind']}", request["pseudonym"]),
+        *((name.capitalize(), day) for name, day in dates.items()),
+    ]
+    return [
+        Section("Request", _texts(*facts, ("Hash of the data", statement["data"]))),
+        Section("Signature", _texts(("Ed25519 key", statement["key"]), ("Signature", statement["signature"]))),
+    ]
 
 
 def _how_made(step: Document) -> str:

@@ -85,6 +85,7 @@ def _request_row(request: Request, versions: Mapping[int, Version]) -> dict[str,
         "method": version and version.method,
         "guarantee": version and version.guarantee.kind.value,
         "model_version": request.model_version,
+        "reference": request.reference,
         "note": request.note,
     }
 

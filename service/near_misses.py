@@ -1,15 +1,13 @@
 """Requests that match nothing, though a stored id is nearly theirs. The ledger gets that fact, and neither id."""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 
 from ..backends.ledger import Ledger
 from ..backends.workspace import Workspace
-from ..domain import schema
-from ..domain.errors import InputError
 from ..domain.pseudonyms import canonical
 from ..domain.requests import RequestKind, RequestState, id_ranges
-from ..domain.spellings import NearMiss, near_misses
+from ..domain.spellings import NearMiss, in_words, near_misses
+from .spellings import stored_ids
 
 NEAR_MISS = "near_miss"
 ADVICE = "If that one was meant, file it as stored, with the same date received, and refuse this request."
@@ -22,14 +20,16 @@ def find_near_misses(
     found = {}
     for kind in {kind for kind, _ in wanted}:
         typed = {value: canonical(value) for its_kind, value in wanted if its_kind is kind}
-        misses = near_misses(set(typed.values()), _stored_ids(workspace, kind))
+        misses = near_misses(set(typed.values()), set(stored_ids(workspace, kind)))
         found |= {(kind, value): misses[spelling] for value, spelling in typed.items() if spelling in misses}
     return found
 
 
 def hint_for(kind: RequestKind, miss: NearMiss) -> str:
     count = "one" if len(miss.stored) == 1 else len(miss.stored)
-    return f"When it was filed, no stored {kind} had that id, but {count} differed only by {_listed(miss.differences)}."
+    return (
+        f"When it was filed, no stored {kind} had that id, but {count} differed only by {in_words(miss.differences)}."
+    )
 
 
 def hints(ledger: Ledger) -> dict[str, str]:
@@ -44,19 +44,3 @@ def hint_lines(by_request: dict[str, str]) -> Iterator[str]:
     """One line for all the requests that have the same hint."""
     for hint in dict.fromkeys(by_request.values()):
         yield f"{id_ranges(request for request, its_hint in by_request.items() if its_hint == hint)}: {hint} {ADVICE}"
-
-
-def _listed(words: tuple[str, ...]) -> str:
-    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
-
-
-def _stored_ids(workspace: Workspace, kind: RequestKind) -> set[str]:
-    import pyarrow as pa
-
-    from ..backends.sites import Sites
-
-    # An erasure may be replacing the shards, and a request must be filed whatever state they are in.
-    with suppress(OSError, pa.ArrowInvalid, InputError):
-        stored = Sites.open(workspace).columns([schema.IDENTIFYING_COLUMN[kind]])
-        return {value for column in stored.columns for value in column.to_pylist()} - {None}
-    return set()

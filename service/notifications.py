@@ -1,4 +1,4 @@
-"""Announce closed, failed and nearly overdue requests. Each notice is sent until it has arrived once."""
+"""Announce closed, unmatched, failed and nearly overdue requests. Each notice is sent until it has arrived once."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -13,6 +13,7 @@ from .deadlines import nearly_overdue
 _ANNOUNCED = "announced"
 _TEXTS = {
     "closed": "Rescind closed {}.",
+    "unmatched": "Rescind found no record for {}. `rescind receipt show` gives the signed answer.",
     "failed": "Rescind could not erase {}. See `rescind request show`.",
     "nearly_overdue": "Nearly overdue or overdue, and not closed: {}.",
 }
@@ -26,7 +27,13 @@ def announce(ledger: Ledger, url: str, schedule: ScheduleParams, now: datetime) 
         if notices := [(request, name) for found, request, name in unsent if found == kind]:
             requests = {request.id: request for request, _ in notices}.values()
             rows = [
-                {"id": request.id, "kind": request.kind, "state": request.state, "due": str(request.due)}
+                {
+                    "id": request.id,
+                    "kind": request.kind,
+                    "state": request.state,
+                    "due": str(request.due),
+                    "reference": request.reference,
+                }
                 for request in requests
             ]
             post(
@@ -44,8 +51,8 @@ def _notices(ledger: Ledger, schedule: ScheduleParams, now: datetime) -> Iterato
     pending = {request.id: request for request in requests if request.state in PENDING_STATES}
     failed_versions = {version.number for version in ledger.versions() if version.verdict is Verdict.FAIL}
     for request in requests:
-        if request.state is RequestState.CLOSED:
-            yield "closed", request, "closed"
+        if request.state in (RequestState.CLOSED, RequestState.UNMATCHED):
+            yield request.state.value, request, request.state.value
         elif request.id in pending and request.model_version in failed_versions:
             yield "failed", request, f"version {request.model_version} failed"
     for request_id, event in ledger.request_events(GATE_FAILED, RUN_FAILED):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from itertools import takewhile
 
 from ..backends.ledger import Ledger
@@ -11,10 +12,12 @@ from ..domain.errors import CheckFailed, InputError
 from ..domain.gate import Verdict
 from ..domain.receipts.checks import Findings, check
 from ..domain.receipts.compose import COPIES, Models, Purge, compose
-from ..domain.receipts.documents import Chain, Document, Verifier
+from ..domain.receipts.documents import Chain, Document, Verifier, signed
+from ..domain.receipts.statements import nothing_held
 from ..domain.requests import COPIES_FOUND, Request, RequestState, id_ranges
 from ..domain.versions import FORGET_LOCK, Status, Version
 from .lineage import local_day
+from .near_spellings import open_near_spellings
 
 _WHY_NONE = {
     RequestState.OPEN: "Run `rescind erase`.",
@@ -31,13 +34,25 @@ def issue_receipts(workspace: Workspace, closed: Sequence[Request]) -> None:
         return
     ledger = workspace.ledger
     chain, models = Chain(workspace.signing_key(), ledger.last_receipt()), _models(workspace)
-    histories = ledger.histories(closed)
+    histories, near = ledger.histories(closed), open_near_spellings(ledger)
     for request in closed:
-        selector = request.selector
-        # A keyword is stored as it was typed, and may be someone's name.
-        pseudonym = workspace.pseudonym(selector.kind, selector.key) if selector.keyword else selector.key
-        purge = _purge(histories[request.id], models)
-        ledger.add_receipt(request, chain.extend(compose(request, pseudonym, purge, models)))
+        purge = replace(_purge(histories[request.id], models), near_spellings=sum(near.get(request.id, {}).values()))
+        ledger.add_receipt(request, chain.extend(compose(request, _pseudonym(workspace, request), purge, models)))
+
+
+def statement_of(workspace: Workspace, request: Request) -> Document:
+    """The signed answer to an unmatched request. It is made from the ledger, and is the same each time."""
+    ledger = workspace.ledger
+    searched = [event for event in ledger.events(request) if event.what == RequestState.UNMATCHED][-1]
+    near = sum(open_near_spellings(ledger).get(request.id, {}).values())
+    facts = _pseudonym(workspace, request), date.fromisoformat(searched.at[:10]), searched.detail.get("data"), near
+    return signed(workspace.signing_key(), nothing_held(request, *facts))
+
+
+def _pseudonym(workspace: Workspace, request: Request) -> str:
+    """A keyword is stored as it was typed, and may be someone's name."""
+    selector = request.selector
+    return workspace.pseudonym(selector.kind, selector.key) if selector.keyword else selector.key
 
 
 def receipt_of(ledger: Ledger, request_id: str) -> Document:
@@ -51,6 +66,8 @@ def receipt_of(ledger: Ledger, request_id: str) -> Document:
 
 def checked_receipt(workspace: Workspace, request_id: str) -> tuple[Document, str | None]:
     """The receipt, once its signature holds. Without the key it comes with a warning that it was not checked."""
+    if (request := workspace.ledger.request(request_id)).state is RequestState.UNMATCHED:
+        return statement_of(workspace, request), None
     receipt = receipt_of(workspace.ledger, request_id)
     try:
         key = workspace.signing_key().public

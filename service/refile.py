@@ -12,6 +12,7 @@ from ..domain.errors import CheckFailed
 from ..domain.goals import Goal
 from ..domain.manifest import Manifest
 from ..domain.receipts.checks import check
+from ..domain.receipts.statements import is_statement
 from ..domain.requests import Request, RequestKind, RequestState, Selector
 
 
@@ -27,6 +28,7 @@ def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]]) -> Refile
     if errors := check(documents, workspace.signing_key().public).errors:
         raise CheckFailed(f"Nothing was filed. {errors[0]}")
     receipts = [receipt for _, document in documents for receipt in document.get("receipts", [document])]
+    receipts = [receipt for receipt in receipts if not is_statement(receipt)]
     ledger, filed, by_hand = workspace.ledger, [], []
     has_labels = schema.LABEL in Manifest.read(workspace.shards).ingestion.roles
     with ledger.transaction():

@@ -3,11 +3,12 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
 from ..backends.limits import MAX_REQUEST_FILE_BYTES, check_request_count
-from ..backends.sources import Source, as_text, find_column, read_source
+from ..backends.sources import Notation, Source, as_text, find_column, read_source
 from ..backends.workspace import Workspace
 from ..domain.dates import AmbiguousDate, DateOrder, has_year_last, parse_date
 from ..domain.deadlines import Regime
@@ -17,14 +18,21 @@ from ..domain.requests import RequestKind
 from .requests import DeletionRequest, Filed, check_request, file_requests
 
 _DATE_COLUMNS = {"received": None, **{f"received ({order})": order for order in DateOrder}}
-_COLUMNS = ("kind", "value", "regime", "goal", *_DATE_COLUMNS, *RequestKind)
+_REFERENCE_COLUMNS = (
+    *("reference", "ref"),
+    *(f"{word}{end}" for word in ("ticket", "case") for end in ("", "id", "_id", "no", "number", "_number", "#")),
+)
+_COLUMNS = ("kind", "value", "regime", "goal", *_DATE_COLUMNS, *RequestKind, *_REFERENCE_COLUMNS)
+_SEVERAL_IDS = re.compile(r"(?s).*\n.*|[^\s;,]*[\d@][^\s;,]*((\s*;\s*|,\s+)[^\s;,]*[\d@][^\s;,]*)+|\S+@\S+[\s,]+\S+@.*")
 _ERRORS_SHOWN = 10
 _IMPORTED = "imported"
 
 
-def import_requests(workspace: Workspace, path: Path, arrived: date | None = None) -> list[Filed]:
+def import_requests(
+    workspace: Workspace, path: Path, arrived: date | None = None, encoding: str | None = None
+) -> list[Filed]:
     """A file that was imported before files nothing, even on another day or once its requests are closed."""
-    asked, ledger = read_requests(path, arrived), workspace.ledger
+    asked, ledger = read_requests(path, arrived, encoding), workspace.ledger
     fingerprint = workspace.pseudonym(RequestKind.RECORD, hashlib.sha256(path.read_bytes()).hexdigest())
     with ledger.transaction():
         earlier = {
@@ -40,9 +48,10 @@ def import_requests(workspace: Workspace, path: Path, arrived: date | None = Non
     return filed
 
 
-def read_requests(path: Path, arrived: date | None = None) -> list[DeletionRequest]:
+def read_requests(path: Path, arrived: date | None = None, encoding: str | None = None) -> list[DeletionRequest]:
     """Rows have `kind` and `value`, or a column named after the kind. `arrived` is their default date."""
-    source = read_source(path, _COLUMNS, ids=_COLUMNS, max_bytes=MAX_REQUEST_FILE_BYTES)
+    notation = Notation(encoding, option="`rescind request import --encoding`")
+    source = read_source(path, _COLUMNS, ids=_COLUMNS, max_bytes=MAX_REQUEST_FILE_BYTES, notation=notation)
     check_request_count(path, len(source.table))
     found = {name: theirs for name in _COLUMNS if (theirs := find_column(source.table, name))}
     if not ({"kind", "value"} <= found.keys() or found.keys() & set(RequestKind)):
@@ -55,9 +64,11 @@ def read_requests(path: Path, arrived: date | None = None) -> list[DeletionReque
     _check_nothing_is_left_out(path, source)
     columns = {name: as_text(source.table[theirs]).to_pylist() for name, theirs in found.items()}
     dated = [name for name in _DATE_COLUMNS if name in found] or ["received"]
-    if len(dated) > 1:
-        raise InputError(f"{path} has the columns {' and '.join(map(repr, dated))}. Keep one.")
-    days, order = columns.get(dated[0], [None] * len(source.table)), _DATE_COLUMNS[dated[0]]
+    for rivals in (dated, [found[name] for name in _REFERENCE_COLUMNS if name in found]):
+        if len(rivals) > 1:
+            raise InputError(f"{path} has the columns {' and '.join(map(repr, rivals))}. Keep one.")
+    days = columns.get(dated[0], [None] * len(source.table))
+    order = _DATE_COLUMNS[dated[0]] or _only_order(days)
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         _check_dates_unconverted(path, source, days)
     asked, errors = [], []
@@ -77,14 +88,43 @@ def read_requests(path: Path, arrived: date | None = None) -> list[DeletionReque
 def _check_nothing_is_left_out(path: Path, source: Source) -> None:
     """The inbox deletes a file that it has read, so a request that was skipped would be lost."""
     if source.unread_sheets:
-        raise InputError(f"{path} has requests on more than one sheet. Put them all on one, or save a file for each.")
+        raise InputError(
+            f"{path} has more than one sheet that is filled, hidden ones included, and any may hold requests. "
+            "Put all requests on one, and delete the others."
+        )
+    if source.row_numbers_dropped:
+        raise InputError(f"{path}: column 1 has values but no name, and they may be ids. Name it or delete it.")
     for place, cells in source.title:
         names_a_kind = len(cells) > 1 and any(cell.lower() in list(RequestKind) for cell in cells)
         is_labelled = cells[0].startswith("#") or cells[0].endswith(":")
-        if names_a_kind or (not is_labelled and any(re.fullmatch(r"\S*[\d@]\S*", cell) for cell in cells)):
+        # A title has several words. One word alone may be an id, as may anything with a digit or an @.
+        if names_a_kind or (not is_labelled and any(re.fullmatch(r"\S+|.*@.*", cell) for cell in cells)):
             raise InputError(
                 f"{path}, {place} stands above the header and may be a request. Move it below, or delete it."
             )
+    if source.title and len(source.table.column_names) == 1 and not _is_set_apart(source):
+        raise InputError(
+            f"{path}, {source.title[0][0]} stands above the header and may be a request. Move it below, or delete it."
+        )
+
+
+def _is_set_apart(source: Source) -> bool:
+    """Above a lone column, a name that was sorted to the top looks like any title, unless a mark or a gap says not."""
+    is_marked = all(cells[0].startswith("#") or cells[0].endswith(":") for _, cells in source.title)
+    last_title, first_row = (int(place.split()[-1]) for place in (source.title[-1][0], source.places[0]))
+    return is_marked or first_row > last_title + 2
+
+
+def _only_order(days: Sequence[str | None]) -> DateOrder | None:
+    """The order of day and month, if only one fits all the dates that have a year of four digits last."""
+    written = {day for day in days if day and has_year_last(day)}
+    if not all(re.search(r"\d{4}", day) for day in written):
+        return None
+    fitting = []
+    for order in DateOrder:
+        with suppress(InputError):
+            fitting += [order] * all(parse_date(day, order) for day in written)
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _check_dates_unconverted(path: Path, source: Source, days: Sequence[str | None]) -> None:
@@ -111,5 +151,8 @@ def _request(cells: dict[str, str | None], received: date) -> DeletionRequest:
         raise InputError(f"The regime must be one of: {', '.join(Regime)}.")
     if (goal := (cells.get("goal") or Goal.MATCH_RETRAIN).lower()) not in list(Goal):
         raise InputError(f"The goal must be one of: {', '.join(Goal)}.")
-    check_request(request := DeletionRequest(RequestKind(kind), value, received, Regime(regime), Goal(goal)))
+    if kind != RequestKind.CLASS and _SEVERAL_IDS.fullmatch(value):
+        raise InputError("The cell seems to hold several ids. Give each a row of its own.")
+    reference = next(filter(None, map(cells.get, _REFERENCE_COLUMNS)), None)
+    check_request(request := DeletionRequest(RequestKind(kind), value, received, Regime(regime), Goal(goal), reference))
     return request

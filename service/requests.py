@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from itertools import product
 
@@ -13,12 +13,12 @@ from ..domain.deadlines import Regime, due_date
 from ..domain.errors import InputError
 from ..domain.goals import Goal
 from ..domain.lifecycle import Transition, check_extension, check_officer_move
-from ..domain.manifest import Manifest, shard_file
+from ..domain.manifest import READING, Manifest, shard_file
+from ..domain.pseudonyms import canonical, identity
 from ..domain.requests import PENDING_STATES, Request, RequestKind, RequestState, Selector
 from ..domain.spellings import NearMiss
 from .near_misses import NEAR_MISS, find_near_misses, hint_for
-
-_SHOWN_DIGITS = 12
+from .spellings import SHOWN_DIGITS, check_key, spelling_keys, stored_ids
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class DeletionRequest:
     received: date
     regime: Regime = Regime.GDPR
     goal: Goal = Goal.MATCH_RETRAIN
+    reference: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", RequestKind(self.kind))
@@ -50,6 +51,8 @@ def file_requests(workspace: Workspace, wishes: Sequence[DeletionRequest]) -> li
     for asked in wishes:
         check_request(asked)
     manifest, ledger, filed = Manifest.read(workspace.shards), workspace.ledger, []
+    check_key(workspace, manifest)
+    wishes = _spelled_as_stored(workspace, manifest, wishes)
     misses = find_near_misses(workspace, [(asked.kind, asked.value) for asked in wishes])
     with ledger.transaction():
         known: dict[Selector, list[Request]] = {}
@@ -62,18 +65,33 @@ def file_requests(workspace: Workspace, wishes: Sequence[DeletionRequest]) -> li
             if same is None:
                 earlier.append(_add(workspace, asked, selector, shown, miss))
             else:
-                earlier[same] = _brought_forward(workspace, earlier[same], asked)
+                earlier[same] = _with_reference(workspace, _brought_forward(workspace, earlier[same], asked), asked)
             filed.append(Filed(earlier[-1 if same is None else same], same is None, miss))
     return filed
+
+
+def _spelled_as_stored(
+    workspace: Workspace, manifest: Manifest, wishes: Sequence[DeletionRequest]
+) -> list[DeletionRequest]:
+    """The first release stored ids as they were written, so there the stored spelling has to be looked up."""
+    kinds = {asked.kind for asked in wishes} if manifest.ingestion.reading < READING else ()
+    known = {(kind, value) for kind in kinds for value in stored_ids(workspace, kind)}
+    stored = {(kind, identity(value)): value for kind, value in sorted(known)}
+    return [
+        asked
+        if (asked.kind, canonical(asked.value)) in known
+        else replace(asked, value=stored.get((asked.kind, identity(asked.value)), identity(asked.value)))
+        for asked in wishes
+    ]
 
 
 def _add(
     workspace: Workspace, asked: DeletionRequest, selector: Selector, shown: str, miss: NearMiss | None
 ) -> Request:
     due = due_date(asked.received, asked.regime)
-    request = workspace.ledger.add_request(
-        Request("", selector, shown, RequestState.OPEN, asked.regime, asked.received, due, goal=asked.goal)
-    )
+    request = Request("", selector, shown, RequestState.OPEN, asked.regime, asked.received, due, goal=asked.goal)
+    keys = spelling_keys(workspace, asked.kind, asked.value)
+    request = workspace.ledger.add_request(replace(request, reference=asked.reference), keys)
     if miss is None:
         return request
     hint = hint_for(asked.kind, miss)
@@ -93,6 +111,14 @@ def _brought_forward(workspace: Workspace, request: Request, asked: DeletionRequ
     return workspace.ledger.annotate([request], "brought_forward", {"was_due": str(request.due)}, **changes)[0]
 
 
+def _with_reference(workspace: Workspace, request: Request, asked: DeletionRequest) -> Request:
+    """A second ticket for the same records is answered by the same request."""
+    references = request.reference.split(", ") if request.reference else []
+    if asked.reference in (None, *references):
+        return request
+    return workspace.ledger.annotate([request], "referenced", reference=", ".join([*references, asked.reference]))[0]
+
+
 def check_request(asked: DeletionRequest) -> None:
     if re.search("[\ud800-\udfff]", asked.value):
         raise InputError(f"The {asked.kind} is not UTF-8 text. Check the encoding of the terminal or script.")
@@ -101,6 +127,12 @@ def check_request(asked: DeletionRequest) -> None:
         raise InputError(f"The date received, {asked.received}, is before 2000. Check the year.")
     if not asked.value.strip():
         raise InputError(f"The {asked.kind} is blank. Give its id as the data has it.")
+    if asked.reference and (
+        "@" in asked.reference or re.search(rf"(?<![\w-]){re.escape(asked.value.strip())}(?![\w-])", asked.reference)
+    ):
+        raise InputError(
+            "The reference holds an address or the id, and the ledger keeps it for good. Give a ticket number."
+        )
     if asked.received > date.today():
         raise InputError(f"The date received, {asked.received}, is in the future.")
 
@@ -112,13 +144,13 @@ def check_goal(kind: RequestKind, goal: Goal) -> None:
 
 def selector_for(workspace: Workspace, manifest: Manifest, kind: RequestKind, value: str) -> tuple[Selector, str]:
     """The selector, and what may be shown of it."""
-    roles, value = manifest.ingestion.roles, value.strip()
+    roles, value = manifest.ingestion.roles, identity(value) if manifest.ingestion.reading > 1 else value.strip()
     if kind is RequestKind.CLASS and schema.LABEL not in roles:
         if schema.CAPTIONS not in roles:
             raise InputError("A class request needs a label column or captions, and the data has neither.")
         return Selector(kind, value.lower(), keyword=True), f"captions with the word {value.lower()}"
     key = workspace.pseudonym(kind, value)
-    shown = key[:_SHOWN_DIGITS]
+    shown = key[:SHOWN_DIGITS]
     if kind is RequestKind.CLIENT:
         shown = next((client.name for client in manifest.clients if client.file == shard_file(key)), shown)
     elif kind is RequestKind.CLASS and not manifest.ingestion.classes_are_people:
@@ -170,7 +202,7 @@ def without_identities(workspace: Workspace, reason: str | None) -> str | None:
         ::-1
     ]:
         for kind, text in product(
-            {selector.kind for selector in shown}, {span, span.lower(), span.upper(), span.title()}
+            {selector.kind for selector in shown}, {span, span.lower(), span.upper(), span.title(), identity(span)}
         ):
             if name := shown.get(Selector(kind, workspace.pseudonym(kind, text))):
                 reason = re.sub(rf"(?<!\w){re.escape(span)}(?!\w)", name.replace("\\", r"\\"), reason)

@@ -18,8 +18,10 @@ from ..domain.requests import PENDING_STATES, Request, RequestState, id_ranges
 from ..domain.triggers import trigger
 from .aliases import made_in_mlflow, moved_aliases
 from .deadlines import late
+from .inbox import waiting_files
 from .lineage import request_rows, version_row
 from .near_misses import hint_lines, hints
+from .near_spellings import near_spelling_lines
 
 
 def status(workspace: Workspace) -> dict[str, Any]:
@@ -38,6 +40,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
             *made_in_mlflow(workspace),
             *_backlog(workspace, pending),
             *hint_lines(hints(workspace.ledger)),
+            *near_spelling_lines(workspace.ledger),
         ],
     }
 
@@ -86,6 +89,13 @@ def has_work(workspace: Workspace, overrides: Mapping[str, Any] | None = None) -
 
 
 def _backlog(workspace: Workspace, pending: list[Request]) -> Iterator[str]:
+    if waiting := waiting_files(workspace):
+        yield (
+            f"Files that wait in {workspace.inbox}, and whose deadlines are running: {waiting}. "
+            "`rescind serve` reads them, or file each with `rescind request import`."
+        )
+    if ids := id_ranges(request.id for request in workspace.ledger.requests(RequestState.UNMATCHED)):
+        yield f"No stored record matched {ids}. `rescind receipt show ID` gives the signed answer to send."
     if unreadable := len(list(workspace.unreadable_requests.glob("*"))):
         yield f"Files from the inbox that filed no request: {unreadable}. See {workspace.unreadable_requests}."
     try:

@@ -5,15 +5,17 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ...domain.formats import refuse_newer
+from ...domain.formats import reading_stored, refuse_newer
 from .forget_lock import ForgetLock
 from .task import LearningTask
 from .task_registry import task_type
 
 FORMAT_VERSION = 1
+_RESTORE = "Restore it from a backup, or run `rescind train`."
 LOCK_FILE = "lock.safetensors"
 
 
@@ -48,13 +50,11 @@ class Model:
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
-        description = json.loads((folder / "model.json").read_text())
-        refuse_newer(f"The model in {folder}", description["format"], FORMAT_VERSION)
-        task = task_type(description["task"]).from_json(description["fitted"])
-        lock_file = folder / LOCK_FILE
-        return cls(
-            task,
-            task.layout.flatten(load_file(folder / "weights.safetensors")),
-            description["rounds"],
-            ForgetLock.load(lock_file) if lock_file.exists() else None,
-        )
+        with reading_stored(folder / "model.json", _RESTORE):
+            description = json.loads((folder / "model.json").read_text())
+            refuse_newer(f"The model in {folder}", description["format"], FORMAT_VERSION)
+            task = task_type(description["task"]).from_json(description["fitted"])
+        with reading_stored(folder / "weights.safetensors", _RESTORE, SafetensorError):
+            weights = task.layout.flatten(load_file(folder / "weights.safetensors"))
+        lock = ForgetLock.load(folder / LOCK_FILE) if (folder / LOCK_FILE).exists() else None
+        return cls(task, weights, description["rounds"], lock)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ...domain.formats import refuse_newer
+from ...domain.formats import reading_stored, refuse_newer
 
 FORMAT_VERSION = 1
 _SUFFIX = ".safetensors"
@@ -41,9 +41,10 @@ class StateStore:
         partial.replace(path)
 
     def get(self, name: str) -> Entry:
-        with safe_open(self._file(name), "pt") as stored:
+        path = self._file(name)
+        with reading_stored(path, "Use the method retrain.", SafetensorError), safe_open(path, "pt") as stored:
             metadata = stored.metadata()
-            refuse_newer(str(self._file(name)), int(metadata["format"]), FORMAT_VERSION)
+            refuse_newer(str(path), int(metadata["format"]), FORMAT_VERSION)
             return Entry({key: stored.get_tensor(key) for key in stored.keys()}, json.loads(metadata["about"]))  # noqa: SIM118
 
     def names(self, prefix: str) -> list[str]:

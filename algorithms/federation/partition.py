@@ -49,9 +49,9 @@ def placed_beside(records: pa.Table, stored: pa.Table, ingestion: Ingestion, par
         homes = {
             subject: home for subject, home in zip(old_subjects, stored[schema.CLIENT].to_pylist(), strict=True) if home
         }
-        clients = [
-            homes.get(subject, draw) for subject, draw in zip(subjects, _draw_clients(records, params), strict=True)
-        ]
+        clients = _draw_clients(records, params)
+        if ingestion.reading == 1:
+            clients = [homes.get(subject, draw) for subject, draw in zip(subjects, clients, strict=True)]
         columns[schema.CLIENT] = _held_by(clients, splits)
     return pa.table(columns)
 
@@ -90,7 +90,6 @@ def _draw_clients(records: pa.Table, params: Params) -> list[str]:
         random = np.random.default_rng(keyed_int(params.seed, "dirichlet", label or ""))
         return random.dirichlet([settings.dirichlet_alpha] * settings.clients).cumsum()[:-1]
 
-    # A subject stays together, and goes by the label of its first record.
-    last_first = records.select([schema.ID, schema.SUBJECT, schema.LABEL]).sort_by([(schema.ID, "descending")])
-    labels = dict(zip(last_first[schema.SUBJECT].to_pylist(), last_first[schema.LABEL].to_pylist(), strict=True))
-    return [str(np.searchsorted(edges(labels[subject]), draws[subject], "right")) for subject in subjects]
+    # Each record goes by its own label. If a subject's went by one of them, erasing that one would move the others.
+    pairs = zip(subjects, records[schema.LABEL].to_pylist(), strict=True)
+    return [str(np.searchsorted(edges(label), draws[subject], "right")) for subject, label in pairs]

@@ -1,6 +1,5 @@
 """Which stored records count as retained, and which as forgotten."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -9,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...domain import schema
+from ...domain.keywords import keyword_matcher
 from ...domain.requests import RequestKind, Selector
 from ...domain.schema import Split
 from .chunks import pc
@@ -73,10 +73,9 @@ def selected(keys: pa.Table, selectors: Collection[Selector]) -> np.ndarray:
     for kind in RequestKind:
         if wanted := {selector.key for selector in selectors if selector.kind is kind and not selector.keyword}:
             picked |= _is_among(keys[schema.pseudonym_column(kind)], wanted)
-    if keywords := [re.escape(selector.key) for selector in selectors if selector.keyword]:
-        pattern = re.compile(rf"(?<!\w)({'|'.join(keywords)})(?!\w)", re.IGNORECASE)
-        captions = keys[schema.CAPTIONS].to_pylist()
-        picked |= np.array([any(map(pattern.search, texts or ())) for texts in captions], dtype=bool)
+    if keywords := [selector.key for selector in selectors if selector.keyword]:
+        has_keyword, captions = keyword_matcher(keywords), keys[schema.CAPTIONS].to_pylist()
+        picked |= np.array([any(map(has_keyword, texts or ())) for texts in captions], dtype=bool)
     return picked
 
 

@@ -5,6 +5,8 @@ from collections.abc import Collection
 import numpy as np
 import torch
 
+from ...domain import schema
+from ...domain.errors import InputError
 from ...domain.params import Params
 from ..core.model import Model
 from ..core.state_store import StateStore, client_key
@@ -17,8 +19,20 @@ from .classify.inputs import InputSpec, infer_schema
 from .classify.task import Classify, public_statistics, public_text_columns
 
 
+def refuse_too_many_columns(params: Params, columns: Collection[str]) -> None:
+    features = sum(name.startswith(schema.FEATURE_PREFIX) for name in columns)
+    if is_closed_form(params) and features > MAX_COLUMNS:
+        raise InputError(
+            f"The data has {features:,} feature columns. A ridge head keeps their square for each client, so its limit "
+            f"is {MAX_COLUMNS:,}. Set model.head=softmax, or leave columns out with data.ignore."
+        )
+
+
 def is_closed_form(params: Params) -> bool:
     return params.task == "classify" and params.model.has_closed_form
+
+
+MAX_COLUMNS = 5_000
 
 
 class Statistics(TrainingHook):

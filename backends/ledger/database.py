@@ -8,13 +8,15 @@ from typing import Any
 from zlib import crc32
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, inspect, text
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DatabaseError, IntegrityError, OperationalError
 
 from ...domain.errors import InputError, RunFailed
 from ..storage.postgresql import driver_url
 from .tables import REVISION
 
 _WAIT_SECONDS = 60
+_run_locks: dict[str, int] = {}
+"""For each ledger on which this process has a run, the server's process that holds the run's lock."""
 
 
 class Database(ABC):
@@ -51,7 +53,9 @@ class Database(ABC):
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except OperationalError as error:
+        except IntegrityError:
+            raise
+        except DatabaseError as error:
             reason = str(error.orig).strip().splitlines()[0]
             raise RunFailed(f"The ledger {self.name} cannot be used: {reason}. Mend that and try again.") from error
 
@@ -81,6 +85,10 @@ class PostgresSchema(Database):
     def __init__(self, address: str, workspace_id: str) -> None:
         self._schema = f"rescind_{workspace_id}"
         self._lock_key = crc32(self._schema.encode()) >> 1
+        self._is_held = text(
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted AND pid = :holder "
+            f"AND classid = {self._lock_key} AND objid = 1"
+        )
         self.name = f"{self._schema} in {address}"
         self.engine = create_engine(driver_url(address), poolclass=NullPool, connect_args={"connect_timeout": 10})
 
@@ -101,6 +109,11 @@ class PostgresSchema(Database):
                 f"SET LOCAL search_path = {self._schema}; SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'; "
                 f"SELECT pg_advisory_xact_lock({self._lock_key}, 0)"
             )
+            if (holder := _run_locks.get(self.name)) and not connection.scalar(self._is_held, {"holder": holder}):
+                raise RunFailed(
+                    f"This run lost its lock on the ledger {self.name} with its connection, and has stopped, since "
+                    "another run may be at work. Run the command again."
+                )
             yield connection
 
     @contextmanager
@@ -110,9 +123,13 @@ class PostgresSchema(Database):
             connection = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql("SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10")
             is_free = connection.scalar(text(f"SELECT pg_try_advisory_lock({self._lock_key}, 1)"))
+            if is_free:
+                _run_locks[self.name] = connection.scalar(text("SELECT pg_backend_pid()"))
         try:
             yield bool(is_free)
         finally:
+            if is_free:
+                del _run_locks[self.name]
             # Closing alone would free it a moment later, which the next run of this process would notice.
             with suppress(OperationalError):
                 connection.exec_driver_sql("SELECT pg_advisory_unlock_all()")

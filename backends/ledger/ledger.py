@@ -25,7 +25,7 @@ from . import tables
 from .database import Database
 
 _PLAIN_FIELDS = [item.name for item in fields(Request) if item.name not in ("id", "selector")]
-_ANNOTATIONS = {"note", "received", "regime", "due", "extended"}
+_ANNOTATIONS = {"note", "received", "regime", "due", "extended", "reference"}
 _REQUEST_COLUMNS = tables.requests.columns.keys()
 
 
@@ -33,6 +33,9 @@ class Fact(StrEnum):
     DATA_OBJECT = "data object"
     """What DVC has ever called a shard, or a listing of them."""
     DATA_REMOTE = "data remote"
+    DATA_CACHE = "data cache"
+    REMOTE_MARKER = "remote marker"
+    """The token that was left in a remote, and after a space its address."""
     OUTGROWN_INGESTION = "outgrown ingestion"
     """One to which records were added later."""
     RAY_CLUSTER = "ray cluster"
@@ -101,14 +104,14 @@ class Ledger:
         with self.transaction():
             return Snapshot(self.requests(), {version.number: version for version in self.versions()})
 
-    def add_request(self, request: Request) -> Request:
+    def add_request(self, request: Request, detail: Mapping[str, Any] | None = None) -> Request:
         """Returns the request with its id."""
         if phase(request) is not Phase.FILED:
             raise IllegalTransition(f"A new request is open, and this one is {phase(request)}.")
         with self.transaction() as connection:
             values = {**vars(request.selector), **{name: getattr(request, name) for name in _PLAIN_FIELDS}}
             number = connection.scalar(insert(tables.requests).returning(tables.requests.c.number), values)
-            self._record("filed", {}, request=number)
+            self._record("filed", detail or {}, request=number)
         return replace(request, id=f"R{number}")
 
     def move(

@@ -19,7 +19,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 _IS_LIVE = text("status IN ('champion', 'challenger')")
@@ -56,6 +56,7 @@ requests = Table(
     Column("data_erased_on", Date),
     Column("closed_on", Date),
     Column("goal", String(16), nullable=False),
+    Column("reference", Text),
 )
 
 versions = Table(

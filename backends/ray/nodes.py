@@ -3,10 +3,13 @@
 The functions that run on the nodes load no torch.
 """
 
+import json
 import mmap
+import re
 import secrets
 import socket
 import time
+from base64 import b64decode
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -99,7 +102,11 @@ def _spill_files(mark: bytes) -> list[Path]:
         word for parent in psutil.Process().parents() if parent.name() == "raylet" for word in parent.cmdline()
     ]
     [given] = [word.removeprefix(_SPILL_FLAG) for word in arguments if word.startswith(_SPILL_FLAG)]
-    folders = {Path(given), *Path(ray.get_runtime_context().get_temp_dir()).glob("session_2*")}
+    # That is only the first of several. The command that starts its workers has the whole list.
+    configs = re.findall(r"--object-spilling-config=([\w+/=]+)", " ".join(arguments))
+    listed = [json.loads(b64decode(config)).get("params", {}).get("directory_path", []) for config in configs]
+    others = [Path(path) for paths in listed for path in ([paths] if isinstance(paths, str) else paths)]
+    folders = {Path(given), *others, *Path(ray.get_runtime_context().get_temp_dir()).glob("session_2*")}
     return [path for folder in folders for path in folder.glob("ray_spilled_objects*/*") if _holds(path, mark)]
 
 

@@ -12,6 +12,8 @@ from ...domain.errors import InputError, RunFailed
 from ..environment import environment
 
 _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+# A socket's path may have 107 bytes, and those below this folder take the rest.
+_LONGEST_TEMP_FOLDER = 24
 # The most that glibc raises these to by itself. Lower, an actor gives each call's memory back and faults it in again.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 
@@ -35,7 +37,10 @@ def ray_runtime(address: str | None = None, spill: Path | None = None) -> Iterat
             f"Ray was imported without {_CLUSTER_SWITCH}=0, so it would listen on the network. "
             "Set that variable first, or start Ray yourself."
         )
-    with tempfile.TemporaryDirectory(prefix="rescind-", ignore_cleanup_errors=True) as folder:
+    # Under `uv run`, Ray would send the current folder to the nodes, and the source file with it.
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_FOLDER else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="rescind-", dir=parent, ignore_cleanup_errors=True) as folder:
         try:
             _start(Path(folder), spill) if address is None else _join(address)
             yield

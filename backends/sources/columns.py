@@ -85,7 +85,10 @@ def as_text(column: Column) -> pa.Array:
             return trimmed(values.cast(pa.string()))
         except pa.ArrowInvalid:
             raise InputError("A column of ids or labels holds bytes that are not UTF-8. Store it as text.") from None
-    return trimmed(pa.array([value_text(value) for value in values.to_pylist()], pa.string()))
+    try:
+        return trimmed(pa.array([value_text(value) for value in values.to_pylist()], pa.string()))
+    except (OverflowError, ValueError):
+        raise InputError(f"A column of {kind} holds a value that is out of range. Correct it.") from None
 
 
 def _check_unrounded(values: pa.Array) -> None:
@@ -101,9 +104,11 @@ def _check_unrounded(values: pa.Array) -> None:
 def check_ids_whole(table: pa.Table, places: Sequence[str], file: str, ids: Collection[str | None]) -> None:
     """A spreadsheet saves a long number in a CSV file as it shows it, such as 1.23457E+15."""
     for name in (name for name in table.column_names if name in ids):
-        if (row := pc.index(pc.match_substring_regex(table[name], r"^\d([.,]\d+)?E\+\d\d$"), True).as_py()) >= 0:
+        if (
+            row := pc.index(pc.match_substring_regex(table[name], r"^\d([.,]\d+[eE]\+?|[eE]\+)\d\d?$"), True).as_py()
+        ) >= 0:
             raise InputError(
-                f"{file}, {places[row]}: column {name!r} holds an id that a spreadsheet has rounded to the form "
+                f"{file}, {places[row]}: column {name!r} holds an id that a program has rounded to a form such as "
                 "1.23457E+15. Format the column as Text and enter its values again."
             )
 

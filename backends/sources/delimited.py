@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from ...domain.errors import InputError
 from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_header, title_of, used_width
 from .source import Source
 
 _SEPARATORS = ",;\t|"
+_QUOTED = re.compile(r'\s*"[^"]*(""[^"]*)*"\s*')
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t ]*(?=\n)', re.IGNORECASE)
 
 
@@ -21,22 +23,34 @@ def read_delimited(path: Path, text: str, expected: Collection[str]) -> Source:
         separators, text = declared[1], text[declared.end() :]
     heads = {separator: _head(path, text, separator) for separator in separators}
     separator = max(separators, key=lambda separator: _fit(heads[separator], expected))
-    rows = _rows(path, text, separator)
+    rows = _rows(path, text, separator, quoting=_quoting(text, separator))
     position = find_header(heads[separator], expected) if heads[separator] else 0
     header = next(islice(rows, position, None), None)
     if header is None or not re.search(r'[^\s,;|"]', text):
         raise InputError(f"{path} has only empty cells. Give a file with a header and at least one record.")
-    table, places = build_table(header, rows, file=str(path), unit="line")
+    table, places, is_numbered = build_table(header, rows, file=str(path), unit="line")
     title = title_of(heads[separator][:position], "line")
-    return Source(table, places, path.absolute().parent, typed_by_hand=True, title=title)
+    return Source(table, places, path.absolute().parent, True, title, separator, row_numbers_dropped=is_numbered)
 
 
-def _rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:
+def _quoting(text: str, separator: str) -> Any:
+    """Tab-separated files often have no quoting. One quote that opens a sentence would then swallow whole records."""
+    if separator != "\t" or '"' not in text:
+        return csv.QUOTE_MINIMAL
+    lines = [line.split("\t") for line in text.split("\n") if line.strip()]
+    is_regular = len({len(cells) for cells in lines}) == 1 and len(lines[0]) > 1
+    opened = (cell for cells in lines for cell in cells if cell.lstrip().startswith('"'))
+    return csv.QUOTE_NONE if is_regular and not all(map(_QUOTED.fullmatch, opened)) else csv.QUOTE_MINIMAL
+
+
+def _rows(
+    path: Path, text: str, separator: str, *, strict: bool = True, quoting: Any = csv.QUOTE_MINIMAL
+) -> Iterator[Row]:
     """The filled rows, each numbered by the line that it starts on."""
 
     def numbered() -> Iterator[Row]:
         lines = (match[0] for match in re.finditer(r".*\n|.+", text))
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict, quoting=quoting)
         line = 1
         try:
             for cells in reader:

@@ -4,7 +4,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from .grid import HEAD_ROWS, Row, build_table, count_expected, filled, find_head
 from .source import Source
 
 _EXACT_BELOW = 10**15  # Excel keeps 15 digits of a number and makes the rest zeros
+_FORMAT_TOKEN = r'"[^"]*"|\\.|[-0 /()+]'
 _DAMAGE = (BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, SyntaxError, RuntimeError)
 
 
@@ -34,19 +35,22 @@ def read_excel(path: Path, expected: Collection[str], max_bytes: int) -> Source:
             position = find_header(head, expected)
             rows = islice(filled(_rows(path, sheet, formulas)), position, None)
             header = next(rows)
+            rows = _filled_down(rows, _merged_columns(sheet))
             # A sheet does not store the empty cells at a row's end.
             padded = ((number, cells + [""] * (len(header[1]) - len(cells))) for number, cells in rows)
-            table, places = build_table(header, padded, file=str(path), unit="row")
+            table, places, is_numbered = build_table(header, padded, file=str(path), unit="row")
     except _DAMAGE:
         raise InputError(
             f"{path} is damaged, has a password or is not an Excel workbook. Save it again as .xlsx or as CSV."
         ) from None
     title = title_of(head[:position], "row")
-    return Source(table, places, path.absolute().parent, typed_by_hand=True, title=title, unread_sheets=unread)
+    return Source(
+        table, places, path.absolute().parent, True, title, unread_sheets=unread, row_numbers_dropped=is_numbered
+    )
 
 
 def _choose_sheet(path: Path, book: Any, formulas: Any, expected: Collection[str]) -> tuple[Any, list[Row], list[str]]:
-    """The visible sheet with the most expected names, its first rows, and the titles of others that have any."""
+    """The visible sheet with the most expected names, its first rows, and the titles of all others that are filled."""
     found = []
     for sheet in book.worksheets:
         if sheet.sheet_state == "visible" and (head := list(islice(filled(_rows(path, sheet, formulas)), HEAD_ROWS))):
@@ -61,7 +65,12 @@ def _choose_sheet(path: Path, book: Any, formulas: Any, expected: Collection[str
         titles = ", ".join(repr(sheet.title) for sheet, _ in best)
         raise InputError(f"{path}: the sheets {titles} could each be the data. Keep one, and hide or delete the rest.")
     [(chosen, head)] = best
-    return chosen, head, [sheet.title for fit, sheet, _ in found if sheet is not chosen and fit[0]]
+    others = [sheet for sheet in book.worksheets if sheet is not chosen]
+    return (
+        chosen,
+        head,
+        [sheet.title for sheet in others if any(cell.value is not None for row in _stored_rows(sheet) for cell in row)],
+    )
 
 
 def _rows(path: Path, sheet: Any, formulas: Any) -> Iterator[Row]:
@@ -81,12 +90,41 @@ def _rows(path: Path, sheet: Any, formulas: Any) -> Iterator[Row]:
         yield number, [_cell_text(path, cell) for cell in cells]
 
 
+def _merged_columns(sheet: Any) -> list[tuple[int, int, int]]:
+    """The column, first row and last row of each merged range. A read-only sheet does not offer them."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as stored:
+        found = re.findall(rb"<(?:\w+:)?mergeCell [^>]*ref=.([A-Z]+\d+:[A-Z]+\d+)", stored.read())
+    corners: list[Any] = [range_boundaries(cells.decode()) for cells in found]
+    return [(column - 1, first, last) for column, first, _, last in corners if last > first]
+
+
+def _filled_down(rows: Iterator[Row], merged: list[tuple[int, int, int]]) -> Iterator[Row]:
+    """A cell that is merged over several rows is stored in the first alone, and holds for them all."""
+    starts: dict[int, list[tuple[int, int]]] = {}
+    for column, first, last in merged:
+        starts.setdefault(first, []).append((column, last))
+    running: dict[int, tuple[str, int]] = {}
+    for number, cells in rows:
+        running = {column: held for column, held in running.items() if held[1] >= number}
+        for column, (text, _) in running.items():
+            cells += [""] * (column + 1 - len(cells))
+            cells[column] = text
+        running |= {column: (cells[column], last) for column, last in starts.get(number, ()) if column < len(cells)}
+        yield number, cells
+
+
 def _stored_rows(sheet: Any) -> Iterator[Any]:
     sheet.reset_dimensions()  # some programs state too small a size, and rows past it would be lost
     return sheet.iter_rows()
 
 
 def _cell_text(path: Path, cell: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    if isinstance(cell.value, str):
+        return unescape(cell.value)
     text = value_text(cell.value) or ""
     if type(cell.value) in (int, float):
         if abs(cell.value) >= _EXACT_BELOW:
@@ -94,6 +132,20 @@ def _cell_text(path: Path, cell: Any) -> str:
                 f"{path}, cell {cell.coordinate} holds a number of over 15 digits, which Excel rounds. "
                 "Format the column as Text and enter its values again."
             )
-        if text.isdigit() and re.fullmatch("0+", cell.number_format):  # 7 shown as 007 is the id 007
-            return text.zfill(len(cell.number_format))
+        with suppress(IndexError):  # some programs point at styles that they do not write
+            return _as_shown(text, cell.number_format) if text.isdigit() else text
     return text
+
+
+def _as_shown(digits: str, number_format: str) -> str:
+    """The id that a format such as 00000, 000-00-0000 or "P"0000 shows. An amount's format changes nothing."""
+    section = number_format.partition(";")[0]
+    tokens = re.findall(_FORMAT_TOKEN, section)
+    places = tokens.count("0")
+    # Text after the digits is a unit.
+    if "".join(tokens) != section or places < 2 or tokens[-1] != "0":
+        return digits
+    digits = digits.zfill(places)
+    extra = len(digits) - places
+    filling = iter([digits[: extra + 1], *digits[extra + 1 :]])
+    return "".join(next(filling) if token == "0" else token.strip('"').removeprefix("\\") for token in tokens)

@@ -1,5 +1,6 @@
 """Turn rows of cells, from delimited text or a worksheet, into a table of text."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from statistics import median_high
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...domain.errors import InputError
+from ..limits import check_column_count
 from .columns import check_distinct, clean_name, fold, pc, trimmed
 from .source import Numbered
 
@@ -52,9 +54,13 @@ def title_of(rows: Iterable[Row], unit: str) -> list[tuple[str, list[str]]]:
     return [(f"{unit} {number}", [cell.strip() for cell in cells if cell.strip()]) for number, cells in rows]
 
 
-def build_table(header: Row, rows: Iterator[Row], *, file: str, unit: str) -> tuple[pa.Table, Numbered]:
-    """The filled `rows` under `header`, with blank cells as nulls."""
+def build_table(header: Row, rows: Iterator[Row], *, file: str, unit: str) -> tuple[pa.Table, Numbered, bool]:
+    """The filled `rows` under `header`, with blank cells as nulls, and whether a column of row numbers was left out."""
     names = [clean_name(cell) for cell in header[1][: used_width(header[1])]]
+    check_column_count(file, len(names))
+    numeric = [name for name in names if re.fullmatch(r"[-+]?\d+([.,]\d+)?", name)]
+    if len(set(numeric)) < len(numeric):
+        raise InputError(f"{file} has no header: {unit} {header[0]} holds values. Add one that names the columns.")
     check_distinct(names, f"{file}, {unit} {header[0]}")
     width = len(names)
     numbers: list[int] = []
@@ -75,16 +81,18 @@ def build_table(header: Row, rows: Iterator[Row], *, file: str, unit: str) -> tu
         block, starts = pa.array(flat, pa.string()), np.arange(0, len(flat), width)
         for position, column in enumerate(chunks):
             column.append(block.take(starts + position))
-    columns = {}
+    columns, is_numbered = {}, False
     for position, name in enumerate(names):
         column = trimmed(pa.chunked_array(chunks[position], pa.string()))
         if name:
             columns[name] = column
-        elif column.null_count < len(column) and not (position == 0 and _is_row_index(column)):
+        elif position == 0 and column.null_count < len(column) and _is_row_index(column):
+            is_numbered = True
+        elif column.null_count < len(column):
             raise InputError(
                 f"{file}, {unit} {header[0]}: column {position + 1} has values but no name. Name it or delete it."
             )
-    return pa.table(columns), Numbered(unit, numbers)
+    return pa.table(columns), Numbered(unit, numbers), is_numbered
 
 
 def _is_row_index(column: pa.ChunkedArray) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...domain.errors import InputError
+from ..limits import check_column_count
 from .columns import check_distinct, clean_name, value_text
 from .source import Numbered, Source
 
@@ -49,6 +50,7 @@ def from_objects(path: Path, records: Sequence[Any], places: Sequence[str]) -> S
         check_distinct(names, f"{path}, {places[row]}")
         for name, value in zip(names, record.values(), strict=True):
             if name not in cells:
+                check_column_count(path, len(cells) + 1)
                 cells[name] = [None] * len(records)
             cells[name][row] = value
     columns = {name: _column(path, name, values, places) for name, values in cells.items()}

@@ -3,19 +3,21 @@
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...domain.errors import InputError
-from ..limits import MIB, check_size
-from .columns import check_distinct, clean_name, fold
+from ..limits import MIB, check_column_count, check_size
+from .columns import check_distinct, clean_name, fold, pc
 from .media import holds_bytes, set_aside
 from .media_store import MediaStore
 from .source import Numbered, Source
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _FILES_AT_ONCE = 8
+_VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 
 
 def read_parquet(path: Path, media: Collection[str], max_bytes: int) -> Source:
@@ -26,6 +28,8 @@ def read_parquet(path: Path, media: Collection[str], max_bytes: int) -> Source:
         with path.open("rb") as stream, pq.ParquetFile(stream, buffer_size=MIB, pre_buffer=False) as file:
             unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
             check_size(f"{path}, unpacked,", unpacked, max_bytes)
+            check_column_count(path, len(file.schema_arrow))
+            _check_decoded_size(path, file, set(map(fold, media)), max_bytes)
             check_distinct([clean_name(name) for name in file.schema_arrow.names], str(path))
             table = _read(file, set(map(fold, media)), store)
     except PermissionError:
@@ -38,6 +42,29 @@ def read_parquet(path: Path, media: Collection[str], max_bytes: int) -> Source:
     columns = zip(names, table.columns, strict=True)
     table = pa.table({name: column for name, column in columns if not _UNNAMED_INDEX.fullmatch(name)})
     return Source(table, Numbered.counting("row", len(table)), path.absolute().parent, media=store)
+
+
+def _check_decoded_size(path: Path, file: pq.ParquetFile, media: Collection[str], max_bytes: int) -> None:
+    """Run lengths and dictionaries let a small file stand for a vast table, which the metadata's sizes do not show."""
+    groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+    chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
+    size = sum(chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, 8) for chunk in chunks)
+    check_size(f"{path}, unpacked,", size, max_bytes)
+    texts = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
+    texts = [name for name in texts if fold(name.partition(".")[0]) not in media]
+    with pq.ParquetFile(path, read_dictionary=texts) as coded:
+        for batch in coded.iter_batches(columns=texts) if texts else ():
+            check_size(f"{path}, unpacked,", size := size + sum(map(_text_bytes, batch.columns)), max_bytes)
+
+
+def _text_bytes(column: Any) -> int:
+    if pa.types.is_struct(column.type):
+        return sum(map(_text_bytes, column.flatten()))
+    if pa.types.is_nested(column.type):
+        return _text_bytes(column.values)
+    if not pa.types.is_dictionary(column.type):
+        return column.nbytes
+    return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
 
 
 def _read(file: pq.ParquetFile, media: Collection[str], store: MediaStore) -> pa.Table:

@@ -1,7 +1,7 @@
 """Choose the reader for a path."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...domain.errors import InputError
@@ -19,6 +19,16 @@ from .source import Numbered, Source
 from .stray_rows import check_rows
 
 
+@dataclass(frozen=True)
+class Notation:
+    """What a user says of how a file is written. Nothing is detected in its place."""
+
+    encoding: str | None = None
+    decimal_mark: str | None = None
+    option: str = "--encoding"
+    """How the command at hand takes an encoding, for a refusal to say."""
+
+
 def read_source(
     path: Path,
     expected: Collection[str] = (),
@@ -27,10 +37,13 @@ def read_source(
     media: Collection[str] = (),
     media_folder: Path | None = None,
     max_bytes: int | None = None,
+    texts: Collection[str] = (),
+    notation: Notation = Notation(),
 ) -> Source:
     """Read a table, a caption file, an image, a clip or a folder of those. The result has at least one row.
 
-    The `expected` column names help to find a header that stands under a title. Columns of `ids` keep their commas.
+    The `expected` column names help to find a header that stands under a title. Columns of `ids` and `texts` keep
+    their commas.
     Columns of `media` are kept out of memory, and only `index_media` can read them.
     Relative media paths in a file resolve against `media_folder`, if it is given.
     `max_bytes` takes the place of the format's own limit.
@@ -50,7 +63,10 @@ def read_source(
         if suffix not in _READERS:
             raise InputError(f"{path} is of a type that cannot be read. Save it as one of: {', '.join(_READERS)}.")
         read, limit = _READERS[suffix]
-        source = read(path, media if read is read_parquet else expected, max_bytes or limit)
+        if read in (_read_lines, _read_json):
+            source = read(path, read_text(path, max_bytes or limit, notation.encoding, notation.option), expected)
+        else:
+            source = read(path, media if read is read_parquet else expected, max_bytes or limit)
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror or error}). Check it and its permissions.") from None
     if len(source.table) == 0:
@@ -59,18 +75,18 @@ def read_source(
         kept = {find_column(source.table, name) for name in ids}
         check_rows(source.table, source.places, str(path), kept)
         check_ids_whole(source.table, source.places, str(path), kept)
-        source = replace(source, table=with_decimal_points(source.table, source.places, str(path), kept))
+        kept |= {find_column(source.table, name) for name in texts}
+        written = {"separator": source.separator, "mark": notation.decimal_mark}
+        source = replace(source, table=with_decimal_points(source.table, source.places, str(path), kept, **written))
     source = from_caption_columns(path, source, expected)
     return source if media_folder is None else replace(source, folder=media_folder.absolute())
 
 
-def _read_lines(path: Path, expected: Collection[str], max_bytes: int) -> Source:
-    text = read_text(path, max_bytes)
+def _read_lines(path: Path, text: str, expected: Collection[str]) -> Source:
     return read_flickr(path, text) or read_delimited(path, text, expected)
 
 
-def _read_json(path: Path, expected: Collection[str], max_bytes: int) -> Source:
-    text = read_text(path, max_bytes)
+def _read_json(path: Path, text: str, expected: Collection[str]) -> Source:
     first, _, rest = text.strip().partition("\n")
     # Many tools give JSON Lines the suffix .json, and the reverse happens too.
     if first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
@@ -88,7 +104,7 @@ def _read_json(path: Path, expected: Collection[str], max_bytes: int) -> Source:
     )
 
 
-_READERS = {
+_READERS: dict[str, tuple[Callable[..., Source], int]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".token"), (_read_lines, MAX_TEXT_BYTES)),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), (_read_json, MAX_TEXT_BYTES)),
     **dict.fromkeys((".parquet", ".pq"), (read_parquet, MAX_UNPACKED_BYTES)),

@@ -11,10 +11,12 @@ import pyarrow as pa
 from ...domain import schema
 from ...domain.errors import InputError, suggest
 from ...domain.keyed import digest_of
+from ...domain.manifest import READING
 from ...domain.params import Params
-from ...domain.pseudonyms import canonical
-from .columns import as_captions, as_text, composed, find_column, plain
+from ...domain.pseudonyms import canonical, identity
+from .columns import as_captions, as_text, composed, find_column, is_text, pc, plain
 from .days import with_iso_days
+from .decimals import GAP, without_units
 from .media import index_media, load_media
 from .media_store import MediaStore
 from .repeats import merge_repeated_captions
@@ -32,7 +34,7 @@ _NEEDED_ROLES = {
 }
 
 
-def as_records(source: Source, params: Params) -> tuple[Source, list[str]]:
+def as_records(source: Source, params: Params, reading: int = READING) -> tuple[Source, list[str]]:
     """The records with an id and a subject each, and the roles that the source had a column for.
 
     An image or clip is stood for by its digest in the source's `media`.
@@ -43,7 +45,11 @@ def as_records(source: Source, params: Params) -> tuple[Source, list[str]]:
     key = roles.get(schema.ID) or roles.get(schema.IMAGE)
     if key and schema.CAPTIONS in roles and schema.TEXT_EMBEDDING not in roles:
         source = merge_repeated_captions(source, key=key, captions=roles[schema.CAPTIONS], keep=roles.values())
-    columns = {role: read_column(source, name, role, media=index_media) for role, name in roles.items()}
+    if schema.LABEL in roles:
+        source = _without_missing_labels(source, roles[schema.LABEL])
+    columns = {
+        role: read_column(source, name, role, media=index_media, reading=reading) for role, name in roles.items()
+    }
 
     if params.task == "classify" and not roles.keys() & _INPUT_ROLES["classify"]:
         features = [name for name in source.table.column_names if name not in roles.values()]
@@ -53,7 +59,9 @@ def as_records(source: Source, params: Params) -> tuple[Source, list[str]]:
             raise InputError(f"data.categorical names {name!r}, which is not a feature. {suggest(name, features)}")
         for name in features:
             shard_name = schema.FEATURE_PREFIX + name
-            columns[shard_name] = read_column(source, name, shard_name, text=name in params.data.categorical)
+            columns[shard_name] = read_column(
+                source, name, shard_name, text=name in params.data.categorical, reading=reading
+            )
     if schema.ID not in columns:
         columns[schema.ID] = _content_ids(pa.table(columns), source.media)
     columns.setdefault(schema.SUBJECT, columns[schema.ID])
@@ -67,8 +75,12 @@ def read_column(
     *,
     text: bool = False,
     media: Callable[[Source, str], pa.Array] = load_media,
+    reading: int = READING,
 ) -> pa.Array:
-    """The source's column `name` as the shard column holds it. `text` keeps numeric codes as categories."""
+    """The source's column `name` as the shard column holds it. `text` keeps numeric codes as categories.
+
+    `reading` names the rules of the data or model that the column must fit.
+    """
     try:
         if shard_name in (schema.IMAGE, schema.AUDIO):
             return media(source, name)
@@ -83,15 +95,37 @@ def read_column(
             names = as_text(column).to_pylist()
             return pa.array([split and SPLIT_NAMES.get(split.lower(), split) for split in names], pa.string())
         if shard_name in TEXT_ROLES:
-            return pa.array([(cell and canonical(cell)) or None for cell in as_text(column).to_pylist()], pa.string())
+            spelled = identity if reading > 1 else canonical
+            return pa.array([(cell and spelled(cell)) or None for cell in as_text(column).to_pylist()], pa.string())
         if pa.types.is_nested(column.type) or "binary" in str(column.type):
             raise InputError(f"A feature cannot hold {column.type}. Give it a role, or list it in data.ignore.")
         is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
         if is_number and not text:
             return column.cast(pa.float64(), safe=False)
-        return with_iso_days(composed(as_text(column)))
+        cells = with_iso_days(composed(as_text(column)))
+        return _with_plain_booleans(without_units(cells)) if reading > 1 else cells
     except InputError as error:
         raise InputError(f"Column {name!r}: {error}") from None
+
+
+def _with_plain_booleans(text: pa.Array) -> pa.Array:
+    """A spreadsheet saves true as TRUE, and pandas as True."""
+    return pc.if_else(pc.is_in(lower := pc.utf8_lower(text), pa.array(["true", "false"])), lower, text)
+
+
+def _without_missing_labels(source: Source, name: str) -> Source:
+    """Among labels that are numbers, NA is a gap. Among words it may be a class, such as North America."""
+    if not is_text(source.table[name].type):
+        return source
+    labels = as_text(source.table[name])
+    is_gap = pc.match_substring_regex(labels, f"^{GAP}$").fill_null(False)
+    others = labels.filter(pc.invert(is_gap))
+    if not (pc.any(is_gap).as_py() and pc.all(pc.match_substring_regex(others, r"^\d+(\.0+)?$")).as_py()):
+        return source
+    kept = pc.indices_nonzero(pc.invert(is_gap)).to_pylist()
+    warning = f"Rows left out because their {name!r} is NA or the like, among numbers: {len(labels) - len(kept):,}."
+    places = [source.places[row] for row in kept]
+    return replace(source, table=source.table.take(kept), places=places, warnings=[*source.warnings, warning])
 
 
 def _find_roles(table: pa.Table, params: Params) -> dict[str, str]:

@@ -12,12 +12,15 @@ from .media_store import MediaStore
 # What data sets call their splits, and the part that each plays here.
 SPLIT_NAMES = {
     "train": "train",
+    "training": "train",
     "restval": "train",
     "val": "public",
     "valid": "public",
     "validation": "public",
+    "dev": "public",
     "public": "public",
     "test": "test",
+    "testing": "test",
     "holdout": "holdout",
 }
 
@@ -31,7 +34,10 @@ class Source:
     folder: Path  # relative media paths resolve against this
     typed_by_hand: bool = False  # every cell is text, and numbers may be spelled with commas
     title: Sequence[tuple[str, Sequence[str]]] = ()  # the place and cells of each filled row above the header
-    unread_sheets: Sequence[str] = ()  # other visible sheets that have an expected column
+    separator: str = ""  # of the cells, in delimited text
+    unread_sheets: Sequence[str] = ()  # the other sheets that hold anything, hidden ones too
+    row_numbers_dropped: bool = False  # a first column with no name was taken for them
+    warnings: Sequence[str] = ()  # never with a cell's content or a file's name
     media: MediaStore = field(default_factory=MediaStore)  # what the table's digests stand for
 
 

@@ -1,6 +1,6 @@
 """Objects in S3 as a purge must see them: with their old versions, and with uploads that never finished."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,15 @@ class Bucket:
         ]
         relative = [Stored(stored.key.removeprefix(self._prefix), stored.version, stored.upload) for stored in found]
         return [stored for stored in relative if is_meant(stored.key)]
+
+    def uploads_of(self, keys: Iterable[str]) -> list[Stored]:
+        """The unfinished uploads of these very keys. After a restart, MinIO lists them in no other way."""
+        return [
+            Stored(key, upload=entry["UploadId"])
+            for key in keys
+            for entry in self._listed("list_multipart_uploads", "Uploads", "UploadIdMarker", Prefix=self._prefix + key)
+            if entry["Key"] == self._prefix + key
+        ]
 
     def read(self, stored: Stored) -> bytes:
         from fsspec.asyn import sync

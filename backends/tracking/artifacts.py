@@ -73,7 +73,10 @@ class S3Artifacts(Artifacts):
         return any(stored.key == f"{run_id}/{_WEIGHTS}/{path}" for stored in self._weights())
 
     def _delete(self, run_ids: set[str]) -> None:
-        for stored in self._weights():
+        large = (
+            f"{run_id}/{_WEIGHTS}/data/model/{name}.safetensors" for run_id in run_ids for name in ("weights", "lock")
+        )
+        for stored in {*self._weights(), *self._bucket.uploads_of(large)}:
             if _run_of(stored) in run_ids:
                 self._bucket.delete(stored)
 

@@ -17,6 +17,7 @@ from ...domain.params.parser import flattened
 from ..storage.postgresql import driver_url
 from ..workspace import Workspace
 from .artifacts import artifacts_at
+from .embedded import prepare_database
 from .failures import reporting_mlflow_errors
 
 _LONGEST_PARAM = 6000
@@ -26,6 +27,8 @@ class Store:
     @reporting_mlflow_errors()
     def __init__(self, workspace: Workspace) -> None:
         self._uri, server = tracking_uri(workspace), workspace.address_of("mlflow")
+        if server is None:
+            prepare_database(workspace.root / "mlflow.db", has_models=bool(workspace.ledger.versions()))
         self.client = MlflowClient(self._uri, self._uri)
         name, wanted = f"rescind-{workspace.id}" if server else "rescind", _artifact_location(workspace, self._uri)
         if (experiment := self.client.get_experiment_by_name(name)) is None:

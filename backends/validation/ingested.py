@@ -107,7 +107,8 @@ def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], task: str) -> 
         schema.IMAGE: "is missing, damaged or too large in {rows}. Check the files, and data.media_folder. "
         f"An image may have {MAX_PIXELS:,} pixels.",
         schema.CAPTIONS: "has no caption in {rows}. Add one, or remove those records.",
-        schema.AUDIO: "is missing, damaged or no WAV, FLAC or Ogg in {rows}. Check the files, and data.media_folder.",
+        schema.AUDIO: "is missing, damaged or no WAV, FLAC, Ogg or MP3 in {rows}. "
+        "Check the files, and data.media_folder.",
         schema.TEXT: "is blank in {rows}. Write what is said, or remove those records.",
         **dict.fromkeys(_EMBEDDINGS, embedding),
     }

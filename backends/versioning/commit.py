@@ -17,7 +17,8 @@ from ..extras import require_servers_extra
 from ..ledger.ledger import Fact
 from ..params_file import read_params
 from ..workspace import IGNORED_BY_GIT, Workspace
-from .objects import PARTIAL, file_ids, remote_addresses, reporting_dvc_errors, repository
+from .objects import PARTIAL, file_ids, reporting_dvc_errors, repository
+from .places import address_of, remember_places
 
 STAGES = Path(__file__).with_name("stages.yaml")
 _RECORDED = (".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "dvc.yaml", "dvc.lock", "params.yaml")
@@ -40,7 +41,7 @@ def record(workspace: Workspace, stages: Sequence[str], message: str) -> None:
     workspace.link_command()
     with _undone_if_interrupted(workspace):
         with repository(workspace) as repo:
-            workspace.ledger.remember(Fact.DATA_REMOTE, remote_addresses(repo))
+            remember_places(workspace, repo)
             _copy_to_cache(workspace, repo)
             for stage in stages:
                 repo.commit(f"{workspace.root / 'dvc.yaml'}:{stage}", force=True, relink=False)
@@ -62,7 +63,7 @@ def push(workspace: Workspace) -> None:
         if name not in repo.config["remote"]:
             with cast(Any, repo.config).edit("local") as config:
                 config["remote"][name], config["core"]["remote"] = {"url": address}, name
-        workspace.ledger.remember(Fact.DATA_REMOTE, [address])
+        workspace.ledger.remember(Fact.DATA_REMOTE, [address_of({"url": address})])
         try:
             repo.push(str(workspace.shards), remote=name)
         except Exception as error:

@@ -1,7 +1,6 @@
 """The workspace's DVC repository, and what it calls the stored files."""
 
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,11 +34,6 @@ def object_ids(shards: Shards) -> set[str]:
         listing.add((path.name,), None, HashInfo("md5", md5))
     listing.digest()
     return {*files.values(), str(listing.oid)}
-
-
-def remote_addresses(repo: Repo) -> set[str]:
-    """The remotes' addresses, without any password."""
-    return {re.sub(r"(://[^:/@]*):.*@", r"\1@", str(remote["url"])) for remote in repo.config["remote"].values()}
 
 
 @contextmanager

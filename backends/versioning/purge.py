@@ -3,23 +3,23 @@
 `dvc gc` cannot do this: it takes no list of files, and would empty a shared cache of other projects' objects.
 """
 
+import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 
-from dvc.repo import Repo
-
-from ...algorithms.federation.shards import Shards
-from ...domain.errors import CheckFailed, RunFailed
+from ...algorithms.federation.shards import SERVER_FILE, Shards
+from ...domain.errors import CheckFailed
+from ...domain.manifest import FILE_NAME
 from ..ledger.ledger import Fact
 from ..workspace import Workspace
-from .objects import PARTIAL, object_ids, remote_addresses, repository
-from .stores import LISTING, OBJECTS, FileStore, Item, ObjectStore, store_of
+from .objects import PARTIAL, object_ids, repository
+from .places import Place, find_places, reaching, unproven
+from .stores import LISTING, OBJECTS, Item, ObjectStore
 
-_CACHE, _FORMER = "DVC cache", "rescind-former"
+_SHARD_NAME = re.compile(r"[0-9a-f]{32}\.parquet")
+_TELLING_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Swept:
     files: dict[str, int]
     """The count for each store."""
     lost_remotes: list[str]
-    """The remotes that DVC's settings no longer name, and that could not be reached without them."""
+    """The remotes and caches that DVC's settings no longer name, and that could not be reached or vouched for."""
 
 
 def delete_old_data(workspace: Workspace) -> Swept:
@@ -48,75 +48,56 @@ def _sweep(workspace: Workspace, *, delete: bool) -> Swept:
             "Restore the newer data with `git checkout` and `dvc pull`, or `rescind ingest` those records again."
         )
     with repository(workspace) as repo:
-        former, lost = _former_remotes(repo, ledger.known(Fact.DATA_REMOTE) - remote_addresses(repo))
-        stores = [*_stores(workspace, repo, delete), *former]
-        ours = ledger.known(Fact.DATA_OBJECT)
-        for name, store in stores:
-            with _reaching(name, delete):
-                ours |= _listed_with_our_shards(store, shards)
+        places, ours, holding_ours = find_places(workspace, repo, delete), ledger.known(Fact.DATA_OBJECT), set()
+        for place in places.all:
+            with reaching(place.name, delete):
+                ours |= (listed := _listed_with_our_shards(place.store, shards))
+            holding_ours |= {place.address} if listed and place.address else set()
+        lost = unproven(workspace, places, holding_ours, delete)
         if delete:
             ledger.remember(Fact.DATA_OBJECT, ours)
         old = ours - object_ids(shards)
-        for name, store in stores:
-            with _reaching(name, delete):
-                counts[name] += len(found := _holding(store, old))
+        for place in places.all:
+            with reaching(place.name, delete):
+                leftovers = [item for item in place.store.leftovers() if _is_of(old, item.read(), places.caches)]
+                counts[place.name] += len(found := [*leftovers, *_holding(place.store, old)])
                 for item in found if delete else ():
                     item.delete()
     return Swept(dict(counts), lost)
 
 
-def _stores(workspace: Workspace, repo: Repo, delete: bool) -> Iterator[tuple[str, ObjectStore]]:
-    # `dvc cache dir` leaves behind what the default cache held.
-    for folder in {Path(repo.cache.legacy.path).resolve(), (workspace.root / ".dvc" / "cache").resolve()}:
-        yield _CACHE, FileStore(repo.cache.legacy.fs, str(folder))
-    for remote in repo.config["remote"]:
-        with _reaching(name := f"DVC remote {remote}", delete):
-            store = store_of(repo.cloud.get_remote(remote))
-        yield name, store
-
-
-def _former_remotes(repo: Repo, addresses: Collection[str]) -> tuple[list[tuple[str, ObjectStore]], list[str]]:
-    """The remotes that answer, and the addresses of the rest."""
-    stores, lost = [], []
-    for address in sorted(addresses):
-        repo.config["remote"][_FORMER] = {"url": address}
-        try:
-            list((store := store_of(repo.cloud.get_remote(_FORMER))).listings())
-            stores.append((f"former DVC remote {address}", store))
-        except Exception:
-            lost.append(address)
-        del repo.config["remote"][_FORMER]
-    return stores, lost
-
-
 def _listed_with_our_shards(store: ObjectStore, shards: Shards) -> set[str]:
-    """A restored ledger does not know the versions made after its backup. No other project has our shards' names."""
-    names, ids = {f'"{client.file}"'.encode() for client in shards.clients}, set()
+    """A restored ledger does not know the versions made after its backup, so they are recognised by their files.
+
+    A folder that holds anything else is someone's own, whatever shards were copied into it.
+    """
+    clients, ids = {client.file for client in shards.clients}, set()
     for listing in store.listings():
-        if any(map((content := listing.read()).__contains__, names)):
+        names = set(map(bytes.decode, re.findall(rb'"relpath": "([^"]*)"', content := listing.read())))
+        others = names - {FILE_NAME, SERVER_FILE}
+        if len(others) == len(names) - 2 and others & clients and all(map(_SHARD_NAME.fullmatch, others)):
             ids |= {listing.key.removeprefix(OBJECTS).replace("/", ""), *_ids_after(b'"md5": "', content)}
     return ids
 
 
+def _is_of(ids: Collection[str], content: bytes, caches: list[Place]) -> bool:
+    """Whether a leftover is one of these objects, or the start of one that a cache still has."""
+    if hashlib.md5(content, usedforsecurity=False).hexdigest() in ids:
+        return True
+    cached = (item for cache in caches for item in cache.store.with_keys(_keys(ids)))
+    return len(content) >= _TELLING_BYTES and any(item.read().startswith(content) for item in cached)
+
+
+def _keys(ids: Collection[str]) -> set[str]:
+    return {f"{OBJECTS}{md5[:2]}/{md5[2:]}{ending}" for md5 in ids for ending in ("", PARTIAL)}
+
+
 def _holding(store: ObjectStore, ids: Collection[str]) -> list[Item]:
-    keys = {f"{OBJECTS}{md5[:2]}/{md5[2:]}{ending}" for md5 in ids for ending in ("", PARTIAL)}
     entries = [entry for entry in store.run_cache() if not _ids_after(b"md5: ", entry.read()).isdisjoint(ids)]
-    return [*store.with_keys(keys), *entries]
+    return [*store.with_keys(_keys(ids)), *entries]
 
 
 def _ids_after(label: bytes, content: bytes) -> set[str]:
     return set(
         map(bytes.decode, re.findall(label + rb"'?([0-9a-f]{32}(?:%b)?)" % re.escape(LISTING.encode()), content))
     )
-
-
-@contextmanager
-def _reaching(store: str, delete: bool) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        outcome = "purged ({}), so no request was marked erased" if delete else "searched ({}), so it may hold old data"
-        removal = "" if store == _CACHE else ", or if it holds nothing remove it with `dvc remote remove`"
-        raise RunFailed(
-            f"The {store} could not be {outcome.format(error)}. Make it reachable{removal}. Then run the command again."
-        ) from error

@@ -21,6 +21,8 @@ RESULTS = {
     "fine-tuning": ("finetune", {}),
 }
 RUNS = {
+    Setting("cifar", 2000, 2000): 100,
+    Setting("flickr", 2000, 2000, retained=300, test=200): 100,
     Setting("cifar", 400, 400): 100,
     Setting("flickr", 400, 400, retained=300, test=200): 100,
     Setting("cifar-rare", 400, 400): 100,

@@ -1,6 +1,7 @@
 """Where the data is, what its columns mean, and how it is split."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from .setting import Section, setting
 
@@ -16,7 +17,7 @@ class Columns(Section):
     label: str = setting("label", "The class.")
     image: str = setting("image", "Image paths or bytes.")
     captions: str = setting("captions", "One caption or a list of them.")
-    audio: str = setting("audio", "Audio paths or bytes: WAV, FLAC or Ogg, up to 30 seconds each.")
+    audio: str = setting("audio", "Audio paths or bytes: WAV, FLAC, Ogg or MP3, up to 30 seconds each.")
     text: str = setting("text", "What is said in the clip.")
     image_embedding: str = setting("image_embedding", "Precomputed image features, in place of a backbone.")
     text_embedding: str = setting("text_embedding", "Precomputed text features, in place of a backbone.")
@@ -37,6 +38,8 @@ class Splits(Section):
 class DataParams(Section):
     source: str = setting(BUNDLED_DIGITS, "A table or a folder of class folders. Read at ingestion only.")
     media_folder: str | None = setting(None, "Where relative image and audio paths start. null: beside the source.")
+    encoding: str | None = setting(None, "The encoding of a text source, such as cp1252 or utf-16. null: UTF-8.")
+    decimal_mark: Literal[".", ","] | None = setting(None, "Settles numbers such as 1,200. null: the other cells do.")
     columns: Columns = setting(Columns(), "The source's name for each role.")
     ignore: tuple[str, ...] = setting((), "Columns that are neither stored nor used as features.")
     categorical: tuple[str, ...] = setting((), "Columns of numeric codes to treat as categories.")

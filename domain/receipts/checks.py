@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..guarantees import GuaranteeKind
 from .consistency import ROUTES, contradictions
 from .documents import FORMAT_VERSION, NO_MODEL, Document, Verifier, digest, signed_bytes
+from .statements import FORMAT_KEY, is_statement
 
 _SIGNERS_WORD = (
     "That the deletions, dates, hashes and audits are as stated. The signature shows only who stated them.",
@@ -106,11 +107,13 @@ def _require_format(source: str, document: Any, name: str) -> None:
 
 
 def _check_receipt(source: str, receipt: Any, key: Verifier) -> tuple[Checked, _Link | None]:
-    _require_format(source, receipt, "receipt_format")
+    _require_format(source, receipt, FORMAT_KEY if is_statement(receipt) else "receipt_format")
     message = signed_bytes(receipt)
     if error := _signature_error(receipt, message, key):
         return Checked(source, [error]), None
     match receipt:
+        case {"request": {"id": str(request)}, "finding": str(finding)} if is_statement(receipt):
+            return Checked(source, [], request, guarantee=finding), None
         case {
             "sequence": int(sequence),
             "previous": str() | None as previous,

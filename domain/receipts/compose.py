@@ -37,11 +37,12 @@ PRETRAINED_WEIGHTS = (
     "on top of it, and still loads it: without that change, it is the old model again."
 )
 GONE_NODES = "Features cached on Ray nodes that an operator declared gone, and which were not searched: {}."
-LOST_REMOTES = "Old data versions in DVC remotes that were removed from the settings, and did not answer: {}."
+LOST_REMOTES = "Old data versions in DVC remotes or caches that left the settings, and could not be searched: {}."
 ABSENT_NODES = "Whatever Ray had spilled to the disk of a node that was not in the cluster that the purge searched."
 BEHIND_MLFLOW = (
     "Old object versions of deleted weights, if the MLflow server keeps its artifacts in a versioned bucket."
 )
+NEAR_SPELLINGS = "Records that remain under a near spelling of this id, and may be the same person's: {:,}."
 COPIES = "Other records that held an image or clip identical to an erased one, and which no request had named: {}."
 
 
@@ -69,6 +70,8 @@ class Purge:
     later_versions: Collection[int]
     """The versions that were made for the request when its records were already gone."""
     not_reached: Sequence[str] = ()
+    near_spellings: int = 0
+    """The records that remain under an id which is nearly the request's, and that nobody has settled."""
 
 
 def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> Document:
@@ -101,13 +104,14 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
             "goal": request.goal.value,
             "extended": request.extended,
             "records": request.records,
+            "near_spellings": purge.near_spellings,
         },
         "dates": {name: day and day.isoformat() for name, day in dates.items()},
         "data": {"before": purge.data_before, "after": purge.data_after},
         **(steps[-1] if steps else _without_model(models)),
         "promoted_by": models.promoted_by,
         "accepted_because": next(filter(None, reasons), None),
-        "limits": _limits(request, line),
+        "limits": _limits(request, line) + [NEAR_SPELLINGS.format(purge.near_spellings)] * bool(purge.near_spellings),
         "earlier_steps": steps[:-1],
         "purged": {
             "batch_files": dict(purge.files_deleted),

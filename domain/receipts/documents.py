@@ -39,6 +39,11 @@ def digest(message: bytes) -> str:
     return hashlib.sha256(message).hexdigest()
 
 
+def signed(key: Signer, body: Mapping[str, Any]) -> Document:
+    document = {**body, "key": key.public.text}
+    return {**document, "signature": key.sign(signed_bytes(document))}
+
+
 class Chain:
     """Signs receipts, each holding the hash of the one before."""
 
@@ -59,8 +64,7 @@ class Chain:
     def export(self, receipts: Sequence[Document], at: str) -> Document:
         """The signed head fixes the chain's length and last hash, so that no receipt can be dropped from its end."""
         head = {"export_format": FORMAT_VERSION, "exported": at, "length": self._length, "last": self._head}
-        head["key"] = self._public
-        return {**head, "signature": self._key.sign(signed_bytes(head)), "receipts": list(receipts)}
+        return {**signed(self._key, head), "receipts": list(receipts)}
 
 
 def parse(text: str | bytes) -> Any:

@@ -1,9 +1,11 @@
 """Add new records to the stored data. Kept out of Prefect, as all reading of a source is."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from ...algorithms.federation.partition import placed_beside
@@ -19,7 +21,11 @@ from ...domain import schema
 from ...domain.errors import CheckFailed, InputError
 from ...domain.params import Params
 from ...domain.progress import progress
+from ...domain.pseudonyms import identity
 from ...domain.requests import RequestKind
+from ...service.near_spellings import near_spelling_lines, note_near_spellings
+from ...service.spellings import requested
+from .doubts import doubtful_ids
 from .ingest import Ingested, read_data, record_data, store
 
 _PLACEMENT = [schema.SUBJECT, schema.CLIENT, schema.SPLIT]
@@ -32,24 +38,29 @@ class Added:
     kept_out: int
     """The records under a request, of any state but refused."""
     already_stored: int
+    warnings: Sequence[str] = ()
 
 
-def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
+def add_records(workspace: Workspace, params: Params, path: Path, encoding: str | None = None) -> Added:
     """Changes nothing unless every row is sound. Adding the same file twice adds nothing twice."""
     progress.info("Reading and validating the new data")
     sites, snapshot = Sites.open(workspace), workspace.ledger.snapshot()
-    params = replace(params, data=replace(params.data, source=str(path)))
-    source, ingestion = read_data(params, Path.cwd()), sites.manifest.ingestion
+    params = replace(params, data=replace(params.data, source=str(path), encoding=encoding))
+    source, ingestion = read_data(params, Path.cwd(), "--encoding"), sites.manifest.ingestion
     stored = sites.rows(source.media)
     if selected(stored, [request.selector for request in snapshot.erased]).any():
         raise InputError("The stored data still holds records of an erasure. Run `rescind erase` first.")
     stored = stored.drop_columns(_KEYS)
     try:
-        source, roles = as_records(_spelled_as_stored(source, stored), params)
+        source, roles = as_records(_spelled_as_stored(source, stored), params, ingestion.reading)
+        source = replace(source, table=_ids_as_stored(source.table, stored))
         _check_columns(source, roles, stored, list(ingestion.roles), params)
         validate_records(describe(source.table, source.media), source.places, params)
         rows = placed_beside(source.table, stored, ingestion, params).select(stored.column_names).cast(stored.schema)
         blocked = selected(with_keys(rows, workspace.pseudonym), snapshot.blocked)
+        for kind, column in schema.IDENTIFYING_COLUMN.items():
+            if column in rows.column_names and (ids := requested(workspace, kind, _distinct(rows, column))):
+                blocked |= np.array([value in ids for value in rows[column].to_pylist()])
         known = _already_stored(rows, source, stored)
         new = [row for row in range(len(rows)) if not blocked[row] and not known[row]]
         together = pa.concat_tables([stored, rows.take(pa.array(new, pa.int64()))])
@@ -62,7 +73,27 @@ def add_records(workspace: Workspace, params: Params, path: Path) -> Added:
         store(workspace, Ingested(together, grown, source.media))
         shutil.rmtree(workspace.audits, ignore_errors=True)
     record_data(workspace, f"Add {len(new):,} records")
-    return Added(len(new), int(blocked.sum()), len(rows) - len(new) - int(blocked.sum()))
+    known_doubts = set(doubtful_ids(stored, roles))
+    warnings = [*source.warnings, *(doubt for doubt in doubtful_ids(together, roles) if doubt not in known_doubts)]
+    warnings += near_spelling_lines(workspace.ledger, note_near_spellings(workspace))
+    return Added(len(new), int(blocked.sum()), len(rows) - len(new) - int(blocked.sum()), warnings)
+
+
+def _distinct(table: pa.Table, column: str) -> list[str]:
+    return table[column].drop_null().unique().to_pylist()
+
+
+def _ids_as_stored(table: pa.Table, stored: pa.Table) -> pa.Table:
+    """An earlier release stored ids as they were written, and a new record must join the person that it belongs to."""
+    for column in {*schema.IDENTIFYING_COLUMN.values()} & {*table.column_names} & {*stored.column_names}:
+        known = set(_distinct(stored, column))
+        spellings = {identity(value): value for value in sorted(known)}
+        ids = [
+            value if value is None or value in known else spellings.get(identity(value), identity(value))
+            for value in table[column].to_pylist()
+        ]
+        table = table.set_column(table.column_names.index(column), column, pa.array(ids, pa.string()))
+    return table
 
 
 def _spelled_as_stored(source: Source, stored: pa.Table) -> Source:

@@ -1,6 +1,7 @@
 """Read, validate and store the source. Kept out of Prefect, because a message may name a file, and a file a person."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ...algorithms.federation.partition import placed
 from ...backends import versioning
 from ...backends.ledger.ledger import Fact
 from ...backends.sites import Sites
-from ...backends.sources import Source, read_source
+from ...backends.sources import Notation, Source, read_source
 from ...backends.sources.digits import bundled_digits
 from ...backends.sources.media_store import MediaStore
 from ...backends.sources.roles import as_records
@@ -19,12 +20,13 @@ from ...backends.validation.ingested import describe, validate_placement, valida
 from ...backends.workspace import Workspace
 from ...domain import schema
 from ...domain.errors import CheckFailed, InputError
-from ...domain.manifest import FILE_NAME, Ingestion, Manifest
+from ...domain.manifest import FILE_NAME, READING, Ingestion, Manifest
 from ...domain.params import Params
 from ...domain.params.data import BUNDLED_DIGITS
 from ...domain.params.timing import ingestion_settings
 from ...domain.progress import progress
 from ...domain.schema import Split
+from .doubts import doubts_about
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,13 @@ class Ingested:
     records: pa.Table
     ingestion: Ingestion
     media: MediaStore
+    warnings: Sequence[str] = ()
 
 
-def read_and_validate(params: Params, base: Path) -> Ingested:
+def read_and_validate(params: Params, base: Path, reading: int = READING) -> Ingested:
     """Writes nothing. Relative paths start at `base`."""
     progress.info("Reading and validating the data")
-    source, roles = as_records(read_data(params, base), params)
+    source, roles = as_records(read_data(params, base), params, reading)
     table, frame = source.table, describe(source.table, source.media)
     given = set(table[schema.SPLIT].unique().to_pylist()) if schema.SPLIT in roles else {None}
     drawn = [split.value for split in Split if split is not Split.TRAIN and (None in given or split not in given)]
@@ -49,7 +52,8 @@ def read_and_validate(params: Params, base: Path) -> Ingested:
     except CheckFailed as failure:
         raise InputError(f"{params.data.source}: {failure}") from None
     people = schema.LABEL in roles and table[schema.LABEL].equals(table[schema.SUBJECT])
-    return Ingested(records, Ingestion("", ingestion_settings(params), roles, drawn, people), source.media)
+    ingestion = Ingestion("", ingestion_settings(params), roles, drawn, people, reading=reading)
+    return Ingested(records, ingestion, source.media, [*source.warnings, *doubts_about(table, roles, params)])
 
 
 def store(workspace: Workspace, ingested: Ingested) -> None:
@@ -70,8 +74,10 @@ def ingest_again(workspace: Workspace, params: Params) -> None:
     if has_grown or workspace.ledger.requests():
         check_settings_unchanged(workspace, params)
         return
-    ingested = read_and_validate(params, workspace.root)
     has_models = bool(workspace.ledger.versions())
+    # The models know the records under the ids that the earlier rules gave them.
+    reading = Manifest.read(workspace.shards).ingestion.reading if has_models else READING
+    ingested = read_and_validate(params, workspace.root, reading)
     if has_models and not _identities(Sites.open(workspace).rows(MediaStore())) <= _identities(ingested.records):
         raise InputError(
             f"Read with these params, {params.data.source} no longer has every record that the models were trained on, "
@@ -133,7 +139,7 @@ def _report(workspace: Workspace) -> None:
     workspace.write_metrics("validation", {"records": records, "clients": len(sites.manifest.clients)})
 
 
-def read_data(params: Params, base: Path) -> Source:
+def read_data(params: Params, base: Path, option: str = "--set data.encoding=NAME") -> Source:
     data = params.data
     if data.source == BUNDLED_DIGITS:
         return bundled_digits()
@@ -145,6 +151,8 @@ def read_data(params: Params, base: Path) -> Source:
         ids=ids,
         media=(data.columns.image, data.columns.audio),
         media_folder=media_folder,
+        texts=(data.columns.captions, data.columns.text),
+        notation=Notation(data.encoding, data.decimal_mark, option),
     )
 
 

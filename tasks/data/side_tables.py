@@ -5,7 +5,7 @@ import pyarrow as pa
 from ...algorithms.core.task import LearningTask
 from ...algorithms.federation.scope import selected
 from ...algorithms.federation.shards import with_keys
-from ...backends.sources import find_column, read_source
+from ...backends.sources import Notation, find_column, read_source
 from ...backends.sources.roles import read_column
 from ...backends.validation.media import check_media
 from ...domain import schema
@@ -48,7 +48,9 @@ def _read(run: Run, params: Params, task: LearningTask, setting: str, file: str)
     shard_names = filter(None, (*_IDENTIFYING, *task.input_columns, task.label_column))
     wanted = {name: names.get(name, name.removeprefix(schema.FEATURE_PREFIX)) for name in shard_names}
     try:
-        source = read_source(path, list(wanted.values()), ids=[wanted[name] for name in _IDENTIFYING])
+        ids, texts = [wanted[name] for name in _IDENTIFYING], (names[schema.CAPTIONS], names[schema.TEXT])
+        notation, reading = Notation(None, params.data.decimal_mark, ""), run.sites.manifest.ingestion.reading
+        source = read_source(path, list(wanted.values()), ids=ids, texts=texts, notation=notation)
         found = {
             name: column
             for name, theirs in wanted.items()
@@ -60,7 +62,7 @@ def _read(run: Run, params: Params, task: LearningTask, setting: str, file: str)
         for name in (name for name in task.input_columns if name.startswith(schema.FEATURE_PREFIX)):
             if name not in found:
                 raise InputError(f"{path} lacks the column {wanted[name]!r}, which the model reads.")
-        columns = {name: read_column(source, theirs, name) for name, theirs in found.items()}
+        columns = {name: read_column(source, theirs, name, reading=reading) for name, theirs in found.items()}
         for name in columns.keys() & set(_MEDIA):
             try:
                 check_media(source, name, columns[name])

@@ -41,4 +41,4 @@ def mark_unmatched(run: Run, batch: Batch) -> None:
     if not batch.erasing:
         # An old data version, or an ingestion that was killed, may hold their records.
         purge_stores(run, Purge(f"Find no data of {id_ranges(request.id for request in batch.unmatched)}"))
-    run.ledger.move(batch.unmatched, Transition.FIND_NOTHING)
+    run.ledger.move(batch.unmatched, Transition.FIND_NOTHING, {"data": run.sites.digest})

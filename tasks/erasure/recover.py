@@ -25,7 +25,10 @@ def recover(run: Run) -> list[str] | None:
 @step
 def erase_again(run: Run) -> list[str]:
     progress.info("Erasing what has come back")
-    if back := with_stored_records(run, run.ledger.requests(*ERASED_STATES)):
+    # An open request for the same records needs them, since a model may have seen them.
+    asked_again = {request.selector for request in run.ledger.requests(RequestState.OPEN)}
+    erased = [request for request in run.ledger.requests(*ERASED_STATES) if request.selector not in asked_again]
+    if back := with_stored_records(run, erased):
         run.ledger.remember(Fact.DATA_OBJECT, versioning.object_ids(run.sites.shards))
     ids = [request.id for request in back]
     purge_stores(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...domain.requests import COPIES_FOUND, ERASED_STATES, Request, RequestState, id_ranges
+from ...service.spellings import other_spellings
 from ..context import Run
 from ..data.ingest import commit_staged
 from .store import RUN_ERASE, Purge, Store
@@ -15,6 +16,10 @@ class StoredData(Store):
 
     def find(self) -> Iterator[str]:
         yield from self.find_records()
+        if ids := id_ranges(
+            {request.id for request, *_ in other_spellings(self.workspace) if request.state is not RequestState.OPEN}
+        ):
+            yield f"Records of {ids} are stored under another spelling of the same id. {RUN_ERASE}"
         yield from self._listed(self.run.sites.stray_files(), "is no part of the stored data")
         if self.run.ledger.requests(*ERASED_STATES, RequestState.UNMATCHED):
             left = [path for folder in self._working_folders for path in folder.glob("*")]

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from ...algorithms.core.model import Model
+from ...backends.ledger.ledger import Fact
+from ...backends.versioning.objects import file_ids
 from ...domain.errors import CheckFailed, RescindError
 from ...domain.progress import progress
 from ...domain.requests import RequestState
@@ -19,6 +21,7 @@ def verify_workspace(run: Run) -> dict[str, list[str]]:
         "receipts": lambda: check_ledger(run.workspace).errors,
         "aliases": lambda: moved_aliases(run.workspace),
         "champion": lambda: _champion(run),
+        "shards": lambda: _shards(run),
         "inbox": lambda: _inbox(run),
         **{store.name: store.find for store in stores(run)},
     }
@@ -27,7 +30,7 @@ def verify_workspace(run: Run) -> dict[str, list[str]]:
         progress.info("Checking the %s", name)
         try:
             found[name] = list(check())
-        except RescindError as error:
+        except (RescindError, OSError) as error:
             found[name] = [str(error)]
     return found
 
@@ -52,6 +55,12 @@ def _champion(run: Run) -> Iterator[str]:
             yield f"{folder} does not hold version {champion.number}. Restore it, or run `rescind train`."
         if not run.registry.holds(champion, Model.digest_in):
             yield f"MLflow's artifacts do not hold version {champion.number}. Restore them, or run `rescind train`."
+
+
+def _shards(run: Run) -> Iterator[str]:
+    known = run.ledger.known(Fact.DATA_OBJECT)
+    for path in (path for path, md5 in file_ids(run.sites.shards).items() if md5 not in known):
+        yield f"{path} is damaged, or newer than the ledger. `dvc checkout --force` restores the recorded one."
 
 
 def _inbox(run: Run) -> Iterator[str]:

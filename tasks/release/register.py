@@ -8,6 +8,7 @@ from typing import Any
 from ...algorithms.core.model import Model
 from ...backends.ledger.ledger import now
 from ...backends.predictor import Predictor
+from ...domain.guarantees import GuaranteeKind
 from ...domain.lifecycle import Transition, promotes_itself
 from ...domain.params import Params
 from ...domain.params.parser import as_values
@@ -15,6 +16,7 @@ from ...domain.progress import progress
 from ...domain.requests import PENDING_STATES
 from ...domain.versions import Status, Version
 from ..context import Run, code_version, step
+from .caveats import ingestion_caveats
 
 
 def new_token() -> str:
@@ -25,7 +27,9 @@ def draft_version(
     run: Run, token: str, model: Model, params: Params, *, is_offer: bool = False, **facts: Any
 ) -> Version:
     """Saves the model under the token. The version has no number until it is registered."""
-    Predictor(replace(model, lock=None), asdict(params.data.columns)).save(run.workspace.model_folder(token))
+    ingestion = run.sites.manifest.ingestion
+    predictor = Predictor(replace(model, lock=None), asdict(params.data.columns), ingestion.reading)
+    predictor.save(run.workspace.model_folder(token))
     if model.lock:
         model.lock.save(run.workspace.lock_file(token))
     version = Version(
@@ -36,10 +40,13 @@ def draft_version(
         params=as_values(params),
         code_version=code_version(),
         model_digest=model.digest,
-        ingestion=run.sites.manifest.ingestion.id,
+        ingestion=ingestion.id,
         data_before=run.sites.digest,
         **facts,
     )
+    if version.guarantee.kind is not GuaranteeKind.EMPIRICAL and (caveats := ingestion_caveats(run, version)):
+        statement = " ".join([version.guarantee.statement, *caveats])
+        version = replace(version, guarantee=replace(version.guarantee, statement=statement))
     needs_no_review = promotes_itself(version, params.erase.promotion, run.ledger.snapshot(), is_offer=is_offer)
     return replace(version, promotes_itself=needs_no_review)
 

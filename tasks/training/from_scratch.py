@@ -8,6 +8,7 @@ from ...algorithms.certification.proof_inputs import refuse_sigma_below_rounding
 from ...algorithms.core.state_store import StateStore
 from ...algorithms.evaluation.metrics import measure_utility
 from ...algorithms.federation.scope import Scope
+from ...algorithms.models.closed_form import refuse_too_many_columns
 from ...algorithms.training import train
 from ...algorithms.unlearning.registry import hooks_for
 from ...domain.gate import Verdict
@@ -31,6 +32,7 @@ def train_model(run: Run) -> Version:
     refuse_a_checkpoint_that_saw_the_data(run, excluded)
     progress.info("Starting the clients")
     federation = run.federation.within(Scope(absent=frozenset(request.selector for request in excluded)))
+    refuse_too_many_columns(run.params, federation.server.columns)
     refuse_sigma_below_rounding(run.params, federation)
     records = federation.count()
     if not is_imported:

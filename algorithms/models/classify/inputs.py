@@ -87,15 +87,18 @@ class InputSpec(JsonRecord):
         assert self.backbone is not None
         return load_image_backbone(self.backbone, image_size=self.image_size, device=compute_device())
 
-    def read(self, rows: pa.Table, cache: FeatureCache, width: int | None = None) -> Inputs:
-        """`width` is the length that embeddings must have."""
+    def read(self, rows: pa.Table, cache: FeatureCache, width: int | None = None, *, strict: bool = False) -> Inputs:
+        """`width` is the length that embeddings must have.
+
+        A cell such as <5 among numbers counts as missing, or a stored one would stop erasures. `strict` refuses it.
+        """
         if self.channels and self.image_size:
             return Inputs(read_pixels(read_items(rows, schema.IMAGE).values, self.image_size, self.channels), [])
         if self.vector:
             return Inputs(torch.nn.functional.normalize(self._vectors(rows, cache, width).double()).numpy(), [])
         numbers = np.empty((len(rows), len(self.numeric)))
         for position, name in enumerate(self.numeric):
-            numbers[:, position] = _numbers(rows[name], name)
+            numbers[:, position] = _numbers(rows[name], name, strict)
         return Inputs(numbers, [as_categories(rows[name]) for name in self.categorical])
 
     def read_labelled(self, chunks: Iterable[pa.Table], cache: FeatureCache) -> tuple[Inputs, pa.Array]:
@@ -152,7 +155,7 @@ def _is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def _numbers(column: pa.ChunkedArray, name: str) -> np.ndarray:
+def _numbers(column: pa.ChunkedArray, name: str, strict: bool) -> np.ndarray:
     if _is_text(column.type):
         text = as_categories(column)
         unusable = is_word(text)
@@ -163,10 +166,10 @@ def _numbers(column: pa.ChunkedArray, name: str) -> np.ndarray:
     else:
         values = column.cast(pa.float64(), safe=False).to_numpy()
         unusable = np.abs(values) > _LARGEST
-    if unusable.any():
+    if strict and unusable.any():
         raise InputError(
             f"Column {name.removeprefix(schema.FEATURE_PREFIX)!r} holds numbers, but its value in row "
             f"{unusable.argmax() + 1} is not a usable one. Correct it or leave it blank. A column of codes belongs "
             "in data.categorical."
         )
-    return values
+    return np.where(unusable, np.nan, values)

@@ -167,7 +167,7 @@ class Classify(LearningTask[Federation]):
 
     @torch.no_grad()
     def predict(self, weights: Tensor, rows: pa.Table) -> dict[str, Any]:
-        outputs = self._live(self.outputs(weights, self._features(rows, FeatureCache())))
+        outputs = self._live(self.outputs(weights, self._features(rows, FeatureCache(), strict=True)))
         scores, classes = self.head.scores(outputs).double().numpy(), self.preprocessor.classes
         named = {f"score_{name}": scores[:, place] for place, name in enumerate(classes) if name is not None}
         return {"prediction": [classes[place] for place in outputs.argmax(dim=1).tolist()], **named}
@@ -184,7 +184,8 @@ class Classify(LearningTask[Federation]):
                 continue
             if not values:
                 warnings.append(
-                    f"Column {name!r} is unused: it has text, and no value repeats. Correct it, or ignore it."
+                    f"Column {name!r} is unused: it has text, and no value repeats. It is stored all the same. "
+                    "To leave it out, make the workspace again with the column in data.ignore."
                 )
             elif is_word(pa.array(values)).mean() < 0.1:
                 warnings.append(f"Column {name!r} is read as categories, as a few of its values are not plain numbers.")
@@ -229,7 +230,7 @@ class Classify(LearningTask[Federation]):
         """An erased class keeps its place in the weights, but is never predicted."""
         return outputs.masked_fill(torch.tensor([name is None for name in self.preprocessor.classes]), -torch.inf)
 
-    def _features(self, rows: pa.Table, cache: FeatureCache) -> Tensor:
+    def _features(self, rows: pa.Table, cache: FeatureCache, *, strict: bool = False) -> Tensor:
         spec = self.preprocessor.spec
         if missing := [
             name.removeprefix(schema.FEATURE_PREFIX) for name in spec.columns if name not in rows.schema.names
@@ -239,7 +240,7 @@ class Classify(LearningTask[Federation]):
             return self.head.features(rows, cache)
         if spec.backbone:
             require_weights(spec.backbone, spec.load_backbone().weights_digest, self.backbone_digest)
-        inputs = spec.read(rows, cache, len(self.preprocessor.means))
+        inputs = spec.read(rows, cache, len(self.preprocessor.means), strict=strict)
         features = torch.from_numpy(self.preprocessor.features(inputs))
         if self.settings.clip_norm is not None:
             features *= (self.settings.clip_norm * _CLIP_MARGIN / features.norm(dim=1, keepdim=True)).clamp(max=1)

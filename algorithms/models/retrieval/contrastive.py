@@ -10,7 +10,7 @@ from ...core.task import Assessment
 
 RANKS = (1, 5, 10)
 TIE = 5e-5
-"""Cosines this close are tied: equal vectors differ by about 1e-7 between two float32 products."""
+"""Cosines this close are tied: two float32 products of the same vectors can differ by 2e-5."""
 _SCORES_PER_CHUNK = 2**22
 
 

@@ -67,7 +67,7 @@ def _opened(data: bytes) -> Iterator[soundfile.SoundFile]:
             yield file
     except soundfile.SoundFileError as error:
         raise InputError(
-            f"The clip ({len(data):,} bytes) is damaged or in an unknown format. Save it again as WAV, FLAC or Ogg."
+            f"The clip ({len(data):,} bytes) is damaged or in an unknown format. Save it again as WAV or FLAC."
         ) from error
 
 

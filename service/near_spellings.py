@@ -1,0 +1,102 @@
+"""Stored records under an id that is nearly a request's, such as 815 beside 00815. None is erased unasked."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from ..backends.ledger import Ledger
+from ..backends.workspace import Workspace
+from ..domain.errors import InputError
+from ..domain.requests import RequestKind, Selector
+from ..domain.spellings import loosely
+from .requests import DeletionRequest, Filed, file_requests, without_identities
+from .spellings import filing_details, near_key, spelling_keys, stored_ids
+
+_FOUND, _ANOTHER_PERSON = "near_spellings", "another_person"
+
+
+def note_near_spellings(workspace: Workspace) -> set[str]:
+    """Count each request's near spellings in the stored data. Returns the requests whose count has changed.
+
+    The ledger gets their pseudonyms, so that `status` need not read the data.
+    """
+    ledger, changed = workspace.ledger, set()
+    requests = [request for request in ledger.requests() if request.blocks_training and not request.selector.keyword]
+    details, noted = filing_details(ledger), _noted(ledger)
+    for kind in {request.kind for request in requests}:
+        records = Counter(stored_ids(workspace, kind))
+        spellings = {workspace.pseudonym(kind, value): value for value in records}
+        alike: dict[str, dict[str, int]] = {}
+        for (key, value), loose in zip(spellings.items(), loosely(spellings.values()), strict=True):
+            alike.setdefault(near_key(workspace, kind, loose), {})[key] = records[value]
+        for request in (request for request in requests if request.kind is kind):
+            own, before = request.selector.key, noted.get(request.id, {})
+            near = details[request.id].get("near") or before.get("near")
+            if near is None and own in spellings:
+                near = spelling_keys(workspace, kind, spellings[own])["near"]
+            found = {key: count for key, count in alike.get(near or "", {}).items() if key != own}
+            if found != before.get("records", {}):
+                ledger.annotate([request], _FOUND, {"near": near, "records": found})
+                changed.add(request.id)
+    return changed
+
+
+def open_near_spellings(ledger: Ledger) -> dict[str, dict[str, int]]:
+    """For each request, the count of records under each near spelling that is neither filed nor another person's."""
+    requests = {request.id: request for request in ledger.requests() if request.blocks_training}
+    filed = {request.selector for request in requests.values()}
+    cleared = {(of, key) for of, event in ledger.request_events(_ANOTHER_PERSON) for key in event.detail["spellings"]}
+    found = {
+        request_id: {
+            key: count
+            for key, count in detail["records"].items()
+            if Selector(requests[request_id].kind, key) not in filed and (request_id, key) not in cleared
+        }
+        for request_id, detail in _noted(ledger).items()
+        if request_id in requests
+    }
+    return {request_id: counts for request_id, counts in found.items() if counts}
+
+
+def near_spelling_lines(ledger: Ledger, request_ids: Collection[str] | None = None) -> Iterator[str]:
+    for request_id, counts in open_near_spellings(ledger).items():
+        if request_ids is None or request_id in request_ids:
+            yield (
+                f"Records that are stored under a near spelling of {request_id}'s id: {sum(counts.values()):,}. "
+                f"`rescind request spellings {request_id}` shows them, and settles whose they are."
+            )
+
+
+def near_spellings_of(workspace: Workspace, request_id: str) -> tuple[RequestKind, dict[str, int]]:
+    """The request's open near spellings as they are stored, with their counts of records. They are real ids."""
+    request = workspace.ledger.request(request_id)
+    note_near_spellings(workspace)
+    keys = open_near_spellings(workspace.ledger).get(request.id, {})
+    records = Counter(stored_ids(workspace, request.kind))
+    return request.kind, {value: n for value, n in records.items() if workspace.pseudonym(request.kind, value) in keys}
+
+
+def file_near_spellings(workspace: Workspace, request_id: str) -> list[Filed]:
+    """File a request for each, with the same date received."""
+    request, (kind, spellings) = workspace.ledger.request(request_id), _to_settle(workspace, request_id)
+    facts = request.received, request.regime, request.goal, request.reference
+    return file_requests(workspace, [DeletionRequest(kind, value, *facts) for value in spellings])
+
+
+def record_another_person(workspace: Workspace, request_id: str, reason: str | None = None) -> None:
+    """Record that the near spellings which are stored now are not this request's person."""
+    kind, spellings = _to_settle(workspace, request_id)
+    for value in spellings:
+        reason = reason and reason.replace(value, "[id]")
+    keys = sorted(workspace.pseudonym(kind, value) for value in spellings)
+    detail = {"spellings": keys, "reason": without_identities(workspace, reason)}
+    workspace.ledger.annotate([workspace.ledger.request(request_id)], _ANOTHER_PERSON, detail)
+
+
+def _to_settle(workspace: Workspace, request_id: str) -> tuple[RequestKind, dict[str, int]]:
+    if not (found := near_spellings_of(workspace, request_id))[1]:
+        raise InputError(f"No near spelling of {request_id} is left to settle.")
+    return found
+
+
+def _noted(ledger: Ledger) -> dict[str, dict]:
+    return {request_id: dict(event.detail) for request_id, event in ledger.request_events(_FOUND)}

@@ -1,0 +1,46 @@
+"""What a user should check about how a table was read. No warning holds an id or a cell."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+import pyarrow as pa
+
+from ...algorithms.models.classify.inputs import as_categories, is_word
+from ...domain import schema
+from ...domain.params import Params
+from ...domain.spellings import doubtful_groups, in_words
+
+_FEW_WORDS = 0.5
+
+
+def doubts_about(records: pa.Table, roles: Collection[str], params: Params) -> Iterator[str]:
+    yield from doubtful_ids(records, roles)
+    for column in (name for name in records.column_names if name.startswith(schema.FEATURE_PREFIX)):
+        name = column.removeprefix(schema.FEATURE_PREFIX)
+        if name in params.data.categorical or records[column].type != pa.string():
+            continue
+        values = as_categories(records[column].drop_null())
+        if not (words := is_word(values)).any():
+            continue
+        if words.mean() < _FEW_WORDS:
+            yield (
+                f"Column {name!r} has cells that are not plain numbers, such as <5: {words.sum():,}. If a training "
+                "record has one, the column is read as categories, and otherwise they count as missing. Correct them "
+                "or leave them blank, or list the column in data.categorical."
+            )
+        elif len(values.unique()) == len(values) > 1:
+            yield (
+                f"Column {name!r} has text that never repeats, so no model uses it. It is stored all the same, and may "
+                "name other people. To leave it out, make the workspace again with the column in data.ignore."
+            )
+
+
+def doubtful_ids(records: pa.Table, roles: Collection[str]) -> Iterator[str]:
+    people = schema.SUBJECT if schema.SUBJECT in roles else schema.ID
+    for role in (role for role in (people, schema.CLIENT, schema.LABEL) if role in roles):
+        groups = doubtful_groups(records[role].drop_null().unique().to_pylist())
+        for differences, count in Counter(group.differences for group in groups).items():
+            yield (
+                f"Groups of values of the {role} that differ only by {in_words(differences)}: {count:,}. They are kept "
+                "apart, and a request for one leaves the others. If they are the same, correct the source."
+            )
