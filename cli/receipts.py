@@ -30,7 +30,7 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Print the signed receipt, as `check` takes it.")] = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as a self-contained page.")] = None,
 ) -> None:
-    """Show the receipt of a closed request, or the signed answer to an unmatched one."""
+    """Show the receipt of a closed request. An unmatched one has a signed statement in its place."""
     from ..reports.receipt import render_html
     from ..service.receipts import checked_receipt
 

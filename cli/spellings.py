@@ -18,7 +18,7 @@ def spellings(
     reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the stored ids that are nearly a request's, and settle whose they are."""
+    """Show the stored ids that are nearly a request's. Settles whose they are."""
     from ..service.near_spellings import file_near_spellings, near_spellings_of, record_another_person
 
     if file and another_person:

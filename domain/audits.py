@@ -198,6 +198,8 @@ class ConstantPredictor:
     records: int
     is_outranked: bool
     """Whether the new model's scores order the test records by label clearly better than chance."""
+    was_outranked: bool = True
+    """The same of the old model's."""
 
 
 @dataclass(frozen=True)

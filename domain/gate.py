@@ -130,18 +130,24 @@ def _utility(audit: Audit, policy: GateParams) -> Checks:
     elif after < policy.min_utility:
         yield Verdict.FAIL, f"{change}, which is below gate.min_utility ({policy.min_utility:g})."
     elif audit.constant and _is_no_better(audit.constant, before, after):
-        constant = f"{audit.constant.utility:.3f}"
-        yield Verdict.FAIL, f"{change}, which is no better than giving every record the same answer ({constant})."
+        found = f"{change}, which is no better than giving every record the same answer ({audit.constant.utility:.3f})."
+        if audit.constant.was_outranked or before > _clearly_above(audit.constant):
+            yield Verdict.FAIL, found
+        else:
+            yield Verdict.INCONCLUSIVE, f"{found} Neither was the old model, on these test records."
     else:
         yield Verdict.PASS, f"{change}."
 
 
 def _is_no_better(constant: ConstantPredictor, before: float, after: float) -> bool:
     """With a rare label even a good model may not beat the constant's utility. If the old one did not, scores count."""
-    noise = 2 * sqrt(constant.utility * (1 - constant.utility) / constant.records)
     if not constant.is_outranked:
-        return after <= constant.utility + noise and constant.utility < 1
-    return after <= constant.utility + 1e-9 and before > constant.utility + noise
+        return after <= _clearly_above(constant) and constant.utility < 1
+    return after <= constant.utility + 1e-9 and before > _clearly_above(constant)
+
+
+def _clearly_above(constant: ConstantPredictor) -> float:
+    return constant.utility + 2 * sqrt(constant.utility * (1 - constant.utility) / constant.records)
 
 
 def _suppression(audit: Audit, most: float) -> Checks:

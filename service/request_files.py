@@ -97,19 +97,22 @@ def _check_nothing_is_left_out(path: Path, source: Source) -> None:
     for place, cells in source.title:
         names_a_kind = len(cells) > 1 and any(cell.lower() in list(RequestKind) for cell in cells)
         is_labelled = cells[0].startswith("#") or cells[0].endswith(":")
-        # A title has several words. One word alone may be an id, as may anything with a digit or an @.
-        if names_a_kind or (not is_labelled and any(re.fullmatch(r"\S+|.*@.*", cell) for cell in cells)):
+        if names_a_kind or (not is_labelled and any(re.fullmatch(r"\S*[\d@]\S*", cell) for cell in cells)):
             raise InputError(
                 f"{path}, {place} stands above the header and may be a request. Move it below, or delete it."
             )
-    if source.title and len(source.table.column_names) == 1 and not _is_set_apart(source):
+    # Sorting a list can put any id above its header. A title has several words, and a name may have too.
+    could_be_ids = len(source.table.column_names) == 1 or any(
+        " " not in cell for _, cells in source.title for cell in cells
+    )
+    if source.title and could_be_ids and not _is_set_apart(source):
         raise InputError(
             f"{path}, {source.title[0][0]} stands above the header and may be a request. Move it below, or delete it."
         )
 
 
 def _is_set_apart(source: Source) -> bool:
-    """Above a lone column, a name that was sorted to the top looks like any title, unless a mark or a gap says not."""
+    """Whether a mark or an empty row shows that what stands above the header is a title."""
     is_marked = all(cells[0].startswith("#") or cells[0].endswith(":") for _, cells in source.title)
     last_title, first_row = (int(place.split()[-1]) for place in (source.title[-1][0], source.places[0]))
     return is_marked or first_row > last_title + 2

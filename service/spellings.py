@@ -61,7 +61,11 @@ def check_key(workspace: Workspace, manifest: Manifest) -> None:
     first = []
     with suppress(OSError, pa.ArrowInvalid, InputError):
         first = Sites.open(workspace).columns([schema.ID, _RECORD_KEY]).slice(0, 1).to_pylist()
-    if any(workspace.pseudonym(RequestKind.RECORD, row[schema.ID]) != row[_RECORD_KEY] for row in first):
+    if any(
+        workspace.pseudonym(RequestKind.RECORD, row[schema.ID]) != row[_RECORD_KEY]
+        for row in first
+        if _RECORD_KEY in row
+    ):
         raise workspace.wrong_key()
 
 

@@ -88,7 +88,7 @@ class Auditor:
             failed=tuple(failed),
             share=budget,
             suppressed=suppressed_by_request(federation, outcome.model) if suppresses_several else (),
-            constant=constant_predictor(federation, outcome.model),
+            constant=constant_predictor(federation, self.erasure.model, outcome.model),
         )
 
     def why_no_pass(self, budget: float = 1.0) -> str | None:

@@ -92,13 +92,14 @@ def measure_utility(federation: Federation, model: Model) -> Utility:
     return read(federation, model, with_signals=False).utility
 
 
-def constant_predictor(federation: Federation, model: Model) -> ConstantPredictor | None:
+def constant_predictor(federation: Federation, old: Model, model: Model) -> ConstantPredictor | None:
     """None if there are no test records, or the task does not know its best constant."""
     task, server = model.task, federation.server
     records = server.records(task, Part.TEST) if server.count(Part.TEST) else None
     if records is None or (utility := task.constant_utility(records)) is None:
         return None
-    return ConstantPredictor(utility, len(records), task.outranks_constant(model.weights, records))
+    was_outranked = old.task.outranks_constant(old.weights, server.records(old.task, Part.TEST))
+    return ConstantPredictor(utility, len(records), task.outranks_constant(model.weights, records), was_outranked)
 
 
 def suppressed_by_request(federation: Federation, model: Model) -> tuple[Suppressed, ...]:

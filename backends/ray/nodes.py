@@ -5,11 +5,9 @@ The functions that run on the nodes load no torch.
 
 import json
 import mmap
-import re
 import secrets
 import socket
 import time
-from base64 import b64decode
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -96,16 +94,17 @@ def _spill_files(mark: bytes) -> list[Path]:
     """The marked spill files of this Ray, and of earlier ones on the node."""
     import psutil
     import ray
+    from ray._private.state import state
 
     # No API tells a worker where its node spills. Its raylet is given the same folder under this flag.
     arguments = [
         word for parent in psutil.Process().parents() if parent.name() == "raylet" for word in parent.cmdline()
     ]
     [given] = [word.removeprefix(_SPILL_FLAG) for word in arguments if word.startswith(_SPILL_FLAG)]
-    # That is only the first of several. The command that starts its workers has the whole list.
-    configs = re.findall(r"--object-spilling-config=([\w+/=]+)", " ".join(arguments))
-    listed = [json.loads(b64decode(config)).get("params", {}).get("directory_path", []) for config in configs]
-    others = [Path(path) for paths in listed for path in ([paths] if isinstance(paths, str) else paths)]
+    # That is only the first of several, which the cluster's settings list.
+    config = json.loads(state.get_system_config().get("object_spilling_config") or "{}")
+    listed = config.get("params", {}).get("directory_path", [])
+    others = map(Path, [listed] if isinstance(listed, str) else listed)
     folders = {Path(given), *others, *Path(ray.get_runtime_context().get_temp_dir()).glob("session_2*")}
     return [path for folder in folders for path in folder.glob("ray_spilled_objects*/*") if _holds(path, mark)]
 

@@ -58,11 +58,8 @@ def _check_classes(root: Path, folders: list[Parts], splits: list[str | None] | 
         )
     labelled = {(split, parts[0]) for split, parts in zip(splits or (), folders, strict=False) if parts}
     trained = {label for split, label in labelled if split == "train"}
-    if (
-        labelled
-        and not trained & {label for split, label in labelled if split != "train"}
-        and len(trained) < len(labelled)
-    ):
+    others = {label for split, label in labelled if split != "train"}
+    if len(others) == 1 < len(trained) and others.isdisjoint(trained):
         raise InputError(
             f"{root} has no labels outside its training split: the folders there are not its classes. "
             "Sort those files into class folders, or give the training folder alone."

@@ -50,18 +50,18 @@ def _check_decoded_size(path: Path, file: pq.ParquetFile, media: Collection[str]
     chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
     size = sum(chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, 8) for chunk in chunks)
     check_size(f"{path}, unpacked,", size, max_bytes)
-    texts = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
-    texts = [name for name in texts if fold(name.partition(".")[0]) not in media]
-    with pq.ParquetFile(path, read_dictionary=texts) as coded:
-        for batch in coded.iter_batches(columns=texts) if texts else ():
-            check_size(f"{path}, unpacked,", size := size + sum(map(_text_bytes, batch.columns)), max_bytes)
+    paths = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
+    texts = [name for name in file.schema_arrow.names if fold(name) not in media]
+    flat = [name for name in texts if name in paths]
+    nested = [name for name in texts if any(found.startswith(f"{name}.") for found in paths - {*flat})]
+    # A flat column is counted in its dictionary's form. A nested one is decoded, a few rows at a time.
+    with pq.ParquetFile(path, read_dictionary=flat) as coded:
+        for names, rows in ((flat, 65_536), (nested, _FILES_AT_ONCE)):
+            for batch in coded.iter_batches(rows, columns=names) if names else ():
+                check_size(f"{path}, unpacked,", size := size + sum(map(_text_bytes, batch.columns)), max_bytes)
 
 
 def _text_bytes(column: Any) -> int:
-    if pa.types.is_struct(column.type):
-        return sum(map(_text_bytes, column.flatten()))
-    if pa.types.is_nested(column.type):
-        return _text_bytes(column.values)
     if not pa.types.is_dictionary(column.type):
         return column.nbytes
     return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0

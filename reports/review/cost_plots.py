@@ -66,10 +66,13 @@ def _label(axes: Axes, points: Mapping[str, tuple[float, float]]) -> None:
             if frame.x0 < left < frame.x1 + 20 - width and frame.containsy(y + lines * direction * _LINE)
         ]
         taken.append(box := next((place for place in places if not place.count_overlaps(taken)), places[0]))
-        side, end = "left" if box.x0 > x else "right", to_data((box.x0 if box.x0 > x else box.x1, box.intervaly.mean()))
+        side, end = (
+            "left" if box.x0 > x else "right",
+            to_data((box.x0 if box.x0 > x else box.x1, (box.y0 + box.y1) / 2)),
+        )
         axes.plot(*zip(points[name], end, strict=True), **style("leader"))
         font = {"fontsize": FONT_SIZE, "color": COLOURS["ink"], "parse_math": False}
-        axes.text(*end, text, ha=side, va="center", gid="class:halo", **font)
+        axes.text(end[0], end[1], text, ha=side, va="center", gid="class:halo", **font)
 
 
 def _box(left: float, middle: float, width: float) -> Bbox:

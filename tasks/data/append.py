@@ -76,7 +76,7 @@ def add_records(workspace: Workspace, params: Params, path: Path, encoding: str 
     known_doubts = set(doubtful_ids(stored, roles))
     warnings = [*source.warnings, *(doubt for doubt in doubtful_ids(together, roles) if doubt not in known_doubts)]
     warnings += near_spelling_lines(workspace.ledger, note_near_spellings(workspace))
-    return Added(len(new), int(blocked.sum()), len(rows) - len(new) - int(blocked.sum()), warnings)
+    return Added(len(new), int(blocked.sum()), len(rows) - len(new) - int(blocked.sum()), tuple(warnings))
 
 
 def _distinct(table: pa.Table, column: str) -> list[str]:

@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from rescind.algorithms.core.forget_lock import ForgetLock
 from rescind.algorithms.core.model import Model
 from rescind.backends.params_file import read_params
 from rescind.domain.errors import InputError
@@ -94,8 +95,8 @@ def test_training_goes_on_under_the_lock_and_without_anyone_under_a_request(work
     promote(workspace.root, 3, "Accepted again.")
     assert version.excludes == ("R1",)
     new = model_of(workspace, version)
-    assert new.lock is not None and new.rounds > 2 and version.model_digest != erased.model_digest
-    torch.testing.assert_close(new.lock.project(new.weights), new.weights)
+    assert new.lock is None and new.rounds > 2 and version.model_digest != erased.model_digest
+    torch.testing.assert_close(ForgetLock.load(workspace.lock_file(version.token)).project(new.weights), new.weights)
 
     later = erase_flow(str(workspace.root), "ease", {"gate.max_utility_drop": 1}).version
     assert (later.method, later.parent, states(workspace)[1]) == ("ease", 3, "data_erased")

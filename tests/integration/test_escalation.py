@@ -245,7 +245,7 @@ def test_each_request_to_suppress_is_judged_on_its_own_records(workspace):
         stored(workspace).query("label == 'low' and split == 'train'").sort_values("feature:level").subject.iloc[0]
     )
     request(workspace, "subject", easiest, goal="suppress")
-    result = erased(workspace, "retrain", {"audit.min_subjects": 1})
+    result = erased(workspace, "retrain", **{"audit.min_subjects": 1})
     audit = result.failed_audit
     assert audit.utility.forget < 0.25 < max(one.forget for one in audit.suppressed)
     assert "least suppressed request" in result.failed_attempts[0].reasons[0]

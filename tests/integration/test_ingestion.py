@@ -39,7 +39,7 @@ def changed(column, rows, value):
         (changed("subject", [0], " "), "'subject' is blank in line 2"),
         (changed("label", range(7), None), "'label' is blank in line 2, line 3, line 4, line 5, line 6 and 2 more"),
         (changed("client", [1], None), "'client' is blank in line 3"),
-        (changed("split", [1], "dev"), "'split' is none of train, holdout, test, public in line 3"),
+        (changed("split", [1], "spare"), "'split' is none of train, holdout, test, public in line 3"),
         (changed("split", range(0, 400, 2), None), "both trained on and held out"),
         (changed("split", range(600), "test"), "no record is left to train on"),
         (visits_frame().rename(columns={"label": "labels"}), "no column 'label'.*Did you mean 'labels'"),
@@ -66,9 +66,13 @@ def test_unusable_numbers_are_named(tmp_path, column, odd):
 def test_draws_keep_a_subject_together_and_ignore_the_other_rows(tmp_path, partition):
     frame, settings = visits_frame().drop(columns=["client", "split"]), {"federation.partition": partition}
     whole = ingested(frame, tmp_path, **settings).set_index("id")[["subject", "client", "split"]]
-    fewer = ingested(frame[100:].sample(frac=1, random_state=0), tmp_path, **settings).set_index("id")
+    fewer = ingested(frame[101:].sample(frac=1, random_state=0), tmp_path, **settings).set_index("id")
     pd.testing.assert_frame_equal(whole.loc[fewer.index], fewer[whole.columns])
-    assert len(whole.drop_duplicates()) == 300
+    together = ["subject", "split"] if partition == "dirichlet" else list(whole)
+    assert len(whole[together].drop_duplicates()) == 300
+    assert len(whole.assign(label=frame.set_index("id").label).drop_duplicates()) == len(
+        frame.drop_duplicates(["subject", "label"])
+    )
     assert set(whole.client.dropna()) <= set(map(str, range(10)))
     shares = whole.split.value_counts(normalize=True)
     assert dict(shares) == pytest.approx({"train": 0.65, "test": 0.15, "public": 0.1, "holdout": 0.1}, abs=0.06)

@@ -205,5 +205,5 @@ def test_a_plan_trades_rounds_for_noise_and_registers_nothing(workspace):
     model = {"head": "softmax", "fit_on": "public", "clip_norm": 1, "ridge": 0.01}
     settings = {"model": model, "federation.rounds": 20, "certification.mode": "full_batch"}
     sigmas = [option.sigma for option in plan_flow(str(workspace.root), 0.01, "r2d", settings).options]
-    assert sigmas == sorted(sigmas, reverse=True) and sigmas[0] > sigmas[-1] == 0
+    assert sigmas == sorted(sigmas, reverse=True) and sigmas[0] > 1e-6 > sigmas[-1] > 0
     assert (statuses(workspace), weight_files(workspace)) == (["champion"], 2)

@@ -57,9 +57,14 @@ def test_a_class_is_suppressed_with_nothing_but_a_proxy_to_retain(workspace, pro
         erased(workspace)
 
     version = erased(workspace, **proxy, **{"gate.max_suppressed_utility": 1}).version
-    assert (version.method, version.verdict, version.details["retained_sources"]) == ("orthograd", "pass", ["proxy"])
+    assert (version.method, version.verdict, version.details["retained_sources"]) == (
+        "orthograd",
+        "inconclusive",
+        ["proxy"],
+    )
+    assert "Neither was the old model" in version.reasons[0]
     assert version.kept_state == ()
-    promote(workspace.root, 2)
+    promote(workspace.root, 2, "The checkpoint is a random one.")
     assert PRETRAINED_WEIGHTS in receipt_of(workspace.ledger, "R1")["not_reached"]
     assert (set(stored(workspace).label), any(verify(workspace.root).values())) == ({"green", "blue"}, False)
     with pytest.raises(InputError, match="bring back the pretrained model of version 1"):
@@ -102,7 +107,7 @@ def test_after_a_rejection_only_another_checkpoint_closes_the_requests(workspace
 
 def test_a_comparison_has_no_retrained_figures(workspace, proxy):
     selector = Selector("class", workspace.pseudonym("class", "red"))
-    settings = QUICK | proxy | {"methods.neggrad+.max_steps": 3}
+    settings = QUICK | proxy | {"methods.neggrad+.max_steps": 3, "audit.min_subjects": 1}
     rows = compare_flow(str(workspace.root), [selector], ["neggrad+"], 1, settings, "suppress")
     assert [(row.method, row.test is None) for row in rows] == [
         ("original", False),

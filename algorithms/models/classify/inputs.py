@@ -165,7 +165,7 @@ def _numbers(column: pa.ChunkedArray, name: str, strict: bool) -> np.ndarray:
         values, unusable = np.full(len(column), np.nan), column.is_valid().to_numpy()
     else:
         values = column.cast(pa.float64(), safe=False).to_numpy()
-        unusable = np.abs(values) > _LARGEST
+        unusable, strict = np.abs(values) > _LARGEST, True  # ingestion stores none of these
     if strict and unusable.any():
         raise InputError(
             f"Column {name.removeprefix(schema.FEATURE_PREFIX)!r} holds numbers, but its value in row "

@@ -43,7 +43,7 @@ def test_a_certified_erasure_leaves_a_receipt_that_checks_anywhere(rescind, tmp_
     assert any("without noise" in text for text in receipt["not_reached"])
     assert not files_holding(handed, "ada@example.org", str(tmp_path))
     assert files_holding(workspace.root, "PRIVATE KEY") == {".rescind/keys/receipts.pem"}
-    assert "nothing was erased" in rescind(*inside, "show", unmatched, status=2)
+    assert "nothing was erased" in rescind(*inside, "show", unmatched)
 
     found = json.loads(rescind("receipt", "check", handed / "receipt.json", "--key", handed / "key", "--json"))
     assert found["receipts"][0]["recomputed"]["sensitivity"] == pytest.approx(receipt["guarantee"]["sensitivity"])

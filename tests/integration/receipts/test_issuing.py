@@ -140,7 +140,7 @@ def test_kept_state_and_a_lock_are_listed_as_not_reached(books):
     request = books.file()
     version = books.erase("ease", EMPIRICAL, kept_state=("old updates",))
     books.workspace.state_folder(version.token).mkdir()
-    (books.workspace.model_folder(version.token) / "lock.safetensors").touch()
+    books.workspace.lock_file(version.token).touch()
     books.promote(version)
     kept = [text for text in books.receipt(request)["not_reached"] if text.startswith("Stored with version 2")]
     assert len(kept) == 2

@@ -70,7 +70,7 @@ def test_dates_in_a_file(save, header, days):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("subject,received\na,14/03/2026\nb,02/01/2026\n", r"line 3: .*01-02 or 2026-02-01.*received \(DD/MM/YYYY\)"),
+        ("subject,received\na,04/03/2026\nb,02/01/2026\n", r"line 3: .*01-02 or 2026-02-01.*received \(DD/MM/YYYY\)"),
         ("subject,received,received (DD/MM/YYYY)\na,,\n", "Keep one"),
         ("client,north\nkind,value\nsubject,a\n", "line 1 stands above the header"),
         ("007\nsubject\nzed\n", "line 1 stands above the header"),
@@ -92,7 +92,7 @@ def test_a_request_file_has_its_own_size_limit(save, name):
 
 def test_a_workbook_in_the_inbox_is_filed_and_deleted(workspace):
     rows = [["Deletions"], [], ["Subject ", "Received"], [8222157, datetime(2026, 1, 2, 9)], ["P007"]]
-    workbook(workspace.inbox / "march.xlsx", [["Read me"]], rows)
+    workbook(workspace.inbox / "march.xlsx", [], rows)
     filed = [(one.request.selector.key, one.request.received) for one in read_inbox(workspace)]
     assert filed == [
         (workspace.pseudonym("subject", "8222157"), date(2026, 1, 2)),

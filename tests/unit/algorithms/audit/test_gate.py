@@ -110,6 +110,6 @@ def test_errors_at_the_edge_of_the_margin_stay_in_budget_over_four_methods(wrong
         findings = {
             name: finding(auc, 0.9, normal_reach(confidence) * error, confidence=confidence) for name, auc in measured
         }
-        return judge(EMPIRICAL, audit(findings=findings, share=1 / 4), GateParams()).verdict
+        return judge(EMPIRICAL, audit(findings=findings, share=1 / 4), GateParams(max_exposed_fraction=1)).verdict
 
     assert 0 < np.mean([wrong in {verdict() for _ in range(4)} for _ in range(1500)]) <= 0.05

@@ -127,7 +127,7 @@ def test_a_smooth_network_is_within_the_nonconvex_bound_on_its_estimates(mode, t
 def test_rewinding_every_round_is_retraining(mode, tmp_path, monkeypatch):
     coupled = Coupled(visits_with_a_server(), SMALL | {"certification.mode": mode}, tmp_path, monkeypatch)
     distance, release = coupled.erase(0, 10, ("r2d", departing_clients(mode)))
-    assert distance == release.sensitivity == 0
+    assert distance == 0 < release.sensitivity == release.rounding < 1e-9
 
 
 def opposed(clients=4):
@@ -202,7 +202,7 @@ def test_an_sgd_round_is_one_step_on_the_pooled_batch(tmp_path, monkeypatch):
     held = federation.run(lambda site: site.records(model.task)).values()
     features, labels = (torch.cat([records[name] for records in held])[batch] for name in ("features", "label"))
     errors = torch.eye(3)[labels] - 1 / 3
-    torch.testing.assert_close(model.weights.view(3, -1), 2 * errors.T @ features / 4)
+    torch.testing.assert_close(model.weights.view(3, -1).float(), 2 * errors.T @ features / 4)
 
 
 @pytest.mark.parametrize("mode", ["fedavg", "sgd"])

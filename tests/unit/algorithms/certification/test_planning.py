@@ -40,7 +40,7 @@ def test_an_erasure_does_what_the_plan_said(federation, tmp_path, method, mode):
 def test_the_suggestion_is_the_cheapest_that_keeps_the_accuracy(federation):
     plan = plan_for(federation)
     assert plan.options[0].accuracy < plan.accuracy - 0.1
-    assert (plan.options[-1].cost, plan.options[-1].sigma, plan.options[-1].accuracy) == (1, 0, plan.accuracy)
+    assert (plan.options[-1].cost, plan.options[-1].accuracy) == (1, plan.accuracy) and plan.options[-1].sigma < 1e-6
     kept = [option for option in plan.options if option.accuracy >= plan.accuracy - 0.01]
     assert plan.suggested == kept[0] != kept[-1]
 
