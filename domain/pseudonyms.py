@@ -4,6 +4,7 @@ import hmac
 import re
 import unicodedata
 from dataclasses import dataclass, field
+from itertools import product
 
 _DRESSED_NUMBER = re.compile(r"""="([-+]?[0-9]+)"|'?([-+]?[0-9]+)(?:\.0+)?""")
 _EMAIL_ADDRESS = re.compile(r"[^@ ]+@[^@ ]+")
@@ -36,8 +37,7 @@ def usual_spellings(value: str) -> set[str]:
     plain = identity(value)
     if _DRESSED_NUMBER.fullmatch(plain):
         return {value, plain, f"{plain}.0", f'="{plain}"', f"'{plain}"}
-    return {
-        value,
-        plain,
-        *((plain.upper(), plain.title(), plain.capitalize()) if _EMAIL_ADDRESS.fullmatch(plain) else ()),
-    }
+    if not _EMAIL_ADDRESS.fullmatch(plain):
+        return {value, plain}
+    cases = ({part, part.upper(), part.title(), part.capitalize()} for part in plain.split("@"))
+    return {value, *map("@".join, product(*cases))}

@@ -11,7 +11,7 @@ from ..backends.workspace import Workspace
 from ..domain.errors import CheckFailed, InputError
 from ..domain.gate import Verdict
 from ..domain.receipts.checks import Findings, check
-from ..domain.receipts.compose import COPIES, Models, Purge, compose
+from ..domain.receipts.compose import COPIES, REGISTERED_LOCK, Models, Purge, compose
 from ..domain.receipts.documents import Chain, Document, Verifier, signed
 from ..domain.receipts.statements import nothing_held
 from ..domain.requests import COPIES_FOUND, Request, RequestState, id_ranges
@@ -126,7 +126,11 @@ def _models(workspace: Workspace) -> Models:
 def _kept_state(workspace: Workspace, version: Version) -> list[str]:
     has_state = workspace.state_folder(version.token).exists()
     state = [kept for kept in version.kept_state if has_state and kept != FORGET_LOCK]
-    return state + [FORGET_LOCK] * workspace.lock_file(version.token).exists()
+    if (lock := workspace.lock_file(version.token)).exists():
+        state.append(FORGET_LOCK)
+    elif (workspace.model_folder(version.token) / lock.name).exists():
+        state.append(REGISTERED_LOCK)
+    return state
 
 
 def _purge(events: Sequence[Event], models: Models) -> Purge:

@@ -1,8 +1,10 @@
 """The files of one MLflow experiment: in the workspace, behind an MLflow server, or in S3."""
 
 import os
+import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -55,6 +57,14 @@ class Artifacts:
             self._files.delete_artifacts(f"{run_id}/{_WEIGHTS}")
 
 
+class LocalArtifacts(Artifacts):
+    """MLflow's own deletion decodes the path twice, and so misses a folder whose name has %20."""
+
+    def _delete(self, run_ids: set[str]) -> None:
+        for run_id in run_ids:
+            shutil.rmtree(url2pathname(urlsplit(self.weights_uri(run_id)).path))
+
+
 class S3Artifacts(Artifacts):
     """MLflow's own deletion would only hide the objects of a versioned bucket."""
 
@@ -85,7 +95,7 @@ class S3Artifacts(Artifacts):
 
 
 def artifacts_at(location: str, tracking_uri: str) -> Artifacts:
-    return (S3Artifacts if urlsplit(location).scheme == "s3" else Artifacts)(location, tracking_uri)
+    return {"s3": S3Artifacts, "file": LocalArtifacts}.get(urlsplit(location).scheme, Artifacts)(location, tracking_uri)
 
 
 def _run_of(stored: Stored) -> str:

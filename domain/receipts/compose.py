@@ -43,6 +43,10 @@ BEHIND_MLFLOW = (
     "Old object versions of deleted weights, if the MLflow server keeps its artifacts in a versioned bucket."
 )
 NEAR_SPELLINGS = "Records that remain under a near spelling of this id, and may be the same person's: {:,}."
+REGISTERED_LOCK = (
+    "The forget lock, which gives the erased records away. An earlier release registered it in MLflow with the model, "
+    "and the next `erase` takes it out."
+)
 COPIES = "Other records that held an image or clip identical to an erased one, and which no request had named: {}."
 
 
@@ -193,7 +197,9 @@ def _without_model(models: Models) -> dict[str, Any]:
 
 def _kept(models: Models) -> list[str]:
     kept = [
-        f"Stored with version {number}, and possibly still shaped by these records: {state}. "
+        state
+        if state == REGISTERED_LOCK
+        else f"Stored with version {number}, and possibly still shaped by these records: {state}. "
         f"It is not part of the registered model, and {state_end(models.versions[number])}."
         for number, states in models.kept_state.items()
         for state in states

@@ -1,8 +1,5 @@
-import sys
-
 import pytest
 
-from rescind.cli import main
 from support.receipts import CERTIFIED, EMPIRICAL, Books
 
 
@@ -25,19 +22,3 @@ def three(books):
     books.file("cy")
     books.promote(books.erase("finetune", EMPIRICAL))
     return books
-
-
-@pytest.fixture
-def rescind(monkeypatch, capsys):
-    """Runs the command in this process, and returns what it printed."""
-
-    def run(*arguments, status=0):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["rescind", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = "".join(capsys.readouterr())
-        assert stopped.value.code == status, printed
-        return printed
-
-    return run

@@ -5,15 +5,19 @@ import hashlib
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import rfc8785
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from rescind.algorithms.unlearning.built_in import BUILT_IN
 from rescind.backends.keys.signing import PublicKey, SigningKey
+from rescind.domain.certificates import Certificate
 from rescind.domain.errors import InputError
 from rescind.domain.receipts.checks import check
+from rescind.domain.receipts.consistency import ROUTES, WITHOUT_CERTIFICATE
 from rescind.domain.receipts.documents import parse, signed_bytes
 
 EXPORT_FILE = Path(__file__).with_name("export-format-1.json")
@@ -223,3 +227,41 @@ def test_check_loads_no_heavy_library(tmp_path):
     loaded = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "cryptography" in loaded
     assert not loaded & {"torch", "numpy", "pyarrow", "sqlalchemy", "prefect", "mlflow"}
+
+
+def with_certificate(receipt, sigma=None, **route):
+    """A receipt whose sums add up again after the change."""
+    certificate = Certificate.from_json(receipt["guarantee"])
+    releases = (*certificate.releases[:-1], replace(certificate.releases[-1], **route))
+    changed_certificate = replace(certificate, sigma=certificate.sigma if sigma is None else sigma, releases=releases)
+    return {**receipt, "guarantee": receipt["guarantee"] | changed_certificate.to_json()}
+
+
+@pytest.mark.parametrize(
+    ("forge", "error"),
+    [
+        (lambda receipt: with_certificate(receipt, sigma=0, removed=0), "σ is 0"),
+        (lambda receipt: {**receipt, "method": "finetune"}, "which the method finetune does not take"),
+        (lambda receipt: {**receipt, "method": "fedremoval"}, "which the method fedremoval does not take"),
+        (lambda receipt: with_certificate(receipt, removed=0), "it counts 0 removed training records"),
+        (
+            lambda receipt: changed(
+                receipt, ["model"], lambda model: model | {"parent_training_records": 9000, "training_records": 4000}
+            ),
+            "do not lead from the old model's 9,000",
+        ),
+    ],
+)
+def test_a_certificate_is_held_against_its_own_receipt(forge, error):
+    assert forged_errors(with_certificate(CERTIFIED)) == ""
+    assert error in forged_errors(forge(CERTIFIED))
+
+
+def test_what_a_certificate_of_the_first_release_leaves_out_is_said():
+    assert any("Rounding errors" in text for text in check([("file", CERTIFIED)], PublicKey(KEY)).not_checked)
+
+
+def test_the_check_knows_which_built_in_methods_can_certify():
+    methods = [entry.load() for entry in BUILT_IN]
+    assert {method.name for method in methods if method.guarantee == "certified"} == set(ROUTES)
+    assert {method.name for method in methods} - set(ROUTES) == WITHOUT_CERTIFICATE - {"train", "unchanged"}

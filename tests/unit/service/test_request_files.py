@@ -7,6 +7,7 @@ from datetime import date, datetime
 
 import openpyxl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from rescind.algorithms.federation.shards import Shards
@@ -190,3 +191,65 @@ def test_only_a_terminal_is_shown_the_stored_id(workspace, save, capsys, monkeyp
 def test_a_damaged_shard_does_not_stop_a_request(workspace):
     (workspace.shards / "server.parquet").write_text("PAR1 cut short")
     assert file_requests(workspace, [DeletionRequest("subject", "lovelace", date.today())])[0].is_new
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("anke\nsubject\nyara\n", "line 1 stands above the header"),
+        ("Anke Roth\nsubject\nYara Lee\n", "line 1 stands above the header"),
+        (",client\n4410,North\n9923,North\n", "column 1 has values but no name"),
+        ("subject\n4410; 9923\n", "several ids"),
+        ('subject\n"a@example.org, b@example.org"\n', "several ids"),
+        ("ticket,subject\nfor a@example.org,4410\n", "holds an address or the id"),
+    ],
+)
+def test_a_file_with_a_cell_that_would_be_lost_files_nothing(save, text, message):
+    with pytest.raises(InputError, match=message):
+        read_requests(save("r.csv", text))
+
+
+@pytest.mark.parametrize(
+    ("second", "state"), [([["x3"]], "visible"), ([["Patient"], ["x3"]], "visible"), ([["subject"], ["x3"]], "hidden")]
+)
+def test_a_workbook_with_another_filled_sheet_is_kept_and_files_nothing(workspace, second, state):
+    workbook(path := workspace.inbox / "r.xlsx", [["subject"], ["x1"], ["x2"]], second)
+    book = openpyxl.load_workbook(path)
+    book.worksheets[-1].sheet_state = state
+    book.save(path)
+    os.utime(path, (0, 1e9))
+    assert read_inbox(workspace) == []
+    assert "more than one sheet" in next(workspace.unreadable_requests.glob("*/r.xlsx.why.txt")).read_text()
+
+
+def test_a_merged_date_holds_for_all_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["subject", "received"], ["x1", datetime(2026, 2, 3)], ["x2"], ["x3"], ["x4"]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B4")
+    book.save(tmp_path / "r.xlsx")
+    days = [wish.received for wish in read_requests(tmp_path / "r.xlsx", date(2026, 5, 6))]
+    assert days == [date(2026, 2, 3)] * 3 + [date(2026, 5, 6)]
+
+
+def test_tickets_are_kept_and_one_date_settles_the_order(workspace, save):
+    path = save(
+        "r.csv", "Ticket No,subject,received\nA-7,P007,21/04/2026\nA-8,Lovelace,03/04/2026\nA-9,P007,22/04/2026\n"
+    )
+    import_requests(workspace, path)
+    rows = [(row["reference"], row["received"]) for row in lineage.request_rows(workspace.ledger)]
+    assert rows == [("A-7, A-9", "2026-04-21"), ("A-8", "2026-04-03")]
+
+
+def test_an_odd_file_stops_no_other_and_waiting_files_show_in_the_status(workspace):
+    (workspace.inbox / "april").mkdir()
+    (workspace.inbox / "april" / "r.csv").write_text("subject\nP007\n")
+    (workspace.inbox / "link.csv").symlink_to("../nowhere.csv")
+    far = pa.array([2**62], pa.timestamp("ms"))
+    pq.write_table(pa.table({"subject": ["Lovelace"], "received": far}), workspace.inbox / "far.parquet")
+    for path in workspace.inbox.rglob("*.*"):
+        os.utime(path, (0, 1.7e9), follow_symlinks=False)
+    assert "deadlines are running: 3." in status(workspace)["warnings"][0]
+    assert [one.request.id for one in read_inbox(workspace)] == ["R1"]
+    assert len(list(workspace.unreadable_requests.glob("*/*.why.txt"))) == 2
+    assert "filed no request: 2" in status(workspace)["warnings"][0] and read_inbox(workspace) == []

@@ -1,5 +1,6 @@
 """Training, unlearning and retraining through the real trainer, with the batches coupled as in the proofs."""
 
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import stats
 
 from rescind.algorithms.certification import rounds
 from rescind.algorithms.certification.accountant import PrivacyAccountant
+from rescind.algorithms.certification.proof_inputs import refuse_sigma_below_rounding
 from rescind.algorithms.certification.trainer import train_unnoised
 from rescind.algorithms.core.state_store import StateStore
 from rescind.algorithms.federation.scope import Scope
@@ -18,6 +20,7 @@ from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.method import Erasure
 from rescind.algorithms.unlearning.registry import configured, hooks_for
 from rescind.domain.certificates import Certificate
+from rescind.domain.errors import InputError
 from support.certified import CERTIFIED, visits_with_a_server
 from support.federations import federation_of, next_erasure, params_with, selector
 
@@ -214,3 +217,21 @@ def test_the_batches_follow_no_seed_and_leave_no_mark_on_the_traffic(mode, tmp_p
     first, second = (train_unnoised(run, params).weights for run in runs)
     assert not torch.equal(first, second)
     assert runs[0].traffic == runs[1].traffic
+
+
+@pytest.mark.parametrize("route", ["r2d", "d2d"])
+def test_the_bound_holds_where_single_precision_would_stall(route, tmp_path, monkeypatch):
+    settings = {"certification.mode": "full_batch", "federation.rounds": 100}
+    coupled = Coupled(visits_with_a_server(), settings, tmp_path, monkeypatch)
+    distance, release = coupled.erase(0, 80, (route, departing_clients("full_batch")))
+    assert distance <= release.sensitivity < 1e-8
+    assert replace(release, trained_in="float32").sensitivity > release.sensitivity > min(release.bounds().values())
+
+
+@pytest.mark.parametrize(("mode", "sigma"), [("full_batch", 1e-9), ("residual", 1e-7)])
+def test_a_sigma_below_the_rounding_floor_is_refused(mode, sigma, tmp_path):
+    params = params_with(CERTIFIED | {"certification.mode": mode, "certification.sigma": sigma})
+    federation = federation_of(visits_with_a_server(), params, tmp_path)
+    with pytest.raises(InputError, match="rounding errors alone need"):
+        refuse_sigma_below_rounding(params, federation)
+    refuse_sigma_below_rounding(params_with(CERTIFIED | {"certification.mode": mode}), federation)
