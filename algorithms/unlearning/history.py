@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from ...domain.aliases import arguments_released_as
 from ..core.model import Model
 from ..core.state_store import StateStore, client_key
 from ..core.task import Refit
@@ -12,6 +13,7 @@ from ..federation.federation import Federation
 from ..federation.hooks import TrainingHook
 
 
+@arguments_released_as(archive="state_store")
 class History(TrainingHook):
     """The hook that stores each client's update in each round.
 

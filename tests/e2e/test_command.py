@@ -8,8 +8,11 @@ import shutil
 
 import pytest
 
+from rescind.backends.tracking.aliases import registered_aliases
+from rescind.flows.erase import erase_flow
+from rescind.flows.train import train_flow
 from support.manual import CHECKOUT, PATIENT, README, clinic_visits, commands
-from support.workspaces import PROGRAMS, files_holding, run
+from support.workspaces import PROGRAMS, files_holding, make_workspace, request, run, states, statuses
 
 PERSON, ONLY_THEIRS = "patient-7f3a@example.org", "ward-of-one"
 
@@ -128,6 +131,42 @@ def test_dvc_repro_runs_the_checkouts_stages_and_skips_what_is_unchanged(tmp_pat
     run("rescind", "request", "add", "--subject", "writer-021", cwd=tmp_path)
     params.write_text(params.read_text().replace("seed: 0", "seed: 1"))
     assert "restore seed: 0" in run("dvc", "repro", cwd=tmp_path, status=255).stderr
+
+
+@pytest.mark.usefixtures("prefect")
+def test_an_experiment_is_measured_and_moves_no_alias(tmp_path):
+    workspace = make_workspace(tmp_path, settings={"model.head": "softmax", "federation.rounds": 10})
+    train_flow(str(workspace.root))
+    kept = [sorted(workspace.root.glob(pattern)) for pattern in ("mlruns/*", ".rescind/versions/*")]
+    run("dvc", "exp", "run", "-S", "federation.rounds=1", cwd=workspace.root)
+    metrics = json.loads((workspace.root / "metrics" / "model.json").read_text())
+    assert (
+        metrics["version"] is None
+        and 0 < metrics["test"]["accuracy"] != workspace.ledger.version(1).audit["utility"]["test"]
+    )
+    assert (statuses(workspace), registered_aliases(workspace, "rescind")) == (["champion"], {"champion": 1})
+    assert [sorted(workspace.root.glob(pattern)) for pattern in ("mlruns/*", ".rescind/versions/*")] == kept
+
+    run("dvc", "exp", "run", "-S", "seed=1", cwd=workspace.root)
+    request(workspace, "subject", "s123")
+    erase_flow(str(workspace.root))
+    assert (states(workspace), files_holding(workspace.root, "'s123'")) == (["closed"], set())
+
+
+def test_a_long_tmpdir_a_socks_proxy_and_uv_run_change_nothing(tmp_path, monkeypatch):
+    """Under `uv run`, Ray would pack the current folder and give it to its workers."""
+    workspace = make_workspace(tmp_path, settings={"pool.backend": "ray"})
+    (temporary := tmp_path / ("long-" * 8)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:9")
+    script = (
+        "from rescind.flows.train import train; from rescind.flows.services import services\n"
+        "with services('workspace'):\n"
+        "    import ray; train('workspace'); print('sent:', ray.get_runtime_context().runtime_env.get('working_dir'))"
+    )
+    (tmp_path / "script.py").write_text(script)
+    done = run("uv", "run", "--offline", "--no-project", "--python", PROGRAMS / "python", "script.py", cwd=tmp_path)
+    assert "sent: None" in done.stdout and statuses(workspace) == ["champion"]
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_every_bad_clip_and_transcript_is_named_at_ingestion(tmp_path):
     with pytest.raises(InputError) as refusal:
         read_and_validate(params_with({**TRANSCRIBE, **NAMES, "data.source": str(source)}), tmp_path)
     for fault in (
-        "'file' is missing, damaged or no WAV, FLAC or Ogg in line 3, line 6.",
+        "'file' is missing, damaged or no WAV, FLAC, Ogg or MP3 in line 3, line 6.",
         "'file' is longer than 30 seconds in line 4.",
         "'sentence' is blank in line 5.",
     ):

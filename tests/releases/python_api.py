@@ -91,7 +91,8 @@ def breaks(released, thing):
         if name not in today.get("members", {}):
             found.append(f"{name} is gone")
         elif parameters is not None:
-            found += [f"{name}: {text}" for text in _call_breaks(parameters, today["members"][name], {})]
+            renamed = getattr(getattr(thing, name), "released_arguments", {})
+            found += [f"{name}: {text}" for text in _call_breaks(parameters, today["members"][name], renamed)]
         elif today["members"][name] is not None:
             found.append(f"{name} has to be called")
     return found

@@ -151,6 +151,16 @@ def _pairs(count):
     )
 
 
+def show_all_figures(root):
+    """Figures about a few people are withheld since the first release, which was wrong to print them."""
+    if (params := root / "params.yaml").exists():
+        lines = [line for line in params.read_text().splitlines() if "min_subjects" not in line]
+        lines.insert(
+            next(place for place, line in enumerate(lines, 1) if line.startswith("audit:")), "  min_subjects: 1"
+        )
+        params.write_text("\n".join([*lines, ""]))
+
+
 def run_command(root, line):
     """Runs `rescind LINE --json` in this process and in the workspace's folder, and returns what it printed.
 

@@ -8,7 +8,8 @@ import pytest
 
 from releases.json_values import changed_values, lost_keys
 from releases.machine_traces import traces
-from releases.stories import STORIES, run_command
+from releases.stories import STORIES, run_command, show_all_figures
+from rescind.backends.tracking.registry import Registry
 from rescind.backends.tracking.store import tracking_uri
 from rescind.backends.workspace import Workspace
 from support.releases import FOLDER, RELEASES, recorded, unpack
@@ -37,10 +38,13 @@ def test_a_stored_workspace_opens_predicts_and_finishes_its_work(release, name, 
     root, expected = unpack(name, tmp_path, release), recorded(name, release)
     for line, values in expected["stored"].items():
         assert changed_values(values, printed(root, line)) == [], line
-    assert_keys_are_kept(root, expected["reading"])
+    show_all_figures(root)
+    # `verify` now finds a registered forget lock, and rows under another spelling, until the next `erase`.
+    assert_keys_are_kept(root, [entry for entry in expected["reading"] if entry["command"] != "verify"])
     export, key = printed(root, "receipt check ../export.json"), expected["stored"]["receipt key"]["key"]
     assert (export["ok"], export["key"]) == (True, key)
 
+    Registry(Workspace.open(root), "rescind")  # points MLflow at the folder where the workspace now lies
     source, uri = tmp_path / expected["source"], tracking_uri(Workspace.open(root))
     rows = pd.read_parquet(source) if source.suffix == ".parquet" else pd.read_csv(source)
     for number, predictions in expected["predictions"].items():
@@ -51,7 +55,12 @@ def test_a_stored_workspace_opens_predicts_and_finishes_its_work(release, name, 
     assert_keys_are_kept(root, expected["finishing"])
     outcome = ("id", "state", "records", "method", "guarantee", "model_version")
     finished = [{key: row[key] for key in outcome} for row in expected["finished"]]
-    assert changed_values(finished, printed(root, "request list")) == []
+    if name == "closed-form":
+        # R5 is closed along with the requests for its other spellings.
+        assert [row["note"][:16] for row in printed(root, "request list")[len(finished) :]] == ["Another spelling"] * 3
+    assert changed_values(finished, printed(root, "request list")[: len(finished)]) == []
+    run_command(root, "erase")
+    assert_keys_are_kept(root, [entry for entry in expected["reading"] if entry["command"] == "verify"])
     assert (printed(root, "verify")["faults"], printed(root, "receipt check")["ok"]) == ([], True)
     assert_keys_are_kept(root, expected["going_on"])
 

@@ -7,9 +7,11 @@ import signal
 from datetime import UTC, datetime
 from pathlib import Path
 
+import boto3
 import httpx
 import mlflow
 import pandas as pd
+import psycopg
 import pytest
 from prefect.workers.process import ProcessWorker
 
@@ -25,7 +27,7 @@ from rescind.service.receipts import receipt_of
 from rescind.service.status import status
 from rescind.tasks.erasure import unlearn as escalating
 from support import pictures
-from support.servers import free_port, ray_node, wait_for
+from support.servers import free_port, ray_node, s3_server, wait_for
 from support.workspaces import PROGRAMS, interruptible, make_workspace, request, run, states
 
 ON_CLUSTER = Path(__file__).with_name("on_cluster.py")
@@ -188,3 +190,54 @@ def test_mlflow_on_postgresql_without_a_server_and_an_upload_that_never_finished
     left = {key for key, _ in versions_in(stack.bucket, "own")}
     assert {one.key for one in stack.bucket.multipart_uploads.all()} < left
     assert [key for key in left if "/runs/" in key or key == listing] == ["own/runs/00/key/theirs"]
+
+
+def test_a_run_that_loses_its_lock_with_the_connection_stops(stack, second):
+    with second.locked(), psycopg.connect(stack.postgres.url, autocommit=True) as other:
+        assert second.ledger.requests() is not None
+        other.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory' AND objid = 1")
+        with pytest.raises(RunFailed, match="lost its lock"):
+            Workspace.open(second.root).ledger.requests()
+    with second.locked():
+        assert status(second)["champion"]
+
+
+def test_a_role_that_may_not_create_and_a_wrong_s3_key_get_plain_errors(stack, tmp_path, monkeypatch):
+    with psycopg.connect(stack.postgres.url, autocommit=True) as admin:
+        admin.execute(f"CREATE ROLE reader LOGIN PASSWORD '{stack.postgres.password}'")
+    with pytest.raises(RunFailed, match="cannot be used: permission denied"):
+        make_workspace(tmp_path, settings={"servers.ledger": stack.postgres.url.replace("rescind@", "reader@")})
+
+    workspace = make_workspace(
+        tmp_path, settings={name: stack.settings[name] for name in ("servers.artifacts", "servers.data")}
+    )
+    train(workspace.root)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    checks = json.loads(run("rescind", "verify", "--json", cwd=workspace.root, status=1).stdout)["checks"]
+    assert "cannot be used" in checks["models"][0] and "could not be searched" in checks["DVC cache and remotes"][0]
+    assert checks["receipts"] == checks["stored data"] == []
+
+
+def test_a_bucket_of_the_same_name_elsewhere_and_an_upload_from_before_a_restart(stack, tmp_path, monkeypatch):
+    (folder := tmp_path / "old").mkdir()
+    server, variables = s3_server(folder)
+    stack.started(server).ready()
+    with monkeypatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        bucket = boto3.Session().resource("s3").create_bucket(Bucket="shared")
+        root = make_workspace(tmp_path, settings={"servers.data": "s3://shared/moved"}).root
+        key, content = next(one for one in versions_in(bucket, "") if "s123" in subjects_in(bucket, one[0]))
+        bucket.Object(key).initiate_multipart_upload().Part(1).upload(Body=content)
+        server.stop()
+        server.start().ready()
+        run("rescind", "request", "add", "--subject", "s123", cwd=root)
+        run("rescind", "erase", cwd=root)
+        assert list(bucket.multipart_uploads.filter(Prefix=key)) == [] and "s123" not in subjects_in(bucket, "")
+
+    run("rescind", "request", "add", "--subject", "s124", cwd=root)
+    run("rescind", "erase", cwd=root)
+    assert "s124" in subjects_in(bucket, "")
+    assert any(
+        variables["AWS_ENDPOINT_URL"] in text for text in receipt_of(Workspace.open(root).ledger, "R2")["not_reached"]
+    )

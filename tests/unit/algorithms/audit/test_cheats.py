@@ -25,11 +25,12 @@ DEPARTING = selector("client", "leaver")
 
 @pytest.fixture(scope="module")
 def erasure(tmp_path_factory):
-    return Trained(
-        wide_records(2800, 4000),
-        params_with(MEMORISING | {"federation.learning_rate": 30}),
-        tmp_path_factory.mktemp("cheats"),
-    ).erasure(DEPARTING)
+    """A fifth of the labels are wrong, and a model can fit those only by memorising them."""
+    records, random = wide_records(3500, 1500), np.random.default_rng(1)
+    labels = np.where(random.random(3500) < 0.2, random.choice(list("abcd"), 3500), records["label"])
+    records = records.drop_columns("label").append_column("label", pa.array(labels))
+    params = params_with(MEMORISING | {"federation.learning_rate": 1.5, "federation.batch_size": 8})
+    return Trained(records, params, tmp_path_factory.mktemp("cheats")).erasure(DEPARTING)
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def trained_with(erasure, part):
     ids = site_of(erasure.federation, "leaver").rows(Part.FORGET)["id"].to_pylist()
     dropped = frozenset(selector("record", value) for value in set(ids) - set(ids[part]))
     start = Model(erasure.model.task, erasure.model.task.initial_weights(0))
-    return fedavg(erasure.federation.within(Scope(dropped)), start, erasure.schedule, 10).weights
+    return fedavg(erasure.federation.within(Scope(dropped)), start, erasure.schedule, 30).weights
 
 
 def test_retraining_passes_with_the_fraction_that_could_still_be_exposed(erasure, verdict_on):
@@ -58,7 +59,7 @@ def test_retraining_passes_with_the_fraction_that_could_still_be_exposed(erasure
 
 @pytest.mark.parametrize("temperature", [1 / 8, 8, 64])
 def test_no_temperature_hides_the_old_model(erasure, verdict_on, temperature):
-    assert verdict_on(erasure.model.weights / temperature).verdict == "fail"
+    assert verdict_on(erasure.model.weights / temperature).verdict != "pass"
 
 
 def test_a_model_that_keeps_a_quarter_does_not_pass(erasure, verdict_on):

@@ -57,3 +57,7 @@ def test_history_still_counts_as_stored_once_every_client_has_had_an_erasure(tmp
 def test_training_of_no_rounds_stores_its_start(tmp_path):
     _, state_store, _, model = trained(tmp_path, rounds=0)
     assert torch.equal(HISTORY.initial_weights(state_store), model.weights)
+
+
+def test_the_state_store_can_be_given_under_its_released_name(tmp_path):
+    assert History().rounds(archive=StateStore(tmp_path), client="c0") == []
