@@ -19,10 +19,12 @@ from .requests import DeletionRequest, Filed, check_request, file_requests
 
 _DATE_COLUMNS = {"received": None, **{f"received ({order})": order for order in DateOrder}}
 _REFERENCE_COLUMNS = (
-    *("reference", "ref"),
+    "reference",
+    "ref",
     *(f"{word}{end}" for word in ("ticket", "case") for end in ("", "id", "_id", "no", "number", "_number", "#")),
 )
-_COLUMNS = ("kind", "value", "regime", "goal", *_DATE_COLUMNS, *RequestKind, *_REFERENCE_COLUMNS)
+_USUAL_COLUMNS = ("kind", "value", "regime", "goal", "reference", *_DATE_COLUMNS, *RequestKind)
+_COLUMNS = (*_USUAL_COLUMNS, *_REFERENCE_COLUMNS)
 _SEVERAL_IDS = re.compile(r"(?s).*\n.*|[^\s;,]*[\d@][^\s;,]*((\s*;\s*|,\s+)[^\s;,]*[\d@][^\s;,]*)+|\S+@\S+[\s,]+\S+@.*")
 _ERRORS_SHOWN = 10
 _IMPORTED = "imported"
@@ -59,7 +61,7 @@ def read_requests(path: Path, arrived: date | None = None, encoding: str | None 
     # Skipping a column `patient` beside `client` would erase the whole client; skipping `date` would delay a deadline.
     if unknown := [name for name in source.table.column_names if name not in found.values()]:
         raise InputError(
-            f"{path} has the unknown column {unknown[0]!r}. Remove or rename it. {suggest(unknown[0], _COLUMNS)}"
+            f"{path} has the unknown column {unknown[0]!r}. Remove or rename it. {suggest(unknown[0], _USUAL_COLUMNS)}"
         )
     _check_nothing_is_left_out(path, source)
     columns = {name: as_text(source.table[theirs]).to_pylist() for name, theirs in found.items()}

@@ -103,13 +103,14 @@ def read_column(
         if is_number and not text:
             return column.cast(pa.float64(), safe=False)
         cells = with_iso_days(composed(as_text(column)))
-        return _with_plain_booleans(without_units(cells)) if reading > 1 else cells
+        return _in_one_spelling(without_units(cells)) if reading > 1 else cells
     except InputError as error:
         raise InputError(f"Column {name!r}: {error}") from None
 
 
-def _with_plain_booleans(text: pa.Array) -> pa.Array:
-    """A spreadsheet saves true as TRUE, and pandas as True."""
+def _in_one_spelling(text: pa.Array) -> pa.Array:
+    """A spreadsheet saves true as TRUE, and pandas as True. Pasted text brings no-break spaces."""
+    text = pc.replace_substring(text, "\u00a0", " ")
     return pc.if_else(pc.is_in(lower := pc.utf8_lower(text), pa.array(["true", "false"])), lower, text)
 
 

@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterator
 import pyarrow as pa
 
 from ...algorithms.models.classify.inputs import as_categories, is_word
+from ...backends.sources.columns import pc
 from ...domain import schema
 from ...domain.params import Params
 from ...domain.spellings import doubtful_groups, in_words
 
 _FEW_WORDS = 0.5
+_COUNT_OF_DAYS = r"^4\d{4}$"  # 2009 to 2036
 
 
 def doubts_about(records: pa.Table, roles: Collection[str], params: Params) -> Iterator[str]:
@@ -20,6 +22,11 @@ def doubts_about(records: pa.Table, roles: Collection[str], params: Params) -> I
         if name in params.data.categorical or records[column].type != pa.string():
             continue
         values = as_categories(records[column].drop_null())
+        if pc.all(pc.match_substring_regex(values, _COUNT_OF_DAYS)).as_py():
+            yield (
+                f"Column {name!r} may hold dates as a spreadsheet counts days, such as 46095. They are read as "
+                "numbers, so a file that writes them as dates will not match."
+            )
         if not (words := is_word(values)).any():
             continue
         if words.mean() < _FEW_WORDS:

@@ -236,6 +236,8 @@ def test_a_bucket_of_the_same_name_elsewhere_and_an_upload_from_before_a_restart
         assert list(bucket.multipart_uploads.filter(Prefix=key)) == [] and "s123" not in subjects_in(bucket, "")
 
     run("rescind", "request", "add", "--subject", "s124", cwd=root)
+    assert "neither this workspace's marker nor its data" in run("rescind", "erase", cwd=root, status=1).stderr
+    run("dvc", "push", cwd=root)
     run("rescind", "erase", cwd=root)
     assert "s124" in subjects_in(bucket, "")
     assert any(

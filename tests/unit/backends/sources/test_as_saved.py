@@ -229,3 +229,9 @@ def test_the_decimal_mark_can_be_named(save):
     with pytest.raises(InputError, match=r"set data\.decimal_mark"):
         read_source(path)
     assert read_source(path, notation=Notation(decimal_mark=",")).table["x"] == pa.chunked_array([["1200", "3400"]])
+
+
+def test_a_no_break_space_makes_no_other_category_and_counts_of_days_get_a_warning(save):
+    source, roles = records(save("t.csv", "label,ward,seen\na,east\u00a0wing,45310\nb,east wing,45999\n"))
+    assert source.table["feature:ward"].to_pylist() == ["east wing"] * 2
+    assert ["counts days" in text for text in doubts_about(source.table, roles, params_with())] == [True]
