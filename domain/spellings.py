@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 PLAIN_MARKS = str.maketrans(dict.fromkeys("‘’‚ʼ′´`", "'") | dict.fromkeys("“”„″", '"') | dict.fromkeys("‐‑‒–—−", "-"))
 
@@ -16,6 +17,9 @@ _FOLDS: dict[str, Callable[[str], str]] = {
     "invisible characters": lambda ids: re.sub("[\0\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]", "", ids),
     "spaces": lambda ids: ids.replace(" ", ""),
     "what stands around it": lambda ids: re.sub(r"""^(mailto:|[='"<+])+|['">;,]+$""", "", ids, flags=re.MULTILINE),
+    "scientific notation": lambda ids: re.sub(
+        r"^\d(\.\d+)?[eE]\+?\d\d?$", lambda number: f"{Decimal(number[0]):f}", ids, flags=re.MULTILINE
+    ),
     "a closing .0": lambda ids: re.sub(r"[.,]0+$", "", ids, flags=re.MULTILINE),
     "dashes between digits": lambda ids: re.sub(
         r"(?<![\d-])\d{3,}(-\d{2,}){2,}", lambda run: run[0].replace("-", ""), ids

@@ -16,6 +16,8 @@ Column: TypeAlias = "pa.Array | pa.ChunkedArray"
 
 # From these sizes on, neighbouring whole numbers share one float.
 _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}
+# Programs round only long numbers. R writes 100000 as 1e+05, which loses nothing and counts as a near spelling.
+_ROUNDED = r"^\d(([.,]\d+)?E\+\d\d|([.,]\d+[eE]\+?|[eE]\+)(1[1-9]|[2-9]\d))$"
 
 
 def clean_name(name: str) -> str:
@@ -104,9 +106,7 @@ def _check_unrounded(values: pa.Array) -> None:
 def check_ids_whole(table: pa.Table, places: Sequence[str], file: str, ids: Collection[str | None]) -> None:
     """A spreadsheet saves a long number in a CSV file as it shows it, such as 1.23457E+15."""
     for name in (name for name in table.column_names if name in ids):
-        if (
-            row := pc.index(pc.match_substring_regex(table[name], r"^\d([.,]\d+[eE]\+?|[eE]\+)\d\d?$"), True).as_py()
-        ) >= 0:
+        if (row := pc.index(pc.match_substring_regex(table[name], _ROUNDED), True).as_py()) >= 0:
             raise InputError(
                 f"{file}, {places[row]}: column {name!r} holds an id that a program has rounded to a form such as "
                 "1.23457E+15. Format the column as Text and enter its values again."

@@ -44,6 +44,8 @@ def test_spellings_that_are_always_one_person(spellings):
         ("ines", "Ines"),
         ("Inès", "Ines"),
         ("0031", "31,0"),
+        ("300000", "3e+05"),
+        ("98765432", "9.8765432E7"),
         ("123456789", "123-45-6789"),
         ("+4930123", "4930123"),
         ("<a@example.org>", "a@example.org"),
@@ -70,7 +72,7 @@ def test_keywords_match_however_either_is_normalised(keyword, found, missed):
         assert list(filter(keyword_matcher([stored]), found + missed)) == found
 
 
-@pytest.mark.parametrize("cell", ["3e+05", "4.0E+5", "9.8765432E7", "9.876543210987654e+17"])
+@pytest.mark.parametrize("cell", ["3e+15", "4.0E+12", "9.8765432E11", "9.876543210987654e+17"])
 def test_an_id_in_scientific_notation_is_refused(save, cell):
     with pytest.raises(InputError, match="line 3: column 'id' holds an id that a program has rounded"):
         read_source(save("t.csv", f"id,x\n3e5a,1\n{cell},2\n"), ids=["id"])
