@@ -91,6 +91,11 @@ def why_too_few(blind: Attack | None, margin: float) -> str | None:
     return None
 
 
+def vouching(attacks: Collection[str]) -> list[str]:
+    """Those whose drop from the old model to the new shows anything. Rescaling the outputs blinds the others."""
+    return [name for name in attacks if name in ("margin", "rank")] or list(attacks)
+
+
 def why_undetected(before: Collection[Attack], budget: float) -> str | None:
     """Why these attacks on the old model could vouch for no new one."""
     if any(simultaneous(attack, len(before), budget)[0] > CHANCE for attack in before):
@@ -176,11 +181,12 @@ def _leakage(audit: Audit, margin: float) -> Checks:
     if not audit.findings:
         yield Verdict.INCONCLUSIVE, NO_RECORDS
         return
-    statistics, detected = len(_statistics(audit)), False
+    statistics, detected, witnesses = len(_statistics(audit)), False, vouching(audit.findings)
     # A passing check's sentence is shown only if every other check passes too.
     for name, finding in audit.findings.items():
         before, after = finding.before.attack, finding.after.attack
-        detected |= simultaneous(before, len(audit.findings), audit.share)[0] > max(CHANCE, after.auc)
+        if name in witnesses:
+            detected |= simultaneous(before, len(witnesses), audit.share)[0] > max(CHANCE, after.auc)
         found = _described(name, "AUC", after)
         yield Verdict.PASS, f"{found}, within {margin:g} of chance; on the old model it was {before.auc:.2f}."
     for name, statistic, after in _statistics(audit):
@@ -194,7 +200,7 @@ def _leakage(audit: Audit, margin: float) -> Checks:
         elif after.low < CHANCE - margin or after.high > CHANCE + margin:
             yield Verdict.INCONCLUSIVE, f"{found}, and the interval is not within {margin:g} of chance."
     if not detected:
-        best = max(finding.before.attack.auc for finding in audit.findings.values())
+        best = max(audit.findings[name].before.attack.auc for name in witnesses)
         yield Verdict.INCONCLUSIVE, f"No attack does clearly better on the old model (best AUC {best:.2f})."
     if unmatched := max(finding.after.attack.unmatched_members for finding in audit.findings.values()):
         yield Verdict.INCONCLUSIVE, _unmatched(unmatched)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...domain.audits import ATTACKS, Audit, Backdoor, CanaryBound, Finding, Level, Relearning, Result
 from ...domain.errors import RescindError, RunFailed
-from ...domain.gate import confidence_for, why_too_few, why_undetected
+from ...domain.gate import confidence_for, vouching, why_too_few, why_undetected
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ..core.model import Model
@@ -100,13 +100,13 @@ class Auditor:
             return reason
         skipped, old = self._not_run(GuaranteeKind.EMPIRICAL), self.reading(self.erasure.model)
         try:
-            scores = [
-                self._scores(name, old, skipped) for name, kind in ATTACKS.items() if kind.gates and name not in skipped
-            ]
+            gating = [name for name, kind in ATTACKS.items() if kind.gates and name not in skipped]
+            scores = {name: self._scores(name, old, skipped) for name in gating}
         except RescindError as error:
             return f"An attack that the gate needs gives no result. {error.one_line}"
         return why_undetected(
-            [found for values in scores if (found := attack(self.index.scores(values), confidence))], budget
+            [found for name in vouching(scores) if (found := attack(self.index.scores(scores[name]), confidence))],
+            budget,
         )
 
     def reading(self, model: Model) -> Reading:

@@ -82,7 +82,7 @@ class Trial:
 def arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("cache", type=Path, help="A folder for features and finished runs, so that a rerun resumes.")
-    parser.add_argument("--first-seed", type=int, default=2000, help="The gate was developed on 1000 to 1099.")
+    parser.add_argument("--first-seed", type=int, default=3000, help="The gate was developed on seeds below 3000.")
     parser.add_argument("--runs", type=int, help="Of each setting. Default: as reported.")
     torch.set_num_threads(1)
     return parser.parse_args()

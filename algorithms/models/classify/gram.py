@@ -72,7 +72,7 @@ def local_gram(site: Site, spec: InputSpec) -> LocalGram:
         triples = np.stack([pairs.row, pairs.col, pairs.data]).astype(np.int32)
         # Through torch, whose thread count the pool fixes.
         squared = (torch.from_numpy(dense).T @ torch.from_numpy(dense)).numpy()
-        # A column that was read as numbers has no word, or reading it would have failed.
+        # A column that was read as numbers has no word, unless the spec is that of the public records.
         text = columns_with_words(dict(zip(spec.categorical, inputs.categories, strict=True)))
         return LocalGram(spec, text, statistics, squared, (indicators.T @ dense).T, triples)
 

@@ -46,6 +46,8 @@ def canary(epsilon, claimed):
         (EMPIRICAL, audit(finding(0.5, before=0.5)), "pass"),
         (EMPIRICAL, audit(findings={"loss": finding(0.5, before=0.52)}), "inconclusive"),
         (EMPIRICAL, audit(findings={"loss": finding(0.56, before=0.58)}), "inconclusive"),
+        (EMPIRICAL, audit(findings={"loss": finding(0.5), "margin": finding(0.52, before=0.52)}), "inconclusive"),
+        (EMPIRICAL, audit(findings={"loss": finding(0.5, before=0.5), "margin": finding(0.5)}), "pass"),
         (EMPIRICAL, audit(finding(0.5, unmatched=1)), "inconclusive"),
         (EMPIRICAL, audit(failed=("u_lira",), not_run={"u_lira": "It diverged."}), "inconclusive"),
         (EMPIRICAL, audit(failed=("relearning",), not_run={"relearning": "It diverged."}), "pass"),
