@@ -1,6 +1,6 @@
 # Rescind's parameters. An unknown key is an error.
 seed: 0  # Keys every split, partition and training stream.
-task: "classify"  # classify, retrieve or transcribe.
+task: "classify"  # classify, regress, retrieve, transcribe, or the name of a plug-in's task.
 
 data:  # Takes effect at ingestion. Fixed once a request is filed.
   source: "bundled:digits"  # A table or a folder of class folders. Read at ingestion only.
@@ -20,6 +20,7 @@ data:  # Takes effect at ingestion. Fixed once a request is filed.
     image_embedding: "image_embedding"  # Precomputed image features, in place of a backbone.
     text_embedding: "text_embedding"  # Precomputed text features, in place of a backbone.
   ignore: []  # Columns that are neither stored nor used as features.
+  text: []  # Columns of free text, which model.text_encoder reads beside the features.
   categorical: []  # Columns of numeric codes to treat as categories.
   splits:  # Drawn by seed and subject, for each split that the source lacks.
     test: 0.15  # Fraction of subjects that measure utility.
@@ -30,7 +31,14 @@ model:  # Takes effect at the next `rescind train`.
   backbone: null  # A timm, open_clip or transformers model, by name or folder.
   image_size: null  # Side of an image. null: the backbone's own. With no backbone, the head reads the pixels.
   greyscale: false  # classify: read raw pixels as one channel, not three.
-  head: "ridge"  # classify: ridge, softmax, mlp, cnn (on raw pixels), or pretrained (the backbone's own classifier).
+  head: "ridge"  # kernel, ridge, softmax, mlp, cnn, pretrained (the backbone's own) or factory. For retrieve: cca.
+  random_features: 2048  # kernel: the most random features. Cost grows as their square.
+  known_subjects: false  # kernel: choose it for new rows of the people that it is trained on.
+  factory: null  # package.module:build, where build(inputs, outputs) returns your nn.Module.
+  checkpoint: null  # A state dict of that module to start from. It then gets unscaled inputs.
+  loss: null  # package.module:name of your loss, of outputs and labels. null: the head's own.
+  class_weight: null  # balanced weights each class by its inverse frequency.
+  text_encoder: "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"  # The frozen sentence encoder that reads data.text: a hub name or folder.
   fine_tune: null  # classify: train lora or the last_block too. null: neither, but a pretrained head gets lora.
   solver: "auto"  # auto solves a ridge head in closed form; fedavg trains it in rounds, like the other heads.
   ridge: 0.001  # classify: μ in the penalty (μ/2)‖w‖², on every parameter. Unused in fine-tuning.
@@ -63,7 +71,10 @@ federation:  # The clients and their training.
   client_fraction: 1.0  # Fraction of the clients sampled for each round.
   local_epochs: 2  # Passes that a client makes over its records in a round.
   batch_size: 64  # Most records in one step.
-  learning_rate: null  # SGD step size. null: the model's own default.
+  learning_rate: null  # Step size. null: the model's own for sgd, 0.001 for adamw.
+  optimizer: "sgd"  # What a client steps with. adamw starts afresh in each round.
+  weight_decay: 0.0  # Each step shrinks the weights by this times the learning rate.
+  lr_schedule: "constant"  # cosine falls to a twentieth by the last round.
 
 certification:  # Takes effect at the next `rescind train`.
   mode: "none"  # none; for r2d and d2d: fedavg (whole clients only), sgd or full_batch; for fedremoval: residual.
@@ -107,8 +118,10 @@ gate:  # What a result must show to pass.
   least_guarantee: "empirical"  # The weakest that may pass.
   leakage_margin: 0.1  # How far an empirical result's attack AUC may be from 0.5.
   max_exposed_fraction: 0.0  # It cannot pass if attacks show that more of the forgotten records than this are exposed.
-  max_utility_drop: 0.1  # How much test utility an inexact result may lose.
-  min_utility: 0.0  # The test utility that it must keep.
+  metric: null  # What the next two apply to, such as auroc or rmse. null: the task's utility.
+  max_utility_drop: 0.1  # How much worse an inexact result may be on the test records.
+  min_utility: 0.0  # The figure that it must reach, or for an error stay under. 0: none.
+  max_calibration_rise: null  # How much calibration error it may gain. null: any.
   max_suppressed_utility: 0.25  # Goal suppress: most utility left on the forgotten records, and on unseen ones like them.
 
 compare:  # When the champion is compared with a retrained challenger.
@@ -124,6 +137,7 @@ schedule:  # Takes effect when `rescind serve` starts.
 
 registry:  # MLflow's model registry.
   name: "rescind"  # The registered model's name in MLflow.
+  endpoints: []  # Addresses where it is served. `verify` asks each for its version.
 
 servers:  # null: embedded in the workspace. Passwords never go here.
   ledger: null  # postgresql://user@host/database. Given at init.

@@ -16,11 +16,13 @@ from ..domain.goals import Goal
 from ..domain.guarantees import Guarantee
 from ..domain.params import Params
 from ..domain.progress import progress
+from ..domain.task_kinds import Trait
 from ..domain.uis import uis
 from .audit.auditor import Auditor
 from .audit.shadows import train_reference
 from .core.model import Model
 from .core.state_store import StateStore
+from .evaluation.by_client import metrics_by_client
 from .evaluation.membership import attack
 from .evaluation.metrics import signals_of
 from .federation.federation import Federation
@@ -139,13 +141,16 @@ class Scorer:
         reading = auditor.reading(model)
         if found := attack(auditor.index.scores(self._baseline - reading.signals.losses, audit_half=self.audit_half)):
             row = replace(row, attack_auc=found.auc, attack_low=found.low, attack_high=found.high)
+        by_client = metrics_by_client(self.erasure.federation, model, self.erasure.params.audit.min_subjects)
         figures = {name: getattr(reading.utility, name) for name in ("forget", "retain", "test", "unseen")}
-        return replace(row, uis=self._uis(reading.utility), metrics=reading.utility.metrics, **figures)
+        return replace(
+            row, uis=self._uis(reading.utility), metrics=reading.utility.metrics, by_client=by_client, **figures
+        )
 
     def _uis(self, utility: Utility) -> float | None:
         original = self._auditor.reading(self.erasure.model).utility.test
         removes_class, forget = self.erasure.removes_classes, utility.forget
-        if self.erasure.params.task != "classify" or not original or utility.test is None or forget is None:
+        if not self.erasure.params.has(Trait.CLASSES) or not original or utility.test is None or forget is None:
             return None
         return uis(original_test=original, test=utility.test, forget=forget, removes_class=removes_class)
 

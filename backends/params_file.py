@@ -16,8 +16,9 @@ from ..domain.params.parser import overridden, parse
 from ..domain.params.setting import Section
 from .limits import MAX_PARAMS_BYTES
 from .text_files import read_text
+from .user_paths import code_path, with_absolute_paths
 
-_PATHS = ("retain.proxy", "audit.triggers")
+_PATHS = ("retain.proxy", "audit.triggers", "model.checkpoint")
 """In params.yaml they start at the workspace, and on the command line at the current folder."""
 _DEEPEST, _MOST_VALUES = 20, 50_000
 _SLIPS = {
@@ -37,7 +38,8 @@ def read_params(path: Path, overrides: Mapping[str, Any] | None = None) -> Param
     values = _load(read_text(path, MAX_PARAMS_BYTES), str(path)) or {}
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
-    return parse(Params, overridden({key: item for key, item in values.items() if item is not None}, overrides or {}))
+    params = parse(Params, overridden({key: item for key, item in values.items() if item is not None}, overrides or {}))
+    return with_absolute_paths(params, path.absolute().parent)
 
 
 def render_params(params: Params) -> str:
@@ -56,6 +58,8 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
             overrides[key] = _load(text, f"--set {key}")
         elif key in _PATHS:
             overrides[key] = str(Path(text).absolute())
+        elif key in ("model.factory", "model.loss"):
+            overrides[key] = code_path(text, Path.cwd())
         else:
             overrides[key] = _load(text, f"--set {key}", "base") if text.startswith(("[", "{")) else text
     return overrides

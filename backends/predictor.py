@@ -45,7 +45,7 @@ class Predictor:
     def source_names(self) -> dict[str, str]:
         """The source's name for each shard column that the model can read."""
         readable = self.model.task.input_columns
-        return {name: self.columns.get(name, name.removeprefix(schema.FEATURE_PREFIX)) for name in readable}
+        return {name: self.columns.get(name, schema.source_name(name)) for name in readable}
 
     def predict(self, source: Source) -> pa.Table:
         found = {name: find_column(source.table, theirs) for name, theirs in self.source_names.items()}

@@ -148,7 +148,7 @@ class Workspace:
         """A forget lock gives away the records that it derives from, so it lies outside the registered folder."""
         return self.versions / token / "lock.safetensors"
 
-    def write_metrics(self, name: str, values: dict[str, Any]) -> None:
+    def write_metrics(self, name: str, values: object) -> None:
         (self.root / "metrics").mkdir(exist_ok=True)
         (self.root / "metrics" / f"{name}.json").write_text(json.dumps(values, indent=1) + "\n")
 

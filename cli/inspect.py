@@ -14,7 +14,7 @@ from ..domain.versions import TRAINED
 from .options import AsJson, workspace_of
 from .output import complain, say, say_hint, say_json, say_table
 from .requests import say_requests, show
-from .versions import say_evidence, say_versions, utility_line
+from .versions import say_evidence, say_metrics, say_versions, utility_line
 
 _PENDING_SHOWN = 20
 
@@ -29,6 +29,10 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
     if as_json:
         return say_json(found)
     say_versions(found["versions"]) if found["versions"] else say_hint("No model yet. Run `rescind train`.")
+    if (champion := found["champion"]) and champion["metrics"]:
+        say("")
+        clients = {f"held out at {name}": metrics for name, metrics in champion["by_client"].items()}
+        say_metrics(f"version {champion['version']}", {"test records": champion["metrics"], **clients})
     counts = ", ".join(f"{count:,} {state}" for state, count in found["requests"].items() if count)
     say("", f"Requests: {counts or 'none'}.")
     if pending := found["pending"]:

@@ -5,18 +5,21 @@ from typing import Annotated
 
 import typer
 
-from .options import AsJson, Encoding, workspace_of
+from .options import AsJson, Encoding, Settings, workspace_of
 from .output import say_csv, say_json
 from .progress import running_flow, working
 from .versions import say_trained
 
 
-def train(context: typer.Context, as_json: AsJson = False) -> None:
+def train(context: typer.Context, settings: Settings = None, as_json: AsJson = False) -> None:
     """Train a model from scratch and register it. Records under a request are left out."""
-    with running_flow(workspace := workspace_of(context)):
+    from ..backends.params_file import parse_settings
+
+    overrides = parse_settings(settings or ())
+    with running_flow(workspace := workspace_of(context), overrides):
         from ..flows.train import train
 
-        version = train(workspace.root).to_json()
+        version = train(workspace.root, overrides=overrides).to_json()
     return say_json(version) if as_json else say_trained(version)
 
 

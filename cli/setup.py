@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from ..domain import schema
+from ..domain.task_kinds import CLASSIFY
 from .options import AsJson, Encoding, Settings, workspace_of
 from .output import complain, counted, say, say_json
 from .progress import running_flow, working
@@ -24,7 +25,7 @@ def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the workspace.")],
     data: Annotated[str, typer.Option(metavar="PATH", help="A table, a caption file or a folder of images.")],
-    task: Annotated[str, typer.Option(help="classify, retrieve or transcribe.")] = "classify",
+    task: Annotated[str, typer.Option(help="classify, regress, retrieve, transcribe or a plug-in's.")] = CLASSIFY.name,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..domain.gate import Verdict
+from ..domain.metrics import usual
 from ..domain.requests import id_ranges
 from ..domain.versions import TRAINED
 from .output import cell, complain, counted, say, say_hint, say_table
@@ -11,8 +12,22 @@ from .output import cell, complain, counted, say, say_hint, say_table
 
 def say_versions(rows: Sequence[Mapping[str, Any]]) -> None:
     keys = ("version", "status", "parent", "method", "guarantee", "verdict", "test", "requests")
-    shown = [{**row, "verdict": _verdict(row), "requests": id_ranges(row["requests"]) or None} for row in rows]
-    say_table(keys, [[row[key] for key in keys] for row in shown])
+    metric = rows[-1]["gate_metric"]
+    shown = [
+        {
+            **row,
+            "verdict": _verdict(row),
+            "test": row["test"] if metric == row["metric"] else row["metrics"].get(metric),
+            "requests": id_ranges(row["requests"]) or None,
+        }
+        for row in rows
+    ]
+    say_table([metric if key == "test" else key for key in keys], [[row[key] for key in keys] for row in shown])
+
+
+def say_metrics(heading: str, by_name: Mapping[str, Mapping[str, Any]]) -> None:
+    names = list(usual({name: None for metrics in by_name.values() for name in metrics}))
+    say_table([heading, *names], [[name, *map(metrics.get, names)] for name, metrics in by_name.items()])
 
 
 def say_audit(audit: Mapping[str, Any], old: str, new: str) -> None:
@@ -26,6 +41,9 @@ def say_audit(audit: Mapping[str, Any], old: str, new: str) -> None:
         for part, name in parts.items()
         if after[part] is not None
     ]
+    old_test, new_test = (usual(utility.get("metrics", {}).get("test", {})) for utility in (before, after))
+    others = [name for name in new_test if name != after["metric"] and new_test[name] is not None]
+    rows += [[f"{name} on test records", old_test.get(name), new_test[name]] for name in others]
     for name, finding in audit["findings"].items():
         rows.append([f"attack AUC: {name}", *(_interval(finding[side]["attack"]) for side in ("before", "after"))])
         if (rates := [finding[side]["tpr_at_1_percent"] for side in ("before", "after")])[1]:
@@ -90,9 +108,12 @@ def say_trained(version: Mapping[str, Any]) -> None:
 
 def utility_line(version: Mapping[str, Any]) -> str:
     utility = version["audit"]["utility"]
-    return (
+    line = (
         f"{utility['metric']}: {cell(utility['test'])} on test records, {cell(utility['retain'])} on training records"
     )
+    if (metric := version["params"]["gate"].get("metric")) in (None, utility["metric"]):
+        return line
+    return f"{metric}: {cell(utility['metrics']['test'].get(metric))} on test records; {line}"
 
 
 def _verdict(row: Mapping[str, Any]) -> str:

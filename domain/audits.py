@@ -73,6 +73,8 @@ class Utility:
     """Every metric of the task, under forget, retain and test."""
     unseen: float | None = None
     """The utility on the test and held-out records that the requests remove."""
+    calibration: tuple[tuple[float, float], ...] = ()
+    """On the test records: the mean predicted probability and the observed frequency, in bins of equal size."""
 
 
 @dataclass(frozen=True)

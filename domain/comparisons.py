@@ -45,9 +45,11 @@ class Row(JsonRecord):
     attack_high: float | None = None
     """The 95% interval of `attack_auc`. None in a mean of several."""
     metrics: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
-    """All of the task's measures, for `forget`, `retain`, `test` and `unseen`. Empty in a mean of several."""
+    """All of the task's measures, for `forget`, `retain`, `test` and `unseen`."""
     withheld: tuple[Figures, ...] | None = None
     """The figures that would describe too few people. None if the row has not been screened."""
+    by_client: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """The metrics on each client's held-out records."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,18 @@ def _mean(rows: Sequence[Row]) -> Row:
         _first_of([Verdict.FAIL, None, Verdict.INCONCLUSIVE, Verdict.PASS], [row.verdict for row in rows]),
         note=f"{len(noted)} of {len(rows)} seeds have a note, such as: {noted[0].note}" if noted else None,
         withheld=None if any(row.withheld is None for row in rows) else withheld,
+        metrics=_nested_means([row.metrics for row in rows]),
+        by_client=_nested_means([row.by_client for row in rows]),
         **figures,
     )
+
+
+def _nested_means(tables: Sequence[Mapping[str, Mapping[str, Any]]]) -> dict[str, dict[str, Any]]:
+    def mean(part: str, name: str) -> float | None:
+        values = [table.get(part, {}).get(name) for table in tables]
+        return None if None in values else fmean(value for value in values if value is not None)
+
+    return {part: {name: mean(part, name) for name in named} for part, named in tables[0].items()}
 
 
 def _first_of(worst_first: Sequence[Any], values: Sequence[Any]) -> Any:

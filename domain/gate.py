@@ -9,6 +9,7 @@ from statistics import NormalDist
 from .audits import ATTACKS, Attack, Audit, ConstantPredictor, Suppressed
 from .goals import SUPPRESSION_CAVEAT, Goal
 from .guarantees import GuaranteeKind
+from .metrics import CALIBRATION_ERROR, missed_floor, on_test
 from .params.operation import GateParams
 
 CHANCE = 0.5
@@ -43,7 +44,7 @@ def judge(guarantee: GuaranteeKind, audit: Audit, policy: GateParams, goal: Goal
     elif guarantee is GuaranteeKind.EXACT:
         checks.append((Verdict.PASS, "The model is what training without these records gives."))
     else:
-        checks += [*_utility(audit, policy), *_removed_class(audit)]
+        checks += [*_utility(audit, policy), *_calibration(audit, policy.max_calibration_rise), *_removed_class(audit)]
         if guarantee is GuaranteeKind.EMPIRICAL:
             checks += [*_leakage(audit, policy.leakage_margin), *_partial_leak(audit, policy.max_exposed_fraction)]
             caveats = list(_not_excluded(audit))
@@ -123,25 +124,39 @@ def _canary(audit: Audit) -> Checks:
 
 
 def _utility(audit: Audit, policy: GateParams) -> Checks:
-    before, after = audit.utility_before.test, audit.utility.test
-    if before is None or after is None:
+    before, after = on_test(audit.utility_before, policy.metric), on_test(audit.utility, policy.metric)
+    metric = policy.metric or audit.utility.metric
+    yield from _constant(audit)
+    if audit.utility.test is None:
         yield Verdict.INCONCLUSIVE, "There are no test records to measure utility on."
-        return
-    change = f"Test {audit.utility.metric} went from {before:.3f} to {after:.3f}"
-    if not isfinite(before - after):
-        yield Verdict.INCONCLUSIVE, f"{change}."
-    elif before - after > policy.max_utility_drop:
-        yield Verdict.FAIL, f"{change}, a larger drop than gate.max_utility_drop ({policy.max_utility_drop:g})."
-    elif after < policy.min_utility:
-        yield Verdict.FAIL, f"{change}, which is below gate.min_utility ({policy.min_utility:g})."
-    elif audit.constant and _is_no_better(audit.constant, before, after):
-        found = f"{change}, which is no better than giving every record the same answer ({audit.constant.utility:.3f})."
-        if audit.constant.was_outranked or before > _clearly_above(audit.constant):
+    elif before is None or after is None:
+        yield Verdict.INCONCLUSIVE, f"The test records do not give gate.metric, {metric}."
+    else:
+        change = f"Test {metric} went from {before:.3f} to {after:.3f}"
+        if not isfinite(before - after):
+            yield Verdict.INCONCLUSIVE, f"{change}."
+        elif missed := missed_floor(policy, before, after):
+            yield Verdict.FAIL, f"{change}, {missed}."
+        else:
+            yield Verdict.PASS, f"{change}."
+
+
+def _calibration(audit: Audit, most: float | None) -> Checks:
+    before, after = (on_test(utility, CALIBRATION_ERROR) for utility in (audit.utility_before, audit.utility))
+    if most is not None and before is not None and after is not None and after - before > most:
+        change = f"Test {CALIBRATION_ERROR} went from {before:.3f} to {after:.3f}"
+        yield Verdict.FAIL, f"{change}, a larger rise than gate.max_calibration_rise ({most:g}): the risks are off."
+
+
+def _constant(audit: Audit) -> Checks:
+    constant, before, after = audit.constant, audit.utility_before.test, audit.utility.test
+    if constant and before is not None and after is not None and _is_no_better(constant, before, after):
+        change = f"Test {audit.utility.metric} went from {before:.3f} to {after:.3f}"
+        found = f"{change}, which is no better than giving every record the same answer ({constant.utility:.3f})."
+        if constant.was_outranked or before > _clearly_above(constant):
             yield Verdict.FAIL, found
         else:
             yield Verdict.INCONCLUSIVE, f"{found} Neither was the old model, on these test records."
-    else:
-        yield Verdict.PASS, f"{change}."
 
 
 def _is_no_better(constant: ConstantPredictor, before: float, after: float) -> bool:

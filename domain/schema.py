@@ -22,6 +22,7 @@ SUBJECT_STREAM = "subject_stream"
 
 # Keeps a user's feature called `label` or `split` apart from the role.
 FEATURE_PREFIX = "feature:"
+TEXT_PREFIX = "text:"
 
 IDENTIFYING_COLUMN = {
     RequestKind.RECORD: ID,
@@ -29,6 +30,11 @@ IDENTIFYING_COLUMN = {
     RequestKind.CLIENT: CLIENT,
     RequestKind.CLASS: LABEL,
 }
+
+
+def source_name(column: str) -> str:
+    """What the source calls a feature or a column of free text."""
+    return column.partition(":")[2] or column
 
 
 def pseudonym_column(kind: RequestKind) -> str:

@@ -83,6 +83,12 @@ class Version(JsonRecord):
     """The number of records that it has learned from and not unlearned."""
     state_ends: date | None = None
     """The last day on which `kept_state` may be stored."""
+    by_client: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """Its metrics on each client's held-out records."""
+    curve: tuple[Mapping[str, float], ...] = ()
+    """The `round`, and the `loss` and utility on test records, at some points of its training."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """The digests of the user's code that it was made with, by the param that names each."""
 
     @cached_property
     def trained_with(self) -> Params:

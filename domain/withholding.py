@@ -111,6 +111,7 @@ def screen_row(row: Row, withheld: tuple[Figures, ...]) -> Row:
         note=screen_warnings([row.note], withheld)[0] if row.note and row.guarantee else row.note,
         details=screen_details(row.details, withheld),
         metrics={part: dict.fromkeys(named) if part in parts else named for part, named in row.metrics.items()},
+        by_client=row.by_client,
         withheld=withheld,
     )
 
@@ -157,7 +158,8 @@ def _screen_utility(utility: Utility, parts: Collection[str]) -> Utility:
     shown = {part: getattr(utility, part) for part in ("forget", "retain", "test", "unseen") if part not in parts}
     # The stored form of NaN is null, so every key stays.
     metrics = {part: named if part in shown else dict.fromkeys(named, nan) for part, named in utility.metrics.items()}
-    return Utility(utility.metric, metrics=metrics, **dict.fromkeys(("forget", "retain", "test")) | shown)
+    figures: dict[str, Any] = dict.fromkeys(("forget", "retain", "test")) | shown
+    return Utility(utility.metric, metrics=metrics, calibration=utility.calibration * ("test" in shown), **figures)
 
 
 def _fields(record: object, names: Iterable[str]) -> dict[str, Any]:

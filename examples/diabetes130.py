@@ -25,6 +25,7 @@ SETTINGS = {
     "data.columns.subject": "patient_nbr",
     "data.columns.label": "readmitted",
     "data.categorical": ["admission_type_id", "discharge_disposition_id", "admission_source_id"],
+    "model.head": "ridge",
     "federation.clients": 10,
 }
 IN_PROCESS = {"pool.backend": "local"}

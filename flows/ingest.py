@@ -13,7 +13,7 @@ from ..domain.requests import RequestState
 from ..domain.versions import Version
 from ..service.spellings import file_other_spellings
 from ..tasks.context import Run
-from ..tasks.data.append import Added, add_records
+from ..tasks.data.append import Added, add_records, take_added
 from ..tasks.data.ingest import check_fits_stored_data
 from ..tasks.release.finish import finish_release
 from ..tasks.release.register import register
@@ -51,9 +51,10 @@ def continue_flow(workspace: str, rounds: int | None = None) -> Version:
     with Run.open(workspace) as run:
         champion = run.ledger.snapshot().champion
         assert champion is not None
+        added = take_added(run.workspace, champion.ingestion)
         if reason := why_start_afresh(run, champion):
-            draft = train_model(run)
-            note = f"The model was trained from scratch, and not on from version {champion.number}, because {reason}."
+            draft = train_model(run, champion, added)
+            note = f"The model was made afresh, and not trained on from version {champion.number}, because {reason}."
             draft = replace(draft, warnings=(note, *draft.warnings))
         else:
             draft = continue_training(run, champion, rounds)

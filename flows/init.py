@@ -9,25 +9,26 @@ from typing import Any
 from ..algorithms.unlearning.registry import prepared_methods
 from ..backends import versioning
 from ..backends.params_file import read_params, render_params
+from ..backends.user_paths import with_absolute_paths
 from ..backends.workspace import Workspace
 from ..domain import schema
 from ..domain.errors import InputError, RescindError, RunFailed
 from ..domain.params import Params
 from ..domain.params.data import BUNDLED_DIGITS
+from ..domain.params.idle import idle_settings
 from ..domain.params.parser import overridden, parse
 from ..domain.progress import progress
+from ..domain.task_kinds import CLASSIFY, Trait
+from ..tasks.data.defaults import with_suitable_aim, with_suitable_head, with_suitable_metric
 from ..tasks.data.ingest import ingest_again, read_and_validate, store, validate_stored
 from .services import Folder
 
-DEFAULT_BACKBONES = {
-    "classify": "timm/resnet18.a1_in1k",
-    "retrieve": "google/siglip-base-patch16-224",
-    "transcribe": "openai/whisper-tiny",
-}
 _OWN_PATHS = (".rescind", ".dvc", "params.yaml", "dvc.yaml", "dvc.lock", "data/shards", "mlflow.db", "mlruns", "inbox")
 
 
-def init(folder: Folder, data: Folder, task: str = "classify", overrides: Mapping[str, Any] | None = None) -> Workspace:
+def init(
+    folder: Folder, data: Folder, task: str = CLASSIFY.name, overrides: Mapping[str, Any] | None = None
+) -> Workspace:
     """`overrides` are params by dotted key. A failure leaves nothing behind, unless only the push failed."""
     return init_and_report(folder, data, task, overrides)[0]
 
@@ -50,12 +51,15 @@ def init_and_report(
     prepared_methods(params)
     ingested = read_and_validate(params, Path.cwd())
     roles = ingested.ingestion.roles
-    raw_pixels = params.task == "classify" and params.model.head == "cnn"
+    raw_pixels = params.has(Trait.HEAD) and (
+        params.model.head == "cnn" or bool(params.model.factory and params.model.image_size)
+    )
     raw_media = schema.AUDIO in roles or (schema.IMAGE in roles and schema.IMAGE_EMBEDDING not in roles)
     if raw_media and "model.backbone" not in overrides:
-        params = replace(
-            params, model=replace(params.model, backbone=None if raw_pixels else DEFAULT_BACKBONES[params.task])
-        )
+        params = replace(params, model=replace(params.model, backbone=None if raw_pixels else params.kind.backbone))
+    params = with_suitable_aim(with_suitable_head(params, roles, overrides), ingested.records, overrides)
+    params = with_suitable_metric(params, ingested.records, overrides)
+    warnings = [*ingested.warnings, *idle_settings(params, roles)]
 
     progress.info("Writing the shards and versioning them")
     existed = set(workspace.root.iterdir()) if workspace.root.exists() else None
@@ -73,7 +77,7 @@ def init_and_report(
         versioning.push(workspace)
     except RescindError as error:
         raise RunFailed(f"{error} The workspace is made, and `rescind train` will push its data.") from error
-    return workspace, ingested.warnings
+    return workspace, warnings
 
 
 def ingest_stage(folder: Folder) -> None:
@@ -103,7 +107,7 @@ def _anchored(params: Params) -> Params:
     source = data.source if data.source == BUNDLED_DIGITS else str(Path(data.source).absolute())
     data = replace(data, source=source, media_folder=data.media_folder and str(Path(data.media_folder).absolute()))
     backbone = str(Path(backbone).absolute()) if backbone and Path(backbone).is_dir() else backbone
-    return replace(params, data=data, model=replace(params.model, backbone=backbone))
+    return with_absolute_paths(replace(params, data=data, model=replace(params.model, backbone=backbone)), Path.cwd())
 
 
 def _undo(workspace: Workspace, existed: set[Path] | None) -> None:

@@ -19,6 +19,7 @@ def predict(folder: Folder, data: Folder, version: int | None = None, encoding: 
     id_name = predictor.columns[schema.ID]
     notation = Notation(encoding, read_params(Workspace.open(folder).params_file).data.decimal_mark)
     texts = [predictor.columns[schema.CAPTIONS], predictor.columns[schema.TEXT]]
+    texts += [theirs for name, theirs in predictor.source_names.items() if name.startswith(schema.TEXT_PREFIX)]
     expected = [id_name, *predictor.source_names.values()]
     source = read_source(Path(data), expected, ids=[id_name], texts=texts, notation=notation)
     found = find_column(source.table, id_name)

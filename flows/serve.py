@@ -7,9 +7,10 @@ from datetime import datetime
 from uuid import UUID
 
 from prefect import flow
+from prefect.events import emit_event
 
 from ..backends.params_file import read_params
-from ..backends.prefect.deployments import Deployments
+from ..backends.prefect.deployments import Deployments, event_resource
 from ..backends.prefect.server import prefect_server
 from ..backends.webhook import webhook_url
 from ..backends.workspace import Workspace
@@ -20,7 +21,7 @@ from ..domain.progress import progress
 from ..domain.requests import RUN_FAILED, RequestState, id_ranges
 from ..service.deadlines import urgent
 from ..service.inbox import read_inbox
-from ..service.notifications import announce
+from ..service.notifications import announce, announce_promotion
 from ..service.status import comparison_due
 from ..tasks.comparison.triggered import DUE_EVENT, emit_due
 from ..tasks.data.ingest import check_settings_unchanged
@@ -28,6 +29,7 @@ from .compare import triggered_compare_flow
 from .erase import erase_flow
 from .services import Folder
 
+PROMOTED_EVENT = "rescind.model.promoted"
 _WAIT_FOR_OTHER_RUN = 3600
 
 
@@ -96,6 +98,10 @@ async def _watch(
             if trigger and (now.date(), trigger) not in triggered:
                 triggered.add((now.date(), trigger))
                 emit_due(workspace, trigger)
+        with _trying():
+            announce_promotion(
+                ledger, "Prefect", lambda body: emit_event(PROMOTED_EVENT, event_resource(workspace), payload=body)
+            )
         with _trying():
             if url:
                 await asyncio.to_thread(announce, ledger, url, schedule, now)

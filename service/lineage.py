@@ -103,5 +103,8 @@ def version_row(version: Version) -> dict[str, Any]:
         "requests": list(version.requests),
         "metric": utility["metric"],
         "test": utility["test"],
+        "gate_metric": version.params["gate"].get("metric") or utility["metric"],
+        "metrics": utility.get("metrics", {}).get("test", {}),
+        "by_client": version.by_client,
         "created": version.created,
     }

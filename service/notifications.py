@@ -1,9 +1,11 @@
 """Announce closed, unmatched, failed and nearly overdue requests. Each notice is sent until it has arrived once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import Any
 
 from ..backends.ledger import Ledger
+from ..backends.ledger.ledger import Fact
 from ..backends.webhook import post
 from ..domain.gate import Verdict
 from ..domain.params.schedule import ScheduleParams
@@ -21,6 +23,7 @@ _TEXTS = {
 
 def announce(ledger: Ledger, url: str, schedule: ScheduleParams, now: datetime) -> None:
     """One message for each kind of notice. It names requests by their ids alone."""
+    announce_promotion(ledger, "webhook", lambda body: post(url, body))
     sent = {(request, event.detail["notice"]) for request, event in ledger.request_events(_ANNOUNCED)}
     unsent = [notice for notice in _notices(ledger, schedule, now) if (notice[1].id, notice[2]) not in sent]
     for kind, text in _TEXTS.items():
@@ -43,6 +46,16 @@ def announce(ledger: Ledger, url: str, schedule: ScheduleParams, now: datetime) 
             with ledger.transaction():
                 for request, name in notices:
                     ledger.annotate([request], _ANNOUNCED, {"notice": name})
+
+
+def announce_promotion(ledger: Ledger, channel: str, send: Callable[[dict[str, Any]], object]) -> None:
+    """Tell the channel of the latest promotion, once. A server that reloads has no use for earlier ones."""
+    promotions = ledger.promotions()
+    if promotions and (name := f"{channel} {len(promotions)}") not in ledger.known(Fact.ANNOUNCED_PROMOTION):
+        version = ledger.version(promotions[-1][0])
+        model = {"name": version.trained_with.registry.name, "version": version.number, "digest": version.model_digest}
+        send({"event": "promoted", "text": f"Rescind promoted version {version.number}.", "requests": [], **model})
+        ledger.remember(Fact.ANNOUNCED_PROMOTION, [name])
 
 
 def _notices(ledger: Ledger, schedule: ScheduleParams, now: datetime) -> Iterator[tuple[str, Request, str]]:

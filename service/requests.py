@@ -17,6 +17,7 @@ from ..domain.manifest import READING, Manifest, shard_file
 from ..domain.pseudonyms import canonical, identity
 from ..domain.requests import PENDING_STATES, Request, RequestKind, RequestState, Selector
 from ..domain.spellings import NearMiss
+from ..domain.task_kinds import Trait, tasks_with
 from .near_misses import NEAR_MISS, find_near_misses, hint_for
 from .spellings import SHOWN_DIGITS, check_key, spelling_keys, stored_ids
 
@@ -145,6 +146,8 @@ def check_goal(kind: RequestKind, goal: Goal) -> None:
 def selector_for(workspace: Workspace, manifest: Manifest, kind: RequestKind, value: str) -> tuple[Selector, str]:
     """The selector, and what may be shown of it."""
     roles, value = manifest.ingestion.roles, identity(value) if manifest.ingestion.reading > 1 else value.strip()
+    if kind is RequestKind.CLASS and manifest.ingestion.settings.get("task") in tasks_with(Trait.NUMBERS):
+        raise InputError("The label is a number, so there is no class to erase. Name a subject, a client or a record.")
     if kind is RequestKind.CLASS and schema.LABEL not in roles:
         if schema.CAPTIONS not in roles:
             raise InputError("A class request needs a label column or captions, and the data has neither.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..backends.ledger import Ledger
-from ..backends.tracking.registry import Registry
+from ..backends.tracking.catalog import Catalog
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
 from ..domain.versions import Status, Version
@@ -22,11 +22,11 @@ def review_version(workspace: Workspace, number: int | None, out: Path | None) -
         raise InputError("There is no challenger or champion to review. Name a version, or run `rescind train`.")
     if out is not None and not out.parent.is_dir():
         raise InputError(f"The folder {out.parent} does not exist. Make it, or give another --out.")
-    page = publish_review(workspace, Registry(workspace, version.params["registry"]["name"]), version)
+    page = publish_review(workspace, Catalog(workspace, version.params["registry"]["name"]), version)
     return version, page if out is None or out.resolve() in (page, page.parent) else Path(shutil.copy(page, out))
 
 
-def publish_review(workspace: Workspace, registry: Registry, version: Version) -> Path:
+def publish_review(workspace: Workspace, registry: Catalog, version: Version) -> Path:
     """Shows the version as the ledger has it now, in place of any earlier page."""
     page = review_file(workspace, version.number)
     page.parent.mkdir(exist_ok=True)
@@ -38,7 +38,7 @@ def publish_review(workspace: Workspace, registry: Registry, version: Version) -
         return draft.replace(page)
 
 
-def republish_decided(workspace: Workspace, registry: Registry) -> None:
+def republish_decided(workspace: Workspace, registry: Catalog) -> None:
     """Write again each page that still asks for a decision on a version that is no longer the challenger."""
     for version in workspace.ledger.versions():
         page = review_file(workspace, version.number)

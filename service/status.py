@@ -18,6 +18,7 @@ from ..domain.requests import PENDING_STATES, Request, RequestState, id_ranges
 from ..domain.triggers import trigger
 from .aliases import made_in_mlflow, moved_aliases
 from .deadlines import late
+from .endpoints import stale_endpoints
 from .inbox import waiting_files
 from .lineage import request_rows, version_row
 from .near_misses import hint_lines, hints
@@ -68,7 +69,8 @@ def next_step(ledger: Ledger) -> str | None:
     elif not snapshot.in_state(RequestState.DATA_ERASED):
         return None
     if snapshot.champion and snapshot.champion.is_imported:
-        return "set model.backbone to a model that has not seen those records, and run `rescind train`"
+        setting = "model.checkpoint" if snapshot.champion.trained_with.model.checkpoint else "model.backbone"
+        return f"set {setting} to a model that has not seen those records, and run `rescind train`"
     return "`rescind erase`, which will retrain the model from scratch"
 
 
@@ -99,10 +101,11 @@ def _backlog(workspace: Workspace, pending: list[Request]) -> Iterator[str]:
     if unreadable := len(list(workspace.unreadable_requests.glob("*"))):
         yield f"Files from the inbox that filed no request: {unreadable}. See {workspace.unreadable_requests}."
     try:
-        schedule, now = read_params(workspace.params_file).schedule, datetime.now()
+        params, now = read_params(workspace.params_file), datetime.now()
     except InputError as error:
         yield f"No run can start: {error}"
         return
-    if ids := id_ranges(request.id for request in late(pending, schedule, now)):
-        when = schedule.next_run(now).isoformat(" ", "minutes")
+    yield from stale_endpoints(workspace.ledger, params.registry.endpoints)
+    if ids := id_ranges(request.id for request in late(pending, params.schedule, now)):
+        when = params.schedule.next_run(now).isoformat(" ", "minutes")
         yield f"The next scheduled run, at {when}, is after the due date of {ids}. Run `rescind erase` before then."

@@ -6,6 +6,7 @@ from ...domain.audits import ATTACKS, LEVELS, AuditCost, Level
 from ...domain.gate import NO_RECORDS
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
+from ...domain.task_kinds import Trait
 from ..federation.scope import Part
 from ..models.closed_form import is_closed_form
 from ..unlearning.method import Erasure, Method
@@ -30,7 +31,7 @@ def not_run(erasure: Erasure, level: Level, guarantee: GuaranteeKind, *, has_tri
     short = ["reference"] if reference_kind(erasure, level) == "short" else []
     attacks_decide = guarantee is GuaranteeKind.EMPIRICAL and erasure.goal is Goal.MATCH_RETRAIN
     rules = [
-        (params.task != "retrieve", ["cosine"], "The records are not pairs of image and text."),
+        (not params.has(Trait.PAIRS), ["cosine"], "The records are not pairs of image and text."),
         (not has_triggers, ["backdoor"], "audit.triggers names no inputs with a trigger."),
         (not can_compare, membership, NO_RECORDS),
         (not federation.forget_clients(), ["relearning", "canary"], "The requests match no training record."),

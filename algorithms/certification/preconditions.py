@@ -10,11 +10,6 @@ from ..models.closed_form import is_closed_form
 DESCENT_MODES = ("fedavg", "sgd", "full_batch")
 LINEAR_HEADS = ("softmax", "ridge")
 _FRACTION_OF_STEP_LIMIT = 0.9
-_WHY_NOT_PROVABLE = {
-    "retrieve": "the contrastive loss ties the records of a batch together, and the proofs need each record's loss to "
-    "stand alone.",
-    "transcribe": "adapters inside Whisper are trained, and that loss is neither convex nor of known smoothness.",
-}
 
 
 def refuse_uncertifiable_training(params: Params) -> None:
@@ -27,14 +22,20 @@ def mode_errors(params: Params, modes: Sequence[str]) -> list[str]:
     model, settings, errors = params.model, params.certification, []
     if settings.mode not in modes:
         errors.append(f"certification.mode is {settings.mode}. Train with certification.mode={' or '.join(modes)}.")
-    if params.task != "classify":
+    if params.kind.why_not_provable:
         remedy = "Use certification.mode=none, and retrain or an empirical method."
-        return [*errors, f"{_WHY_NOT_PROVABLE[params.task]} {remedy}"]
+        return [*errors, f"{params.kind.why_not_provable} {remedy}"]
     if model.tunes_backbone:
         return [
             *errors,
             "the backbone is trained too, and its loss is neither convex nor of known smoothness. Use retrain or an "
             "empirical method, or put a softmax or ridge head on frozen features with model.fine_tune=null.",
+        ]
+    if model.factory or model.changes_loss or not params.federation.is_plain_sgd:
+        return [
+            *errors,
+            "the proofs are for Rescind's own heads and losses under plain SGD. Leave model.factory, model.loss, "
+            "model.class_weight and federation.optimizer, weight_decay and lr_schedule as they come, or use retrain.",
         ]
     if model.fit_on != "public":
         errors.append(

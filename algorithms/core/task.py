@@ -1,7 +1,7 @@
 """The learning-task seam: all that a method or an attack may know about a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -79,6 +79,13 @@ class Assessment:
     """
 
 
+@dataclass(frozen=True)
+class Scored:
+    metrics: Mapping[str, float]
+    calibration: Sequence[tuple[float, float]] = ()
+    """The mean predicted probability and the observed frequency, in bins of equal size."""
+
+
 class LearningTask(ABC, Generic[Clients]):
     """A fitted model without its trainable weights, which are passed in as one flat vector.
 
@@ -104,6 +111,11 @@ class LearningTask(ABC, Generic[Clients]):
     """The range of `embedded`. None if no trained weight comes before the output layer."""
     keeps_records: bool = True
     """False if encoding is quick and no round needs the records, so that a site need never hold them all."""
+
+    fixed: Tensor | None = None
+    """Which entries of the flat vector no step may change, such as batch norm's statistics. None if all are trained."""
+    has_buffers: bool = False
+    """Whether some of those are measured on records, by `measured_buffers`."""
 
     @classmethod
     @abstractmethod
@@ -176,8 +188,24 @@ class LearningTask(ABC, Generic[Clients]):
         """Whether the scores order these records by label clearly better than chance, whatever the top answers are."""
         return False
 
+    def score(self, weights: Tensor, records: Records) -> "Scored":
+        """The metrics that are no mean over records, such as AUROC. They join those of `assess` on the test records."""
+        return Scored({})
+
+    def measured_buffers(self, weights: Tensor, batches: Iterable[tuple[Records, int]]) -> Tensor:
+        """The weights, with their buffers measured afresh on these seeded batches."""
+        return weights
+
     def export(self, weights: Tensor, folder: Path) -> None:
         """Write the weights in any further format that other tools read, such as PEFT's."""
+
+    def export_for_serving(self, weights: Tensor, folder: Path) -> None:
+        """Write what the registered model needs in place of the user's own code."""
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The digest of each piece of the user's code that the model depends on, by the param that names it."""
+        return {}
 
     def warnings(self, params: Params) -> list[str]:
         """What the user should check about how the columns were read. Never a value from them."""

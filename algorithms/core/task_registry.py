@@ -2,14 +2,12 @@
 
 from pkgutil import resolve_name
 
+from ...domain.errors import InputError
+from ...domain.task_kinds import task_kinds
 from .task import LearningTask
-
-_TASKS = {
-    "classify": "classify.task:Classify",
-    "retrieve": "retrieval.task:Retrieve",
-    "transcribe": "transcription.task:Transcribe",
-}
 
 
 def task_type(name: str) -> type[LearningTask]:
-    return resolve_name(f"rescind.algorithms.models.{_TASKS[name]}")
+    if name not in task_kinds():
+        raise InputError(f"The task {name!r} comes from a package that is not installed here. Install it.")
+    return resolve_name(task_kinds()[name].model)

@@ -12,7 +12,7 @@ from ...domain.audits import ConstantPredictor, Suppressed, Utility
 from ...domain.keyed import keyed_int
 from ..core.model import Model
 from ..core.streams import keyed_draws
-from ..core.task import Assessment, LearningTask, Records
+from ..core.task import Assessment, LearningTask, Records, Scored
 from ..federation.federation import Federation
 from ..federation.scope import Part
 from ..federation.site import Site
@@ -80,8 +80,10 @@ def read(federation: Federation, model: Model, *, with_signals: bool = True) -> 
     }
     headline = {name: metrics.get(task.utility_metric) for name, metrics in means.items()}
     of_class = _means([sums for reply in replies for sums in reply.of_removed_class])
+    scored = task.score(model.weights, server.records(task, Part.TEST)) if server.count(Part.TEST) else Scored({})
+    means["test"] |= scored.metrics
     return Reading(
-        Utility(task.utility_metric, metrics=means, **headline),
+        Utility(task.utility_metric, metrics=means, calibration=tuple(scored.calibration), **headline),
         Signals.joined([reply.signals for reply in replies]),
         Signals.joined([at_server(Part.TEST)] if server.count(Part.TEST) else []).losses,
         of_class.get(task.utility_metric) if task.classes else None,

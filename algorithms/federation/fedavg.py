@@ -14,7 +14,7 @@ from ..core.forget_lock import ForgetLock
 from ..core.model import Model
 from ..core.task import LearningTask
 from .federation import Federation
-from .local_sgd import LocalTrainingConfig, full_gradient, train_locally
+from .local_sgd import LocalTrainingConfig, batches, full_gradient, train_locally
 from .scope import Part
 from .site import Site
 
@@ -48,7 +48,18 @@ def fedavg(
     def collect(current: Model) -> dict[str, Update]:
         return collect_updates(federation, current, schedule, sample_clients(federation, schedule, current.rounds))
 
-    return run_rounds(model, rounds, collect, model.lock.project if model.lock is not None else None, observers)
+    trained = run_rounds(model, rounds, collect, model.lock.project if model.lock is not None else None, observers)
+    return with_fresh_buffers(federation, trained, schedule) if trained.rounds else trained
+
+
+def with_fresh_buffers(federation: Federation, model: Model, schedule: LocalTrainingConfig) -> Model:
+    """The model with its buffers, such as batch norm's statistics, measured on the retained records alone."""
+    if not (model.task.has_buffers and federation.clients()):
+        return model
+    assert model.task.fixed is not None
+    replies = federation.run(_local_buffers, task=model.task, weights=model.weights, schedule=schedule)
+    weights = torch.where(model.task.fixed, average(replies.values()), model.weights)
+    return model.with_weights(model.lock.project(weights) if model.lock else weights)
 
 
 def fedavg_loop(federation: Federation, schedule: LocalTrainingConfig) -> Loop:
@@ -155,3 +166,8 @@ def _local_update(
 def _local_gradient(site: Site, task: LearningTask, weights: Tensor, part: Part) -> Update:
     records = site.records(task, part)
     return Update(full_gradient(task, weights, records), len(records))
+
+
+def _local_buffers(site: Site, task: LearningTask, weights: Tensor, schedule: LocalTrainingConfig) -> Update:
+    records = site.records(task)
+    return Update(task.measured_buffers(weights, batches(records, replace(schedule, local_epochs=1), 0)), len(records))

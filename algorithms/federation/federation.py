@@ -83,4 +83,5 @@ class Federation:
 
 
 def _count_parts(site: Site) -> dict[Part, int]:
-    return {part: site.count(part) for part in (Part.RETAINED, Part.FORGET, Part.NON_MEMBERS, Part.FORGET_UNSEEN)}
+    parts = Part.RETAINED, Part.FORGET, Part.NON_MEMBERS, Part.FORGET_UNSEEN, Part.HOLDOUT, Part.ADDED
+    return {part: site.count(part) for part in parts}

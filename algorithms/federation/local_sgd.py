@@ -1,8 +1,8 @@
-"""What one client does in a round: plain SGD on its own records."""
+"""What one client does in a round: SGD or AdamW on its own records."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, cos, pi
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ Objective = Callable[[Tensor, Records, int], Tensor]
 """(weights, batch, the step's seed) to a scalar, like `LearningTask.objective`."""
 
 _GRADIENT_CHUNK = 4096
+_ADAMW_RATE = 1e-3
+_LAST_FRACTION = 0.05
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,33 @@ class LocalTrainingConfig:
     local_epochs: int = 1
     batch_size: int = 64
     client_fraction: float = 1.0
+    adamw_ratio: float | None = None
+    """AdamW's rate as a multiple of `learning_rate`, which stays an SGD step for the methods that take their own."""
+    weight_decay: float = 0.0
+    cosine_rounds: int | None = None
 
     @classmethod
     def of(cls, params: Params, task: LearningTask) -> "LocalTrainingConfig":
-        settings = params.federation
-        learning_rate = settings.learning_rate or task.default_learning_rate
-        return cls(params.seed, learning_rate, settings.local_epochs, settings.batch_size, settings.client_fraction)
+        settings, rate, ratio = params.federation, params.federation.learning_rate or task.default_learning_rate, None
+        if settings.optimizer == "adamw":
+            rate, ratio = (
+                task.default_learning_rate,
+                (settings.learning_rate or _ADAMW_RATE) / task.default_learning_rate,
+            )
+        batching = settings.local_epochs, settings.batch_size, settings.client_fraction
+        cosine_rounds = settings.rounds if settings.lr_schedule == "cosine" else None
+        return cls(params.seed, rate, *batching, ratio, settings.weight_decay, cosine_rounds)
+
+    @property
+    def optimizer_rate(self) -> float:
+        return self.learning_rate if self.adamw_ratio is None else self.learning_rate * self.adamw_ratio
+
+    def rate_in(self, round_index: int) -> float:
+        """Rounds after the planned ones, such as a repair's, keep the last rate."""
+        if self.cosine_rounds is None:
+            return self.optimizer_rate
+        done = min(round_index / max(self.cosine_rounds - 1, 1), 1)
+        return self.optimizer_rate * (_LAST_FRACTION + (1 - _LAST_FRACTION) * (1 + cos(pi * done)) / 2)
 
 
 def batches(records: Records, schedule: LocalTrainingConfig, round_index: int) -> Iterator[tuple[Records, int]]:
@@ -65,11 +88,37 @@ def train_locally(
     round_index: int,
     lock: ForgetLock | None = None,
 ) -> Tensor:
+    rate, start = schedule.rate_in(round_index), weights
+    step_from = (
+        _sgd(rate, schedule.weight_decay)
+        if schedule.adamw_ratio is None
+        else _adamw(weights, rate, schedule.weight_decay)
+    )
     for batch, seed in batches(records, schedule, round_index):
         if (direction := task.direct_gradient(weights, batch, seed)) is None:
             direction = gradient(task.objective, weights, batch, seed)
-        step = direction.mul_(schedule.learning_rate)
+        step = step_from(weights, direction)
         if lock is not None:
             step += lock.penalty_step(weights)
         weights = torch.sub(weights, step, out=step)
+        if task.fixed is not None and schedule.weight_decay:
+            weights = torch.where(task.fixed, start, weights)
     return weights
+
+
+def _sgd(rate: float, decay: float) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda weights, direction: (direction.add_(weights, alpha=decay) if decay else direction).mul_(rate)
+
+
+def _adamw(like: Tensor, rate: float, decay: float) -> Callable[[Tensor, Tensor], Tensor]:
+    """Its moments last for one round, so nothing but the weights carries a record's influence to the next."""
+    moved = torch.nn.Parameter(torch.empty_like(like))
+    optimizer = torch.optim.AdamW([moved], rate, weight_decay=decay)
+
+    def step_from(weights: Tensor, direction: Tensor) -> Tensor:
+        moved.data.copy_(weights)
+        moved.grad = direction
+        optimizer.step()
+        return weights - moved.data
+
+    return step_from

@@ -27,6 +27,9 @@ class Part(Enum):
     """The server's public records that the requests remove."""
     FORGET_UNSEEN = auto()
     """Test and held-out records that the requests remove: the same speaker or class, never trained on."""
+    HOLDOUT = auto()
+    ADDED = auto()
+    """Retained records that have come since the model was made."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Scope:
     absent: frozenset[Selector] = frozenset()
     """Records that the model never saw, or has been rid of: treated as if they were not stored."""
     forget: frozenset[Selector] = frozenset()
+    added: frozenset[Selector] = frozenset()
 
     def mask(self, keys: pa.Table, part: Part) -> np.ndarray:
         """Which rows of a shard belong to the part."""
@@ -46,12 +50,16 @@ class Scope:
         match part:
             case Part.RETAINED:
                 return present & ~leaving & within(Split.TRAIN)
+            case Part.ADDED:
+                return present & ~leaving & within(Split.TRAIN) & selected(keys, self.added)
             case Part.FORGET:
                 return present & leaving & within(Split.TRAIN)
             case Part.TEST:
                 return present & ~leaving & within(Split.TEST)
             case Part.PUBLIC:
                 return present & ~leaving & within(Split.PUBLIC)
+            case Part.HOLDOUT:
+                return present & ~leaving & within(Split.HOLDOUT)
             case Part.FORGET_PUBLIC:
                 return present & leaving & within(Split.PUBLIC)
             case Part.FORGET_UNSEEN:

@@ -13,10 +13,11 @@ from ...domain.params import Params
 from ..certification.accountant import PrivacyAccountant
 from ..certification.claims import Claim, claim_errors
 from ..core.state_store import StateStore
+from ..federation.fedavg import with_fresh_buffers
 from ..federation.scope import Part
+from ..models.closed_form.solver import TOLERANCE
 from ..training import train
 from .built_in import exact_is_trusted
-from .exact import TOLERANCE
 from .method import Erasure, Method, Outcome
 
 
@@ -88,6 +89,8 @@ def apply(method: Method, erasure: Erasure) -> Applied:
     parent = PrivacyAccountant.load(erasure.state_store)
     started = time.perf_counter()
     outcome = method.run(replace(erasure, federation=metered))
+    if not outcome.from_scratch:
+        outcome = replace(outcome, model=with_fresh_buffers(metered, outcome.model, erasure.schedule))
     seconds = time.perf_counter() - started
     if not torch.isfinite(outcome.model.weights).all():
         raise RunFailed(f"{method.name} diverged, so no model was made. Lower its step size, or use another method.")
@@ -100,7 +103,7 @@ def apply(method: Method, erasure: Erasure) -> Applied:
         if errors := claim_errors(claim, parent, erasure.model, erasure.federation, erasure.params):
             raise CheckFailed(f"{method.name} claims a certificate that does not hold: {' '.join(errors)}")
     if outcome.from_scratch or guarantee.kind is not GuaranteeKind.EMPIRICAL:
-        guarantee = guarantee.on_backbone(erasure.params.model.backbone)
+        guarantee = guarantee.on_backbone(erasure.params.pretrained)
     if not outcome.from_scratch:
         guarantee = guarantee.after(erasure.guarantee) if erasure.guarantee else guarantee
         for hook in erasure.hooks:

@@ -11,6 +11,7 @@ from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params import Params
 from ...domain.params.setting import Section
 from ...domain.requests import RequestKind
+from ...domain.task_kinds import Trait, tasks_with
 from ..core.model import Model
 from ..core.state_store import StateStore
 from ..federation.federation import Federation
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 Config = TypeVar("Config", bound=Section)
 
-ALL_TASKS = ("classify", "retrieve", "transcribe")
+ALL_TASKS = tasks_with()
 _RELEASED_NAMES = {"faults": "errors", "request_faults": "request_errors", "keepers": "hooks"}
 
 
@@ -84,7 +85,8 @@ class Method(ABC, Generic[Config]):
     """The typed contents of `methods.<name>` in params."""
     guarantee: ClassVar[GuaranteeKind] = GuaranteeKind.EMPIRICAL
     """The strongest guarantee that it can give."""
-    tasks: ClassVar[tuple[str, ...]] = ("classify", "retrieve")
+    tasks: ClassVar[tuple[str, ...]] = tasks_with(Trait.LOGITS, without=Trait.SPEECH)
+    """The tasks that it serves. Declare them by what it needs of a task, with `tasks_with`."""
     kinds: ClassVar[tuple[RequestKind, ...]] = tuple(RequestKind)
     goals: ClassVar[tuple[Goal, ...]] = (Goal.MATCH_RETRAIN,)
     replays_training: ClassVar[bool] = False

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..core.forget_lock import ForgetLock
 from ..core.task import Refit
+from ..federation.fedavg import with_fresh_buffers
 from .method import Erasure, Outcome
 
 _VANISHED = 1e-6
@@ -22,7 +23,8 @@ def refitted(erasure: Erasure, outcome: Outcome) -> Outcome:
             hook.after_refit(erasure.state_store, federation, refit)
     weights = refit.carry(model.weights)
     lock = model.lock and _carried(model.lock, refit, weights)
-    return replace(outcome, model=replace(model, task=refit.task, weights=weights, lock=lock))
+    model = replace(model, task=refit.task, weights=weights, lock=lock)
+    return replace(outcome, model=with_fresh_buffers(federation, model, erasure.schedule))
 
 
 def _carried(lock: ForgetLock, refit: Refit, weights: Tensor) -> ForgetLock:

@@ -12,6 +12,7 @@ from ...domain.errors import InputError
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params import Params
 from ...domain.progress import progress
+from ...domain.task_kinds import Trait, tasks_with
 from ..certification.accountant import (
     AccountantHook,
     PrivacyAccountant,
@@ -33,7 +34,7 @@ Rounds = Literal["auto"] | int
 
 class Replaying(Method[Config]):
     guarantee = GuaranteeKind.CERTIFIED
-    tasks = ("classify",)
+    tasks = tasks_with(Trait.HEAD, Trait.CLASSES)
 
     @property
     @abstractmethod

@@ -39,6 +39,7 @@ class Fact(StrEnum):
     OUTGROWN_INGESTION = "outgrown ingestion"
     """One to which records were added later."""
     RAY_CLUSTER = "ray cluster"
+    ANNOUNCED_PROMOTION = "announced promotion"
 
 
 @dataclass(frozen=True)

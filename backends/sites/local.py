@@ -111,10 +111,11 @@ class LocalSiteStore(SiteStore):
     def _encoded_contents(self, mask: np.ndarray | None = None) -> Iterator[bytes | str]:
         """The images, captions and clips, each of which a backbone may have encoded."""
         columns = [name for name in (schema.IMAGE, schema.CAPTIONS, schema.AUDIO) if name in self._column_names]
+        columns += [name for name in self._column_names if name.startswith(schema.TEXT_PREFIX)]
         for chunk in read_chunks(self._path, mask, columns) if columns else ():
             rows = chunk.to_pydict()
             yield from (caption for listed in rows.pop(schema.CAPTIONS, ()) for caption in listed or ())
-            yield from (content for contents in rows.values() for content in contents)
+            yield from (content for contents in rows.values() for content in contents if content)
 
 
 def _counts(keys: pa.Table, selectors: Collection[Selector]) -> Counter[Selector]:

@@ -24,6 +24,7 @@ _WRITTEN = {
 NUMBER = "|".join(_WRITTEN.values())
 GAP = r"(?i:na|n/a|#n/a|#nv|nan|null|none|\?|-)"
 _UNITS = "[$€£¥₹%]"
+AMOUNT = rf"^([-+]?)(?:{_UNITS} ?)?([-+]?\d+(?:\.\d+)?)(?: ?{_UNITS})?$"
 _WITH_UNIT = re.compile(rf"(?P<sign>[-+]?)(?P<before>{_UNITS} ?)?(?P<number>.*?\d)(?P<after> ?{_UNITS})?")
 _OWED = re.compile(r"\(([\d.,]*\d[.,]\d+)\)|([\d.,]*\d[.,]\d+)-")
 _MAY_NEED_RESPELLING = rf"^[^a-df-zA-DF-Z]*(,|\d{_SPACE}\d|[−–０-９)]|\d-$|\.\d+\.)[^a-df-zA-DF-Z]*$"
@@ -71,8 +72,7 @@ def without_units(text: pa.Array) -> pa.Array:
     """1200 for $1200, and 45 for 45%."""
     if not pc.any(pc.match_substring_regex(text, _UNITS)).as_py():
         return text
-    number = rf"^([-+]?)(?:{_UNITS} ?)?([-+]?\d+(?:\.\d+)?)(?: ?{_UNITS})?$"
-    return pc.replace_substring_regex(text, number, r"\1\2")
+    return pc.replace_substring_regex(text, AMOUNT, r"\1\2")
 
 
 def _settled(cell: str, column: _Column, shown: set[str], anywhere: set[str], separator: str) -> str | None:

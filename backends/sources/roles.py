@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from ...domain.keyed import digest_of
 from ...domain.manifest import READING
 from ...domain.params import Params
 from ...domain.pseudonyms import canonical, identity
+from ...domain.task_kinds import Trait
 from .columns import as_captions, as_text, composed, find_column, is_text, pc, plain
 from .days import with_iso_days
 from .decimals import GAP, without_units
@@ -23,15 +24,6 @@ from .repeats import merge_repeated_captions
 from .source import SPLIT_NAMES, Source
 
 TEXT_ROLES = (schema.ID, schema.SUBJECT, schema.CLIENT, schema.SPLIT, schema.LABEL)
-_INPUT_ROLES = {
-    "classify": (schema.IMAGE, schema.IMAGE_EMBEDDING),
-    "retrieve": (schema.IMAGE, schema.CAPTIONS, schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING),
-    "transcribe": (schema.AUDIO, schema.TEXT),
-}
-_NEEDED_ROLES = {
-    "retrieve": ((schema.IMAGE, schema.IMAGE_EMBEDDING), (schema.CAPTIONS, schema.TEXT_EMBEDDING)),
-    "transcribe": ((schema.AUDIO,), (schema.TEXT,)),
-}
 
 
 def as_records(source: Source, params: Params, reading: int = READING) -> tuple[Source, list[str]]:
@@ -51,17 +43,23 @@ def as_records(source: Source, params: Params, reading: int = READING) -> tuple[
         role: read_column(source, name, role, media=index_media, reading=reading) for role, name in roles.items()
     }
 
-    if params.task == "classify" and not roles.keys() & _INPUT_ROLES["classify"]:
-        features = [name for name in source.table.column_names if name not in roles.values()]
-        if not features:
+    if params.kind.reads_tables and not roles.keys() & {*params.kind.inputs}:
+        texts = {_required(source.table, name, "data.text"): schema.TEXT_PREFIX + name for name in params.data.text}
+        columns |= {shard_name: read_column(source, name, shard_name) for name, shard_name in texts.items()}
+        features = [name for name in source.table.column_names if name not in (*roles.values(), *texts)]
+        if not (features or texts):
             raise InputError("The data has no column to learn from. Add features, or name data.columns.image.")
-        for name in set(params.data.categorical) - set(features):
+        for name in set(params.data.categorical) - {*features, params.data.columns.label}:
             raise InputError(f"data.categorical names {name!r}, which is not a feature. {suggest(name, features)}")
         for name in features:
             shard_name = schema.FEATURE_PREFIX + name
             columns[shard_name] = read_column(
                 source, name, shard_name, text=name in params.data.categorical, reading=reading
             )
+    elif params.data.text:
+        raise InputError("data.text is read beside the columns of a table, and this data has other inputs.")
+    if params.has(Trait.NUMBERS):
+        columns[schema.LABEL] = without_units(columns[schema.LABEL])
     if schema.ID not in columns:
         columns[schema.ID] = _content_ids(pa.table(columns), source.media)
     columns.setdefault(schema.SUBJECT, columns[schema.ID])
@@ -85,7 +83,7 @@ def read_column(
         if shard_name in (schema.IMAGE, schema.AUDIO):
             return media(source, name)
         column = plain(source.table[name])
-        if shard_name == schema.TEXT:
+        if shard_name == schema.TEXT or shard_name.startswith(schema.TEXT_PREFIX):
             return _transcripts(column)
         if shard_name == schema.CAPTIONS:
             return as_captions(column)
@@ -121,7 +119,7 @@ def _without_missing_labels(source: Source, name: str) -> Source:
     labels = as_text(source.table[name])
     is_gap = pc.match_substring_regex(labels, f"^{GAP}$").fill_null(False)
     others = labels.filter(pc.invert(is_gap))
-    if not (pc.any(is_gap).as_py() and pc.all(pc.match_substring_regex(others, r"^\d+(\.0+)?$")).as_py()):
+    if not (pc.any(is_gap).as_py() and pc.all(pc.match_substring_regex(others, r"^[-+]?\d+(\.\d+)?$")).as_py()):
         return source
     kept = pc.indices_nonzero(pc.invert(is_gap)).to_pylist()
     warning = f"Rows left out because their {name!r} is NA or the like, among numbers: {len(labels) - len(kept):,}."
@@ -132,11 +130,13 @@ def _without_missing_labels(source: Source, name: str) -> Source:
 def _find_roles(table: pa.Table, params: Params) -> dict[str, str]:
     names: Mapping[str, str] = asdict(params.data.columns)
     roles = {}
-    for role in (*TEXT_ROLES, *_INPUT_ROLES[params.task]):
-        needed = names[role] != role or (role == schema.LABEL and params.task == "classify")
+    for role in (*TEXT_ROLES, *params.kind.inputs):
+        needed = names[role] != role or (role == schema.LABEL and params.kind.has_labels)
         if found := _required(table, names[role], f"data.columns.{role}") if needed else find_column(table, role):
             roles[role] = found
-    for choices in _NEEDED_ROLES.get(params.task, ()):
+    if params.has(Trait.HEAD) and roles.keys() & {schema.IMAGE, schema.IMAGE_EMBEDDING}:
+        roles.pop(schema.TEXT_EMBEDDING, None)
+    for choices in params.kind.needs:
         _need_one_of(roles, choices, table, params.task)
     return roles
 
@@ -150,7 +150,7 @@ def _required(table: pa.Table, name: str, setting: str) -> str:
     )
 
 
-def _need_one_of(roles: Collection[str], choices: tuple[str, ...], table: pa.Table, task: str) -> None:
+def _need_one_of(roles: Collection[str], choices: Sequence[str], table: pa.Table, task: str) -> None:
     if not any(role in roles for role in choices):
         raise InputError(
             f"{task} needs a column {' or '.join(map(repr, choices))}, and the data has "

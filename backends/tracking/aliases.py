@@ -19,17 +19,17 @@ ORDER BY v.name, v.version
 
 def registered_aliases(workspace: Workspace, name: str) -> dict[str, int]:
     if workspace.address_of("mlflow"):
-        from .registry import Registry
+        from .catalog import Catalog
 
-        return Registry(workspace, name).aliases()
+        return Catalog(workspace, name).aliases()
     return dict(_rows(workspace, "SELECT alias, version FROM registered_model_aliases WHERE name = ?", name))
 
 
 def foreign_versions(workspace: Workspace, name: str) -> list[ForeignVersion]:
     if workspace.address_of("mlflow"):
-        from .registry import Registry
+        from .catalog import Catalog
 
-        return Registry(workspace, name).foreign_versions()
+        return Catalog(workspace, name).foreign_versions()
     return [ForeignVersion(*row) for row in _rows(workspace, _FOREIGN, name, COPY_SOURCE)]
 
 

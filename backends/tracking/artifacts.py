@@ -13,6 +13,8 @@ from ..extras import require_servers_extra
 from ..storage.s3 import Bucket, Stored
 
 _WEIGHTS = "artifacts/rescind-model"
+_DATA = f"{_WEIGHTS}/data"
+"""All that derives from records. The notice that takes a deleted model's place has no such folder."""
 
 
 class Artifacts:
@@ -38,7 +40,7 @@ class Artifacts:
         return {
             run
             for run in runs
-            if f"{run}/{_WEIGHTS}" in [entry.path for entry in self._files.list_artifacts(f"{run}/artifacts")]
+            if f"{run}/{_DATA}" in [entry.path for entry in self._files.list_artifacts(f"{run}/{_WEIGHTS}")]
         }
 
     def has_file(self, run_id: str, path: str) -> bool:
@@ -77,7 +79,7 @@ class S3Artifacts(Artifacts):
         self._bucket = Bucket(filesystem, location)
 
     def runs_with_weights(self) -> set[str]:
-        return set(map(_run_of, self._weights()))
+        return {_run_of(stored) for stored in self._weights() if stored.key.partition("/")[2].startswith(f"{_DATA}/")}
 
     def has_file(self, run_id: str, path: str) -> bool:
         return any(stored.key == f"{run_id}/{_WEIGHTS}/{path}" for stored in self._weights())

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -61,6 +61,16 @@ class Store:
             [Param(_allowed(key), text[:_LONGEST_PARAM]) for key, text in texts.items()],
         )
         return run_id
+
+    @reporting_mlflow_errors()
+    def log_curve(self, run_id: str, points: Sequence[Mapping[str, float]]) -> None:
+        stamp = int(time.time() * 1000)
+        steps = [
+            (name, value, int(point["round"])) for point in points for name, value in point.items() if name != "round"
+        ]
+        self.client.log_batch(
+            run_id, [Metric(_allowed(f"curve.{name}"), value, stamp, step) for name, value, step in steps]
+        )
 
     def _relocate(self, recorded: str, wanted: str) -> None:
         """MLflow stores absolute paths. In a moved or copied workspace they would lead to the other one's weights."""

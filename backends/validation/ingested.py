@@ -15,6 +15,7 @@ from ...domain import schema
 from ...domain.errors import InputError
 from ...domain.params import Params
 from ...domain.schema import Split
+from ...domain.task_kinds import Trait
 from ..sources.columns import pc
 from ..sources.media_store import MediaStore
 from ..sources.roles import TEXT_ROLES
@@ -22,6 +23,7 @@ from .suites import Check, expect, holds, run_suite
 
 MAX_CLASSES = 5_000
 _LARGEST_NUMBER = 1e140  # its square, summed over any table, stays finite
+_NUMBER = r"^[-+]?(\d{1,40}\.?\d*|\.\d+)([eE][-+]?\d\d?)?$"
 _EMBEDDINGS = (schema.IMAGE_EMBEDDING, schema.TEXT_EMBEDDING)
 _SHORT_ENOUGH = "short_enough"
 
@@ -49,7 +51,7 @@ def describe(records: pa.Table, media: MediaStore | None = None) -> pd.DataFrame
 
 def validate_records(frame: pd.DataFrame, places: Sequence[str], params: Params) -> None:
     frame = frame.assign(**{name: _usual(frame[name]) for name in _EMBEDDINGS if name in frame})
-    run_suite("ingested", frame, list(_record_checks(frame, asdict(params.data.columns), params.task)), places)
+    run_suite("ingested", frame, list(_record_checks(frame, asdict(params.data.columns), params)), places)
 
 
 def validate_placement(frame: pd.DataFrame, places: Sequence[str], params: Params, drawn: Collection[str]) -> None:
@@ -80,7 +82,7 @@ def validate_placement(frame: pd.DataFrame, places: Sequence[str], params: Param
     run_suite("ingested", facts, checks, places)
 
 
-def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], task: str) -> Iterator[Check]:
+def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], params: Params) -> Iterator[Check]:
     yield Check(expect.ExpectTableRowCountToBeBetween(min_value=1), "There are no records.")
     yield Check(
         expect.ExpectColumnValuesToBeUnique(column=schema.ID),
@@ -89,10 +91,15 @@ def _record_checks(frame: pd.DataFrame, names: Mapping[str, str], task: str) -> 
     )
     # Without a column of its own, the subject is the id.
     own_subject = not frame[schema.SUBJECT].equals(frame[schema.ID])
-    for role in (schema.ID, *[schema.SUBJECT] * own_subject, *[schema.LABEL] * (task == "classify")):
+    for role in (schema.ID, *[schema.SUBJECT] * own_subject, *[schema.LABEL] * params.kind.has_labels):
         message = f"Column {names[role]!r} is blank in {{rows}}. Fill it in, or remove those records."
         yield Check(expect.ExpectColumnValuesToNotBeNull(column=role), message)
-    if task == "classify":
+    if params.has(Trait.NUMBERS):
+        yield Check(
+            expect.ExpectColumnValuesToMatchRegex(column=schema.LABEL, regex=_NUMBER),
+            f"Column {names[schema.LABEL]!r} is no number in {{rows}}. Correct it, or remove those records.",
+        )
+    if params.has(Trait.CLASSES):
         yield Check(
             expect.ExpectColumnUniqueValueCountToBeBetween(column=schema.LABEL, max_value=MAX_CLASSES),
             f"Column {names[schema.LABEL]!r} has over {MAX_CLASSES:,} different labels. Name a column of classes.",

@@ -22,7 +22,7 @@ from .places import address_of, remember_places
 
 STAGES = Path(__file__).with_name("stages.yaml")
 _RECORDED = (".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "dvc.yaml", "dvc.lock", "params.yaml")
-_METRICS = ("metrics/validation.json", "metrics/model.json")
+_METRICS = ("metrics/validation.json", "metrics/model.json", "metrics/training.json")
 _GIT_SETTINGS = ("user.name=Rescind", "user.email=rescind@localhost", "commit.gpgsign=false", "gc.autoDetach=false")
 
 

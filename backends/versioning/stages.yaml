@@ -37,3 +37,8 @@ stages:
       - metrics/model.json:
           cache: false
           persist: true
+plots:
+  - metrics/training.json:
+      x: round
+      y: loss
+      title: Loss on test records

@@ -1,4 +1,4 @@
-"""`exact`, with its check, against `retrain` on the same model, for one patient and one client of diabetes130.
+"""`exact` on a ridge head, with its check, against `retrain`, for one patient and one client of diabetes130.
 
 RESCIND_DATA=FOLDER python -m benchmarks.speed.exact
 """
@@ -55,7 +55,7 @@ class Trained:
             LocalPool(client_sites(shards)), server_site(shards), Scope(forget=selectors(kind, [value]))
         )
         state_store = StateStore(self.folder / "state").copy_to(Path(mkdtemp(dir=self.folder), "state"))
-        return Erasure(federation, self.model, self.params, state_store, [Statistics()])
+        return Erasure(federation, self.model, self.params, state_store, [Statistics(self.params)])
 
     def erased(self, method: str, kind: str, value: str) -> tuple[Applied, float]:
         """With the CPU seconds of the method, its check and the upkeep of its state."""
@@ -105,7 +105,9 @@ def main() -> None:
     repeats = 1 if short else 5
     with TemporaryDirectory() as name:
         everyone, subjects = federate(records, params, Path(name, "shards"))
-        trained = Trained(Path(name), params, train(everyone, params, StateStore(Path(name, "state")), [Statistics()]))
+        trained = Trained(
+            Path(name), params, train(everyone, params, StateStore(Path(name, "state")), [Statistics(params)])
+        )
         requests = {"subject": subjects[0], "client": everyone.clients()[0]}
         cases = {kind: measure(trained, records, kind, value, repeats) for kind, value in requests.items()}
     print(json.dumps(result := {"threads": 1, **cases}, indent=1))

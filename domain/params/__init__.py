@@ -1,9 +1,11 @@
 """The typed contents of params.yaml."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from ..aliases import released_as
+from ..errors import suggest
+from ..task_kinds import CLASSIFY, TaskKind, Trait, task_kinds
 from .certification import CertificationParams
 from .data import DataParams
 from .federation import FederationParams
@@ -18,7 +20,7 @@ from .setting import Section, setting
 @dataclass(frozen=True)
 class Params(Section):
     seed: int = setting(0, "Keys every split, partition and training stream.", ge=0)
-    task: Literal["classify", "retrieve", "transcribe"] = setting("classify", "classify, retrieve or transcribe.")
+    task: str = setting(CLASSIFY.name, "classify, regress, retrieve, transcribe, or the name of a plug-in's task.")
     data: DataParams = setting(DataParams(), "Takes effect at ingestion. Fixed once a request is filed.")
     model: ModelParams = setting(ModelParams(), "Takes effect at the next `rescind train`.")
     federation: FederationParams = setting(FederationParams(), "The clients and their training.")
@@ -36,11 +38,38 @@ class Params(Section):
     methods: dict[str, dict[str, Any]] = setting({}, "methods.<name>.<key>; `rescind methods NAME` lists the keys.")
 
     def __post_init__(self) -> None:
-        if self.task == "transcribe" and self.model.lora != ModelParams().lora:
-            raise ValueError("transcribe does not read model.lora; its adapters are set in model.speech")
+        if self.task not in task_kinds():
+            raise ValueError(f"there is no task {self.task!r}. {suggest(self.task, task_kinds())}".rstrip("."))
+        if self.has(Trait.SPEECH) and self.model.lora != ModelParams().lora:
+            raise ValueError(f"{self.task} does not read model.lora; its adapters are set in model.speech")
+        if self.gate.metric not in (None, *self.kind.metrics):
+            raise ValueError(f"gate.metric is {self.gate.metric}, and {self.task} has: {', '.join(self.kind.metrics)}")
+        model = self.model
+        if (model.head == "cca" and not self.has(Trait.PAIRS)) or (model.head == "kernel" and not self.has(Trait.HEAD)):
+            raise ValueError(f"{self.task} has no model.head={model.head}; cca is for pairs, and kernel for labels")
+        if model.head == "cca" and model.lora.depth != "output":
+            raise ValueError("model.head=cca works on the frozen towers, so model.lora.depth must be output")
+        needs_classes = model.tunes_backbone or model.linearise or model.class_weight or model.head == "softmax"
+        if self.has(Trait.NUMBERS) and needs_classes:
+            raise ValueError(
+                f"{self.task} takes model.head=kernel, ridge, mlp or cnn, or a factory, and nothing about classes"
+            )
+
+    @property
+    def kind(self) -> TaskKind:
+        return task_kinds()[self.task]
+
+    def has(self, trait: Trait) -> bool:
+        return trait in self.kind.traits
 
     @property
     def imports_model(self) -> bool:
         """The model is a pretrained one as it came. Rescind did not train it, and so cannot retrain it."""
-        is_whole = self.task != "classify" or self.model.head == "pretrained"
+        is_adapted = (self.has(Trait.PAIRS) and self.model.head != "cca") or self.has(Trait.SPEECH)
+        is_whole = is_adapted or self.model.head == "pretrained" or self.model.checkpoint is not None
         return self.federation.rounds == 0 and is_whole
+
+    @property
+    def pretrained(self) -> str | None:
+        """A part of the model that was trained elsewhere, on data that Rescind knows nothing of."""
+        return self.model.checkpoint or self.model.backbone or (self.model.text_encoder if self.data.text else None)

@@ -42,5 +42,6 @@ class DataParams(Section):
     decimal_mark: Literal[".", ","] | None = setting(None, "Settles numbers such as 1,200. null: the other cells do.")
     columns: Columns = setting(Columns(), "The source's name for each role.")
     ignore: tuple[str, ...] = setting((), "Columns that are neither stored nor used as features.")
+    text: tuple[str, ...] = setting((), "Columns of free text, which model.text_encoder reads beside the features.")
     categorical: tuple[str, ...] = setting((), "Columns of numeric codes to treat as categories.")
     splits: Splits = setting(Splits(), "Drawn by seed and subject, for each split that the source lacks.")

@@ -15,4 +15,11 @@ class FederationParams(Section):
     client_fraction: float = setting(1.0, "Fraction of the clients sampled for each round.", gt=0, le=1)
     local_epochs: int = setting(2, "Passes that a client makes over its records in a round.", ge=1)
     batch_size: int = setting(64, "Most records in one step.", ge=1, le=1_000_000)
-    learning_rate: float | None = setting(None, "SGD step size. null: the model's own default.", gt=0)
+    learning_rate: float | None = setting(None, "Step size. null: the model's own for sgd, 0.001 for adamw.", gt=0)
+    optimizer: Literal["sgd", "adamw"] = setting("sgd", "What a client steps with. adamw starts afresh in each round.")
+    weight_decay: float = setting(0.0, "Each step shrinks the weights by this times the learning rate.", ge=0)
+    lr_schedule: Literal["constant", "cosine"] = setting("constant", "cosine falls to a twentieth by the last round.")
+
+    @property
+    def is_plain_sgd(self) -> bool:
+        return (self.optimizer, self.weight_decay, self.lr_schedule) == ("sgd", 0, "constant")

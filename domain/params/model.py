@@ -7,6 +7,8 @@ from .retrieval import LoraParams
 from .setting import Section, setting
 from .speech import SpeechParams
 
+TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+
 
 @dataclass(frozen=True)
 class ModelParams(Section):
@@ -15,9 +17,18 @@ class ModelParams(Section):
         None, "Side of an image. null: the backbone's own. With no backbone, the head reads the pixels.", ge=8, le=2048
     )
     greyscale: bool = setting(False, "classify: read raw pixels as one channel, not three.")
-    head: Literal["ridge", "softmax", "mlp", "cnn", "pretrained"] = setting(
-        "ridge", "classify: ridge, softmax, mlp, cnn (on raw pixels), or pretrained (the backbone's own classifier)."
+    head: Literal["ridge", "softmax", "mlp", "cnn", "pretrained", "factory", "kernel", "cca"] = setting(
+        "ridge", "kernel, ridge, softmax, mlp, cnn, pretrained (the backbone's own) or factory. For retrieve: cca."
     )
+    random_features: int = setting(
+        2048, "kernel: the most random features. Cost grows as their square.", ge=2, le=16_384
+    )
+    known_subjects: bool = setting(False, "kernel: choose it for new rows of the people that it is trained on.")
+    factory: str | None = setting(None, "package.module:build, where build(inputs, outputs) returns your nn.Module.")
+    checkpoint: str | None = setting(None, "A state dict of that module to start from. It then gets unscaled inputs.")
+    loss: str | None = setting(None, "package.module:name of your loss, of outputs and labels. null: the head's own.")
+    class_weight: Literal["balanced"] | None = setting(None, "balanced weights each class by its inverse frequency.")
+    text_encoder: str = setting(TEXT_ENCODER, "The frozen sentence encoder that reads data.text: a hub name or folder.")
     fine_tune: Literal["lora", "last_block"] | None = setting(
         None, "classify: train lora or the last_block too. null: neither, but a pretrained head gets lora."
     )
@@ -48,12 +59,16 @@ class ModelParams(Section):
     @property
     def is_quadratic(self) -> bool:
         """Whether a classifier's loss is quadratic in its weights."""
-        return self.head == "ridge" or self.linearise
+        return (self.head in ("ridge", "kernel") or self.linearise) and not self.changes_loss
+
+    @property
+    def changes_loss(self) -> bool:
+        return self.loss is not None or self.class_weight is not None
 
     @property
     def has_closed_form(self) -> bool:
         """Clipped features are no linear map of a client's own basis, so its statistics would not give them."""
-        return self.head == "ridge" and self.solver == "auto" and self.clip_norm is None
+        return self.head in ("ridge", "kernel") and self.solver == "auto" and self.clip_norm is None
 
     @property
     def tunes_backbone(self) -> bool:
@@ -61,6 +76,19 @@ class ModelParams(Section):
         return self.fine_tune is not None or self.head == "pretrained"
 
     def __post_init__(self) -> None:
+        # These two heads are defaults, which give way to the settings that need another.
+        if self.factory and self.head in ("ridge", "kernel"):
+            object.__setattr__(self, "head", "factory")
+        if self.head == "kernel" and not self.has_closed_form:
+            object.__setattr__(self, "head", "ridge")
+        if (self.head == "factory") != bool(self.factory):
+            raise ValueError("factory and head=factory go together; set both, or factory alone")
+        if self.checkpoint and not self.factory:
+            raise ValueError("checkpoint needs factory, which builds the module that the weights belong to")
+        if self.changes_loss and (self.has_closed_form or self.linearise):
+            raise ValueError("loss and class_weight need training in rounds, such as head=softmax, and no linearise")
+        if self.class_weight and self.tunes_backbone:
+            raise ValueError("class_weight is not available when the backbone is trained")
         if self.fine_tune and self.head not in ("softmax", "pretrained"):
             raise ValueError(f"fine_tune={self.fine_tune} needs head=softmax or head=pretrained, not {self.head}")
         if self.tunes_backbone and self.clip_norm is not None:

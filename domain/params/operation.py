@@ -1,5 +1,6 @@
 """How work is run and judged. Nothing here changes what training produces."""
 
+import re
 from dataclasses import dataclass
 from math import ceil
 from typing import Literal
@@ -71,8 +72,10 @@ class GateParams(Section):
     max_exposed_fraction: float = setting(
         0.0, "It cannot pass if attacks show that more of the forgotten records than this are exposed.", ge=0, le=1
     )
-    max_utility_drop: float = setting(0.1, "How much test utility an inexact result may lose.", ge=0, le=1)
-    min_utility: float = setting(0.0, "The test utility that it must keep.", ge=0, le=1)
+    metric: str | None = setting(None, "What the next two apply to, such as auroc or rmse. null: the task's utility.")
+    max_utility_drop: float = setting(0.1, "How much worse an inexact result may be on the test records.", ge=0)
+    min_utility: float = setting(0.0, "The figure that it must reach, or for an error stay under. 0: none.", ge=0)
+    max_calibration_rise: float | None = setting(None, "How much calibration error it may gain. null: any.", ge=0)
     max_suppressed_utility: float = setting(
         0.25, "Goal suppress: most utility left on the forgotten records, and on unseen ones like them.", ge=0, le=1
     )
@@ -88,7 +91,10 @@ class CompareParams(Section):
 @dataclass(frozen=True)
 class RegistryParams(Section):
     name: str = setting("rescind", "The registered model's name in MLflow.")
+    endpoints: tuple[str, ...] = setting((), "Addresses where it is served. `verify` asks each for its version.")
 
     def __post_init__(self) -> None:
+        if not all(re.fullmatch(r"https?://[^@\s]+", address) for address in self.endpoints):
+            raise ValueError("endpoints must start with http:// or https://, and hold no password")
         if not self.name or any(sign in self.name for sign in "/:@"):
             raise ValueError(f"the name {self.name!r} must be non-empty and free of / : @")

@@ -21,7 +21,7 @@ OTHER_ATTACKS = (
     "reconstruction",
 )
 """The known attacks that Rescind does not have."""
-_FOR_REVIEWERS = ("roc", "histogram", "exposed")
+_FOR_REVIEWERS = ("roc", "histogram", "exposed", "calibration")
 """The parts of an attack's result that describe other people's records."""
 NEVER_REACHED = (
     "The source file that the data was ingested from, and the clients' own copies of the records.",
@@ -138,7 +138,7 @@ def _limits(request: Request, line: Sequence[Version]) -> list[str]:
     limits = {
         SUPPRESSION_CAVEAT: Goal.SUPPRESS in {request.goal, *(version.goal for version in line)},
         # An imported model is its backbone, and the erasure worked on what that had learned.
-        BACKBONE_CAVEAT: any(version.trained_with.model.backbone and not version.is_imported for version in line),
+        BACKBONE_CAVEAT: any(version.trained_with.pretrained and not version.is_imported for version in line),
     }
     return [limit for limit, applies in limits.items() if applies]
 

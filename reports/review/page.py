@@ -6,7 +6,7 @@ from ...domain.audits import ATTACKS, Audit
 from ..checks import other_checks
 from ..figures import moment
 from ..templates import render
-from . import attacks, models, records
+from . import attacks, models, quality, records
 from .attack_plots import finding_plots, interval_plot, result_plots
 from .cost_plots import cost_plots
 from .evidence import Evidence
@@ -23,6 +23,9 @@ def render_review(evidence: Evidence) -> str:
         written=moment(evidence.written.isoformat()),
         summary=summarise(evidence),
         side_by_side=models.side_by_side(evidence),
+        metrics=quality.metrics_table(evidence),
+        clients=quality.clients_table(evidence),
+        calibration=quality.calibration_plot(evidence),
         audit=evidence.audit and _audit_parts(evidence, evidence.audit),
         metric=evidence.metric,
         comparison=comparison and models.comparison_table(comparison),

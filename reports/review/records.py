@@ -65,6 +65,7 @@ def provenance(evidence: Evidence) -> list[tuple[str, list[str]]]:
         "Data hash after": version.data_after,
         "Removed records' hash": version.removed_digest,
         "Code": version.code_version,
+        **{f"Source of {setting}": digest for setting, digest in version.sources.items()},
         "MLflow run": version.run_id,
     }
     return [(label, [f"`{value}`"]) for label, value in facts.items() if value]

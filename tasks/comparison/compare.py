@@ -64,7 +64,7 @@ def log_comparison(run: Run, comparison: Comparison, by_seed: dict[int, list[Row
         tags = {
             f"rescind.{key}": str(value) for key in ("guarantee", "verdict", "note") if (value := getattr(row, key))
         }
-        figures = {key: getattr(row, key) for key in FIGURES}
+        figures = {key: getattr(row, key) for key in FIGURES} | {"metrics": row.metrics, "clients": row.by_client}
         run_id = store.log_run(name, {"method": row.method, **params}, figures, {"mlflow.parentRunId": parent, **tags})
         store.client.set_terminated(run_id)
         return run_id

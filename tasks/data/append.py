@@ -1,7 +1,9 @@
 """Add new records to the stored data. Kept out of Prefect, as all reading of a source is."""
 
+import json
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +24,7 @@ from ...domain.errors import CheckFailed, InputError
 from ...domain.params import Params
 from ...domain.progress import progress
 from ...domain.pseudonyms import identity
-from ...domain.requests import RequestKind
+from ...domain.requests import RequestKind, Selector
 from ...service.near_spellings import near_spelling_lines, note_near_spellings
 from ...service.spellings import requested
 from .doubts import doubtful_ids
@@ -56,6 +58,8 @@ def add_records(workspace: Workspace, params: Params, path: Path, encoding: str 
         source = replace(source, table=_ids_as_stored(source.table, stored))
         _check_columns(source, roles, stored, list(ingestion.roles), params)
         validate_records(describe(source.table, source.media), source.places, params)
+        if errors := list(params.kind.validate(source.table)):
+            raise CheckFailed(" ".join(errors))
         rows = placed_beside(source.table, stored, ingestion, params).select(stored.column_names).cast(stored.schema)
         blocked = selected(with_keys(rows, workspace.pseudonym), snapshot.blocked)
         for kind, column in schema.IDENTIFYING_COLUMN.items():
@@ -70,6 +74,10 @@ def add_records(workspace: Workspace, params: Params, path: Path, encoding: str 
         raise InputError(f"{path}: {failure}") from None
     if new:
         grown = replace(ingestion, grown_from=[*ingestion.grown_from, ingestion.id])
+        keys = [
+            workspace.pseudonym(RequestKind.RECORD, value) for value in together[schema.ID][len(stored) :].to_pylist()
+        ]
+        _added_file(workspace).write_text(json.dumps({"format": 1, "to": ingestion.id, "records": keys}))
         store(workspace, Ingested(together, grown, source.media))
         shutil.rmtree(workspace.audits, ignore_errors=True)
     record_data(workspace, f"Add {len(new):,} records")
@@ -77,6 +85,21 @@ def add_records(workspace: Workspace, params: Params, path: Path, encoding: str 
     warnings = [*source.warnings, *(doubt for doubt in doubtful_ids(together, roles) if doubt not in known_doubts)]
     warnings += near_spelling_lines(workspace.ledger, note_near_spellings(workspace))
     return Added(len(new), int(blocked.sum()), len(rows) - len(new) - int(blocked.sum()), tuple(warnings))
+
+
+def take_added(workspace: Workspace, to: str) -> frozenset[Selector] | None:
+    """The records that the last `add_records` added, if that was to this ingestion. They can be taken once."""
+    path = _added_file(workspace)
+    with suppress(FileNotFoundError, ValueError):
+        added = json.loads(path.read_text())
+        path.unlink()
+        if (added["format"], added["to"]) == (1, to):
+            return frozenset(Selector(RequestKind.RECORD, key) for key in added["records"])
+    return None
+
+
+def _added_file(workspace: Workspace) -> Path:
+    return workspace.private / "added.json"
 
 
 def _distinct(table: pa.Table, column: str) -> list[str]:

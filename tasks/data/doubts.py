@@ -10,13 +10,15 @@ from ...backends.sources.columns import pc
 from ...domain import schema
 from ...domain.params import Params
 from ...domain.spellings import doubtful_groups, in_words
+from ...domain.task_kinds import Trait
 
 _FEW_WORDS = 0.5
+_MANY_CLASSES = 50
 _COUNT_OF_DAYS = r"^4\d{4}$"  # 2009 to 2036
 
 
 def doubts_about(records: pa.Table, roles: Collection[str], params: Params) -> Iterator[str]:
-    yield from doubtful_ids(records, roles)
+    yield from doubtful_ids(records, [role for role in roles if role != schema.LABEL or not params.has(Trait.NUMBERS)])
     for column in (name for name in records.column_names if name.startswith(schema.FEATURE_PREFIX)):
         name = column.removeprefix(schema.FEATURE_PREFIX)
         if name in params.data.categorical or records[column].type != pa.string():
@@ -38,7 +40,7 @@ def doubts_about(records: pa.Table, roles: Collection[str], params: Params) -> I
         elif len(values.unique()) == len(values) > 1:
             yield (
                 f"Column {name!r} has text that never repeats, so no model uses it. It is stored all the same, and may "
-                "name other people. To leave it out, make the workspace again with the column in data.ignore."
+                "name other people. Make the workspace again, with the column in data.ignore or in data.text."
             )
 
 
@@ -51,3 +53,17 @@ def doubtful_ids(records: pa.Table, roles: Collection[str]) -> Iterator[str]:
                 f"Groups of values of the {role} that differ only by {in_words(differences)}: {count:,}. They are kept "
                 "apart, and a request for one leaves the others. If they are the same, correct the source."
             )
+
+
+def amounts_as_classes(records: pa.Table, params: Params) -> Iterator[str]:
+    """Many numbers that hardly repeat are an amount, and a classifier would make a class of each."""
+    name = params.data.columns.label
+    if not params.has(Trait.CLASSES) or name in params.data.categorical:
+        return
+    labels, counts = records[schema.LABEL].value_counts().flatten()
+    is_amount = pc.any(pc.match_substring(labels, ".")).as_py() or pc.approximate_median(counts).as_py() < 2
+    if len(labels) > _MANY_CLASSES and is_amount and not is_word(labels).any():
+        yield (
+            f"Column {name!r} has {len(labels):,} different numbers, which look like amounts. To predict one, use "
+            "--task regress. If they are classes, list the column in data.categorical."
+        )

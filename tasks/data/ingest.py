@@ -26,7 +26,7 @@ from ...domain.params.data import BUNDLED_DIGITS
 from ...domain.params.timing import ingestion_settings
 from ...domain.progress import progress
 from ...domain.schema import Split
-from .doubts import doubts_about
+from .doubts import amounts_as_classes, doubts_about
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ def read_and_validate(params: Params, base: Path, reading: int = READING) -> Ing
     drawn = [split.value for split in Split if split is not Split.TRAIN and (None in given or split not in given)]
     try:
         validate_records(frame, source.places, params)
+        if errors := [*params.kind.validate(table), *amounts_as_classes(table, params)]:
+            raise CheckFailed(" ".join(errors))
         records = placed(table, params)
         placement = describe(records.select([schema.SUBJECT, schema.CLIENT, schema.SPLIT]))
         validate_placement(placement, source.places, params, drawn)
@@ -151,7 +153,7 @@ def read_data(params: Params, base: Path, option: str = "--set data.encoding=NAM
         ids=ids,
         media=(data.columns.image, data.columns.audio),
         media_folder=media_folder,
-        texts=(data.columns.captions, data.columns.text),
+        texts=(data.columns.captions, data.columns.text, *data.text),
         notation=Notation(data.encoding, data.decimal_mark, option),
     )
 

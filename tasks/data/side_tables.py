@@ -46,7 +46,7 @@ def _read(run: Run, params: Params, task: LearningTask, setting: str, file: str)
     """The table under a shard's column names. A column may be named as in the workspace's data, or by default."""
     path, names = run.workspace.root / file, vars(params.data.columns)
     shard_names = filter(None, (*_IDENTIFYING, *task.input_columns, task.label_column))
-    wanted = {name: names.get(name, name.removeprefix(schema.FEATURE_PREFIX)) for name in shard_names}
+    wanted = {name: names.get(name, schema.source_name(name)) for name in shard_names}
     try:
         ids, texts = [wanted[name] for name in _IDENTIFYING], (names[schema.CAPTIONS], names[schema.TEXT])
         notation, reading = Notation(None, params.data.decimal_mark, ""), run.sites.manifest.ingestion.reading
@@ -59,7 +59,9 @@ def _read(run: Run, params: Params, task: LearningTask, setting: str, file: str)
         if not found.keys() & set(task.input_columns):
             readable = ", ".join(repr(wanted[name]) for name in task.input_columns)
             raise InputError(f"{path} has none of the columns that the model reads: {readable}.")
-        for name in (name for name in task.input_columns if name.startswith(schema.FEATURE_PREFIX)):
+        for name in (
+            name for name in task.input_columns if name.startswith((schema.FEATURE_PREFIX, schema.TEXT_PREFIX))
+        ):
             if name not in found:
                 raise InputError(f"{path} lacks the column {wanted[name]!r}, which the model reads.")
         columns = {name: read_column(source, theirs, name, reading=reading) for name, theirs in found.items()}

@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 
 from ...algorithms.core.state_store import StateStore
+from ...algorithms.evaluation.by_client import metrics_by_client
 from ...domain.batching import Batch
 from ...domain.keyed import digest_of
 from ...domain.versions import FORGET_LOCK, Version
@@ -52,6 +53,7 @@ def draft(run: Run, batch: Batch, retained: Staged | None, escalated: Escalated,
         warnings=(*escalated.notes, *outcome.warnings),
         kept_state=tuple(kept_state),
         state_ends=_state_ends(parent, run.params.erase.state_days) if kept_state else None,
+        by_client=metrics_by_client(erasure.federation, model, run.params.audit.min_subjects),
         is_offer=is_offer,
     )
 

@@ -3,12 +3,18 @@
 from collections.abc import Iterator
 
 from ...algorithms.core.model import Model
+from ...algorithms.core.state_store import StateStore
+from ...algorithms.federation.scope import Scope
+from ...algorithms.models.closed_form import Statistics, is_closed_form, solver_for
 from ...backends.ledger.ledger import Fact
 from ...backends.versioning.objects import file_ids
 from ...domain.errors import CheckFailed, RescindError
+from ...domain.guarantees import GuaranteeKind
+from ...domain.params.timing import as_trained
 from ...domain.progress import progress
 from ...domain.requests import RequestState
 from ...service.aliases import moved_aliases
+from ...service.endpoints import stale_endpoints
 from ...service.receipts import check_ledger
 from ..context import Run
 from .stored_data import StoredData
@@ -21,7 +27,9 @@ def verify_workspace(run: Run) -> dict[str, list[str]]:
         "receipts": lambda: check_ledger(run.workspace).errors,
         "aliases": lambda: moved_aliases(run.workspace),
         "champion": lambda: _champion(run),
+        "sums": lambda: _sums(run),
         "shards": lambda: _shards(run),
+        "endpoints": lambda: stale_endpoints(run.ledger, run.params.registry.endpoints),
         "inbox": lambda: _inbox(run),
         **{store.name: store.find for store in stores(run)},
     }
@@ -55,6 +63,21 @@ def _champion(run: Run) -> Iterator[str]:
             yield f"{folder} does not hold version {champion.number}. Restore it, or run `rescind train`."
         if not run.registry.holds(champion, Model.digest_in):
             yield f"MLflow's artifacts do not hold version {champion.number}. Restore them, or run `rescind train`."
+
+
+def _sums(run: Run) -> Iterator[str]:
+    """The full check of a closed-form model, of which an erasure makes only a cheap one."""
+    snapshot = run.ledger.snapshot()
+    version = snapshot.newest_live
+    if not (version and version.guarantee.kind is GuaranteeKind.EXACT and version.data_after == run.sites.digest):
+        return
+    params, state_store = as_trained(run.params, version.params), StateStore(run.workspace.state_folder(version.token))
+    if is_closed_form(params) and solver_for(params).subtracts and state_store.has(Statistics.name):
+        absent = frozenset(request.selector for request in snapshot.requests if request.id in version.excludes)
+        for error in solver_for(params).errors_in_full(
+            run.federation.within(Scope(absent)), state_store, run.model_of(version)
+        ):
+            yield f"Version {version.number} is not what its records give. {error} Run `rescind train`."
 
 
 def _shards(run: Run) -> Iterator[str]:

@@ -15,7 +15,7 @@ def ingestion_caveats(run: Run, version: Version) -> list[str]:
         return []
     ingestion, caveats = run.sites.manifest.ingestion, []
     if ingestion.reading == 1:
-        is_table = version.trained_with.task == "classify" and not {schema.IMAGE, schema.IMAGE_EMBEDDING} & {
+        is_table = version.trained_with.kind.reads_tables and not {schema.IMAGE, schema.IMAGE_EMBEDDING} & {
             *ingestion.roles
         }
         is_skewed = schema.CLIENT not in ingestion.roles and ingestion.settings["federation.partition"] == "dirichlet"

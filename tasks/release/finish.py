@@ -57,7 +57,11 @@ def write_metrics(run: Run) -> None:
     if champion := run.ledger.snapshot().champion:
         metrics = publishable(champion).audit["utility"]["metrics"]
         measured = {part: metrics[part] for part in ("retain", "test")}
-        run.workspace.write_metrics("model", {"version": champion.number, **measured})
+        run.workspace.write_metrics("model", {"version": champion.number, **measured, "clients": champion.by_client})
+        trained = next(
+            version for version in run.ledger.snapshot().ancestry(champion) if version.curve or not version.parent
+        )
+        run.workspace.write_metrics("training", list(trained.curve))
 
 
 def record_model(run: Run, message: str) -> None:

@@ -40,6 +40,7 @@ def draft_version(
         params=as_values(params),
         code_version=code_version(),
         model_digest=model.digest,
+        sources=model.task.sources,
         ingestion=ingestion.id,
         data_before=run.sites.digest,
         **facts,

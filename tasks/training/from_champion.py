@@ -4,6 +4,7 @@ import time
 from dataclasses import asdict
 
 from ...algorithms.core.state_store import StateStore
+from ...algorithms.evaluation.by_client import metrics_by_client
 from ...algorithms.evaluation.metrics import measure_utility
 from ...algorithms.federation.fedavg import fedavg_loop
 from ...algorithms.federation.local_sgd import LocalTrainingConfig
@@ -14,6 +15,7 @@ from ...algorithms.unlearning.registry import hooks_for
 from ...domain import schema
 from ...domain.gate import Verdict
 from ...domain.guarantees import Guarantee, GuaranteeKind
+from ...domain.metrics import training_shortfall
 from ...domain.params import Params
 from ...domain.params.parser import parse
 from ...domain.params.timing import as_trained
@@ -68,10 +70,7 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
 
     before, after = measure_utility(federation, start), measure_utility(federation, model)
     warnings = [lost] if (lost := lost_suppression(snapshot)) else []
-    if before.test is not None and after.test is not None and before.test - after.test > params.gate.max_utility_drop:
-        warnings.append(f"Test {after.metric} fell from {before.test:.3f} to {after.test:.3f}.")
-    elif after.test is not None and after.test < params.gate.min_utility:
-        warnings.append(f"Test {after.metric} is {after.test:.3f}, below gate.min_utility.")
+    warnings += filter(None, [training_shortfall(params.gate, before, after)])
     if champion.verdict is not Verdict.PASS:
         warnings.append(f"It goes on from version {champion.number}, whose evidence was inconclusive.")
     kind = champion.guarantee.kind
@@ -95,6 +94,7 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
         bytes=metered.traffic.bytes,
         clients_contacted=len(metered.traffic.contacted),
         warnings=(*(() if kind is GuaranteeKind.EXACT else (_MAY_RELEARN,)), *resumption.warnings),
+        by_client=metrics_by_client(federation, model, params.audit.min_subjects),
         kept_state=champion.kept_state,
         state_ends=champion.state_ends,
     )

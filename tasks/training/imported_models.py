@@ -11,7 +11,8 @@ from ..context import Run
 def refuse_a_checkpoint_that_saw_the_data(run: Run, excluded: Sequence[Request] = ()) -> None:
     """Call before a model is made afresh from today's params. It would claim to be without the `excluded` requests."""
     for version in run.ledger.versions():
-        names = (version.params["model"]["backbone"], run.params.model.backbone)
+        names = (version.trained_with.pretrained, run.params.pretrained)
+        setting = "model.checkpoint" if run.params.model.checkpoint else "model.backbone"
         if not version.is_imported or len({Path(name or "").resolve() for name in names}) > 1:
             continue
         if seen := {request.id for request in excluded if request.state is not RequestState.UNMATCHED} - set(
@@ -19,11 +20,11 @@ def refuse_a_checkpoint_that_saw_the_data(run: Run, excluded: Sequence[Request] 
         ):
             raise InputError(
                 f"This would bring back the pretrained model of version {version.number}, which has seen the records "
-                f"of {id_ranges(seen)}. Set model.backbone to a model that has not."
+                f"of {id_ranges(seen)}. Set {setting} to a model that has not."
             )
         if not run.params.imports_model:
             raise InputError(
                 f"Version {version.number} registered this pretrained model as one that has seen the train records. "
                 "Training on top of it would be called exact, and no erasure would reach what it holds. Set "
-                "model.backbone to a model that has not seen them. If this one has not, train in a new workspace."
+                f"{setting} to a model that has not seen them. If this one has not, train in a new workspace."
             )

@@ -25,18 +25,24 @@ from rescind.domain.guarantees import GuaranteeKind
 from rescind.domain.params.parser import as_values, parse
 from rescind.domain.requests import RequestKind
 from rescind.domain.schema import IDENTIFYING_COLUMN, SERVER_SPLITS
+from support import user_models
 from support.certified import CERTIFIED
 from support.erasures import RETRIEVE, captioned, with_lock
-from support.federations import Trained, next_erasure, params_with, selector, visits
+from support.federations import Trained, costs, next_erasure, params_with, selector, visits
 from support.speech import TRANSCRIBE, spoken
 
 TINY = {"federation.rounds": 4, "federation.local_epochs": 1, "data.splits.holdout": 0.2}
 TINY |= {f"methods.{name}.max_steps": 2 for name, kind in method_types().items() if issubclass(kind, Stepwise)}
 SETTINGS = {
     "closed-form": {},
+    "kernel closed-form": {"model.head": "kernel", "model.random_features": 64},
+    "cca closed-form": {**RETRIEVE, "model.head": "cca"},
     "ridge": {"model.solver": "fedavg"},
     "softmax": {"model.head": "softmax", "federation.client_fraction": 0.75},
     "mlp": {"model.head": "mlp", "model.hidden": [6], "federation.batch_size": 16},
+    "factory": {"model.factory": f"{user_models.HERE}:normalised", "federation.optimizer": "adamw"},
+    "regress": {"task": "regress", "model.head": "mlp", "model.hidden": [6]},
+    "regress closed-form": {"task": "regress", "model.head": "kernel", "model.random_features": 64},
     "retrieve": {**RETRIEVE, "federation.batch_size": 16, "federation.learning_rate": 0.1},
     "transcribe": {**TRANSCRIBE, "federation.rounds": 1},
     "descent": {**CERTIFIED, "certification.sigma": 0.5},
@@ -50,11 +56,11 @@ CASES = [
     (name, setting)
     for setting in SETTINGS
     for name, kind in method_types().items()
-    if setting != "residual" or kind.guarantee is not GuaranteeKind.EMPIRICAL
+    if setting not in ("residual", "regress closed-form") or kind.guarantee is not GuaranteeKind.EMPIRICAL
     if name not in SHARE_ORTHOGRADS_LOOP or setting not in ("ridge", "softmax", "descent")
 ]
 ACCEPTED = [case for case in CASES if not model_errors(configured(case[0], PARAMS[case[1]]), PARAMS[case[1]])]
-MAIN = ("closed-form", "softmax", "retrieve", "descent")
+MAIN = ("closed-form", "kernel closed-form", "cca closed-form", "softmax", "retrieve", "descent")
 """The settings that get every kind of request."""
 LEAVER = selector("client", "c0")
 ROUNDING = {"rtol": 0, "atol": 1e-6}
@@ -67,7 +73,8 @@ def cases(pairs):
 @cache
 def table(setting):
     """With its splits drawn. The server's records belong to no client."""
-    make, count = {"retrieve": (captioned, 200), "transcribe": (spoken, 60)}.get(PARAMS[setting].task, (visits, 200))
+    makers = {"retrieve": (captioned, 200), "transcribe": (spoken, 60), "regress": (costs, 200)}
+    make, count = makers.get(PARAMS[setting].task, (visits, 200))
     records = placed(make(count), PARAMS[setting])
     at_server = pc.is_in(records["split"], pa.array([split.value for split in SERVER_SPLITS]))
     clients = pc.if_else(at_server, None, records["client"])
@@ -201,10 +208,11 @@ def test_one_erasure(trained, monkeypatch, name, setting, kind):
     if outcome.model.digest == before[0]:
         assert outcome.details["steps"] == 0
 
-    # The forgotten records are read only as such, and not at all by a method that rebuilds or proves.
+    # The forgotten records are read only as such, and by a method that rebuilds or proves only to subtract them.
     parts_read = {part for part, ids in reads if ids & forgotten}
     assert parts_read <= {Part.FORGET, Part.FORGET_PUBLIC, Part.NON_MEMBERS}
-    assert not parts_read or not (outcome.from_scratch or outcome.guarantee.kind is not GuaranteeKind.EMPIRICAL)
+    if outcome.from_scratch or outcome.guarantee.kind is not GuaranteeKind.EMPIRICAL:
+        assert parts_read <= ({Part.FORGET} if name == "exact" and setting != "closed-form" else set())
     assert outcome.calibrated or Part.NON_MEMBERS not in {part for part, _ in reads}
 
     # Nothing that was stored about a forget client is left as it was, and nothing at all about one that left.
@@ -256,7 +264,7 @@ def test_the_same_seed_gives_the_same_model_unless_noise_is_secret_and_it_surviv
 
 
 # A lock is made from stored updates, which closed-form and certified training do not keep.
-@cases([case for case in ACCEPTED if case[1] not in ("closed-form", "descent", "residual")])
+@cases([case for case in ACCEPTED if not case[1].endswith(("closed-form", "descent", "residual"))])
 def test_an_earlier_lock_holds_until_the_model_is_rebuilt(trained, name, setting):
     erasure = with_lock(trained(setting).erasure(LEAVER))
     lock, before = erasure.model.lock, locked_state(erasure.model)

@@ -21,7 +21,7 @@ from rescind.backends.ray.pool import RayPool
 from rescind.backends.ray.runtime import ray_runtime
 from rescind.domain.errors import RunFailed
 from rescind.domain.params.operation import PoolParams
-from support import pairs
+from support import pairs, user_models
 from support.federations import Trained, federation_of, params_with, selector, visits
 from support.workspaces import run
 
@@ -53,7 +53,13 @@ class Reversed(LocalPool):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"model.head": "softmax", "federation.client_fraction": 0.5}, {"model.head": "mlp"}]
+    "settings",
+    [
+        {},
+        {"model.head": "softmax", "federation.client_fraction": 0.5},
+        {"model.head": "mlp"},
+        {"model.factory": f"{user_models.HERE}:normalised", "federation.optimizer": "adamw"},
+    ],
 )
 def test_weights_are_the_same_in_process_on_ray_and_in_any_order(local, on_ray, tmp_path, settings):
     params = params_with({"federation.rounds": 4, **settings})

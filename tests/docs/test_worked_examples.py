@@ -2,9 +2,6 @@
 
 import io
 import json
-import shutil
-import subprocess
-import sys
 from contextlib import chdir, redirect_stdout
 from pkgutil import resolve_name
 
@@ -15,6 +12,7 @@ from rescind.algorithms.unlearning.registry import method_types
 from rescind.backends.prefect import server as prefect_server
 from rescind.cli.app import app
 from support.manual import CHECKOUT, DOCS, blocks, clinic_visits, commands, table
+from support.programs import install_beside
 
 PYTHON, ADDING = DOCS / "python.md", DOCS / "adding-a-method.md"
 PACKAGE = CHECKOUT / "examples" / "rescind-shrink"
@@ -35,10 +33,7 @@ def snippet(tmp_path_factory, _shared_prefect):
 
 @pytest.fixture
 def installed(tmp_path):
-    """From a copy, since a build leaves files beside its source."""
-    source, target = shutil.copytree(PACKAGE, tmp_path / "source"), tmp_path / "installed"
-    offline = ["--offline", "--no-cache", "--no-config", "--no-build-isolation", "--python", sys.executable]
-    subprocess.run([sys.executable, "-m", "uv", "pip", "install", *offline, "--target", target, source], check=True)
+    target = install_beside(PACKAGE, tmp_path)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(target)
         method_types.cache_clear()

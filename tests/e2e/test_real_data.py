@@ -20,3 +20,11 @@ def test_three_erasures_on_diabetes130_match_fresh_workspaces(tmp_path):
         assert (len(version["requests"]), version["parent"]) == (count, number - 1)
         for request in version["requests"]:
             assert [one["version"] for one in request_lineage(ledger, request)["versions"]] == [number]
+
+
+def test_a_regression_on_parkinsons_knows_its_patients_and_forgets_one_exactly(tmp_path):
+    found = runpy.run_path(EXAMPLES / "numbers_and_text.py")["parkinsons"](
+        real_data("parkinsons.parquet").parent, tmp_path
+    )
+    assert (found["method"], found["gap after"]) == ("exact", 0)
+    assert found["gap before"] > 1 and found["test metrics"]["r2"] > 0.9

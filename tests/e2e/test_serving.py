@@ -113,7 +113,12 @@ def test_each_notice_arrives_once_even_if_the_webhook_was_down(workspace, hook):
     hook.status = 200
     for _ in range(2):
         notices.announce(workspace.ledger, hook.url, ScheduleParams(), datetime.now())
-    assert [(body["event"], len(body["requests"])) for body in hook.received] == [("failed", 5), ("nearly_overdue", 1)]
+    assert [(body["event"], len(body["requests"])) for body in hook.received] == [
+        ("promoted", 0),
+        ("failed", 5),
+        ("nearly_overdue", 1),
+    ]
+    assert (hook.received[0]["version"], hook.received[0]["digest"]) == (1, workspace.ledger.version(1).model_digest)
 
 
 def test_serve_erases_an_urgent_request_from_the_inbox_and_leaves_no_process(workspace, hook):
@@ -125,9 +130,9 @@ def test_serve_erases_an_urgent_request_from_the_inbox_and_leaves_no_process(wor
     with interruptible(command, env=variables | {"RESCIND_WEBHOOK_URL": hook.url}) as process:
         try:
             give_up = time.monotonic() + 900
-            while len(hook.received) < 2 and process.poll() is None and time.monotonic() < give_up:
+            while len(hook.received) < 4 and process.poll() is None and time.monotonic() < give_up:
                 time.sleep(0.5)
-            assert [body["event"] for body in hook.received] == ["nearly_overdue", "closed"]
+            assert [body["event"] for body in hook.received] == ["promoted", "nearly_overdue", "promoted", "closed"]
             assert "already running" in run("rescind", "serve", cwd=workspace.root, status=1).stderr
             family = psutil.Process(process.pid).children(recursive=True)
             listeners = [one for member in family for one in member.net_connections() if one.status == "LISTEN"]

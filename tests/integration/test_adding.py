@@ -7,7 +7,9 @@ import torch
 
 from rescind.algorithms.core.forget_lock import ForgetLock
 from rescind.algorithms.core.model import Model
+from rescind.algorithms.core.state_store import StateStore
 from rescind.backends.params_file import read_params
+from rescind.backends.workspace import Workspace
 from rescind.domain.errors import InputError
 from rescind.flows.erase import erase_flow, preview
 from rescind.flows.ingest import continue_flow
@@ -136,3 +138,23 @@ def test_what_a_killed_ingestion_left_is_gone_before_a_request_is_called_unmatch
     assert (states(workspace), files_holding(workspace.private, "'s304'")) == (["unmatched"], set())
     leave_a_shard()
     assert "left by a run that stopped" in verify(workspace.root)["stored data"][0]
+
+
+def test_a_kernel_head_adds_the_rows_to_its_sums_and_equals_a_fresh_workspace(tmp_path, prefect):
+    rows = visits_frame()
+    is_new = rows.id.isin(["r2", "r3"])
+    for name, frame in {"grown": rows[~is_new], "fresh": rows}.items():
+        (tmp_path / name).mkdir()
+        version = train_flow(str(make_workspace(tmp_path / name, frame).root))
+    rows[is_new].to_csv(tmp_path / "new.csv", index=False)
+    add_records(
+        grown := Workspace.open(tmp_path / "grown/workspace"), read_params(grown.params_file), tmp_path / "new.csv"
+    )
+    added = continue_flow(str(grown.root))
+    assert (added.model_digest, added.clients_contacted) == (version.model_digest, 1)
+
+    assert verify(grown.root)["sums"] == []
+    state_store = StateStore(grown.state_folder(added.token))
+    (entry := state_store.get("statistics/sums")).tensors["products"][-1] += 1
+    state_store.put("statistics/sums", entry.tensors, **entry.about)
+    assert "not those of the stored records" in verify(grown.root)["sums"][0]

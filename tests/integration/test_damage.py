@@ -106,7 +106,7 @@ def test_a_workspace_works_under_a_path_with_signs_that_a_url_would_read(tmp_pat
     (tmp_path / name).mkdir()
     train_flow(str((workspace := make_workspace(tmp_path / name)).root))
     assert erases(workspace) and list(tmp_path.iterdir()) == [tmp_path / name]
-    assert len(list(workspace.root.glob("mlruns/*/artifacts/rescind-model"))) == 1
+    assert len(list(workspace.root.glob("mlruns/*/artifacts/rescind-model/data"))) == 1
 
 
 @pytest.mark.usefixtures("prefect")

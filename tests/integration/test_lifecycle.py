@@ -84,7 +84,7 @@ def test_an_empirical_result_waits_for_review_but_the_data_does_not(workspace):
 @pytest.mark.parametrize("ending", ["rejected", "failed"])
 def test_a_result_that_is_turned_down_is_rebuilt(workspace, ending):
     request(workspace, "client", "c1")
-    wrecking = {"methods.finetune.learning_rate": 4} if ending == "failed" else {}
+    wrecking = {"methods.finetune.learning_rate": 40} if ending == "failed" else {}
     version = erased(workspace, "finetune", **wrecking).version
     if ending == "failed":
         assert version.verdict == "fail"
@@ -189,7 +189,8 @@ def test_a_comparison_logs_nested_runs_and_changes_nothing(workspace):
     selector = Selector("client", workspace.pseudonym("client", "c1"))
     rows = {row.method: row for row in compare_flow(str(workspace.root), [selector], ["exact", "ease"], 2)}
     assert list(rows) == ["original", "retrain", "exact", "ease"]
-    assert (rows["exact"].test, rows["exact"].bytes, rows["ease"].test) == (rows["retrain"].test, 0, None)
+    assert (rows["exact"].test, rows["ease"].test) == (rows["retrain"].test, None)
+    assert rows["exact"].bytes > 0
     assert (statuses(workspace), Shards.open(workspace.shards).digest) == (["champion"], digest)
     assert list(workspace.scratch.iterdir()) == []
 

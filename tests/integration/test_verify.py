@@ -109,7 +109,7 @@ def test_a_moved_alias_other_weights_and_a_lost_receipt_are_faults(erased, templ
     shutil.copytree(template.model_folder(old), erased.model_folder(new), dirs_exist_ok=True)
     with erased.ledger.transaction() as connection:
         connection.exec_driver_sql("DELETE FROM receipts WHERE number = 2")
-    assert faulty(erased) == ["receipts", "aliases", "champion"]
+    assert faulty(erased) == ["receipts", "aliases", "champion", "sums"]
 
 
 def test_an_older_mlflow_is_brought_up_to_the_ledger(erased, template):

@@ -59,6 +59,13 @@ def visits(count=600, seed=0):
     )
 
 
+def costs(count=600):
+    """The visits, with a number for a label."""
+    rows = visits(count)
+    amounts = 1e4 + 300 * rows["feature:level"].to_numpy() + np.random.default_rng(1).normal(size=count) * 50
+    return rows.drop_columns("label").append_column("label", pa.array([f"{amount:.2f}" for amount in amounts]))
+
+
 def federation_of(records, params, folder):
     shards = Shards.write(folder / "shards", placed(records, params), PSEUDONYM)
     return Federation.open(LocalPool(client_sites(shards)), server_site(shards))

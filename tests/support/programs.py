@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,3 +19,11 @@ def program(*names):
     folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))]
     found = (shutil.which(name, path=os.pathsep.join(folders)) for name in names)
     return next(filter(None, found), None) or unavailable(f"{names[0]} is not installed")
+
+
+def install_beside(package, folder):
+    """From a copy, since a build leaves files beside its source. Returns the folder to put on the path."""
+    source, target = shutil.copytree(package, folder / "source"), folder / "installed"
+    offline = ["--offline", "--no-cache", "--no-config", "--no-build-isolation", "--python", sys.executable]
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", *offline, "--target", target, source], check=True)
+    return target

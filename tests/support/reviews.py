@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from rescind.backends.ledger.ledger import now
+from rescind.backends.predictor import Predictor
 from rescind.backends.tracking.registry import Registry
 from rescind.backends.workspace import Workspace
 from rescind.domain import audits
@@ -24,6 +25,7 @@ from rescind.domain.requests import Request, RequestKind, RequestState, Selector
 from rescind.domain.versions import TRAINED, Status, Version
 from rescind.reports.review.page import render_review
 from rescind.service.review_pages import gather_evidence
+from support.federations import Trained, visits
 
 BEFORE = audits.Utility("accuracy", 0.991, 0.972, 0.913, unseen=0.894)
 AFTER = audits.Utility("accuracy", 0.885, 0.966, 0.907, unseen=0.878)
@@ -152,8 +154,8 @@ class Shelf:
 
 
 def registered_shelf(folder):
-    """Its versions are in MLflow too, with an empty folder for a model."""
-    (folder / "model").mkdir(parents=True)
+    """Its versions are in MLflow too, all with one small model."""
+    Predictor(Trained(visits(60), Params(), folder / "training").model, {}).save(folder / "model")
     shelf = Shelf(folder, lambda draft: Registry(Workspace(folder), "rescind").register(draft, folder / "model"))
     return shelf, Registry(shelf.workspace, "rescind")
 

@@ -120,6 +120,13 @@ def transformers_siglip(folder):
     save_tokenizer(folder)
 
 
+def sentence_encoder(folder):
+    from transformers import BertConfig, BertModel
+
+    BertModel(BertConfig(**_TEXT)).save_pretrained(folder)
+    save_tokenizer(folder)
+
+
 def transformers_classifier(folder, **config):
     from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessor
 

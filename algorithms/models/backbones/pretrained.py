@@ -68,7 +68,7 @@ def _load_timm(source: Source, image_size: int | None, as_classifier: bool) -> P
         model,
         transform,
         lambda pixels: model.forward_head(model.forward_features(pixels), pre_logits=not as_classifier),
-        {"config": read_config(source.location, CONFIG_FILES["timm"]), "preprocessing": preprocessing},
+        {"config": read_config(source.location, CONFIG_FILES["timm"], source.revision), "preprocessing": preprocessing},
     )
 
 
@@ -117,7 +117,9 @@ def _trained_with_quick_gelu(source: Source) -> bool:
         if release.get("quick_gelu") and release.get("hf_hub", "").startswith(source.location + "/"):
             return True
     # Many releases carry a transformers config for the same weights.
-    twin = (read_config(source.location, "config.json") or {}).get("vision_config", {}).get("hidden_act")
+    twin = (
+        (read_config(source.location, "config.json", source.revision) or {}).get("vision_config", {}).get("hidden_act")
+    )
     if twin and stated is not None and stated != (twin == "quick_gelu"):
         raise InputError(
             f"The backbone {source.name!r} disagrees with itself about QuickGELU: open_clip_config.json has "
@@ -130,7 +132,11 @@ def _load_transformers(source: Source, image_size: int | None, as_classifier: bo
     from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassification
 
     model, report = (AutoModelForImageClassification if as_classifier else AutoModel).from_pretrained(
-        source.location, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        source.location,
+        revision=source.revision or "main",
+        dtype=torch.float32,
+        output_loading_info=True,
+        trust_remote_code=False,
     )
     missing = sorted(report["missing_keys"])
     if as_classifier and any(key.startswith("classifier.") for key in missing):
@@ -143,7 +149,9 @@ def _load_transformers(source: Source, image_size: int | None, as_classifier: bo
             f"The backbone {source.name!r} has no weights for {len(absent)} tensors, such as {absent[0]}, "
             "so they would be random. Save or download the whole model again."
         )
-    processor: Any = AutoImageProcessor.from_pretrained(source.location, trust_remote_code=False)
+    processor: Any = AutoImageProcessor.from_pretrained(
+        source.location, revision=source.revision or "main", trust_remote_code=False
+    )
 
     def preprocess(image: Image.Image) -> torch.Tensor:
         return processor(images=image, return_tensors="pt")["pixel_values"][0]
@@ -166,5 +174,5 @@ def _load_transformers(source: Source, image_size: int | None, as_classifier: bo
 
     if missing:
         model.pooler = None
-    config = read_config(source.location, CONFIG_FILES["transformers"])
+    config = read_config(source.location, CONFIG_FILES["transformers"], source.revision)
     return Pretrained(model, preprocess, encode_image, {"config": config, "preprocessing": processor.to_dict()})

@@ -20,18 +20,24 @@ class Source:
     location: str
     """A folder, a hub name or, with `tag`, an open_clip architecture."""
     tag: str | None = None
+    revision: str | None = None
+    """The commit or branch of a hub model, which follows an @ in its name."""
 
     @property
     def full_name(self) -> str:
         """Means the same from any working directory."""
-        return ":".join(filter(None, (self.library, self.location, self.tag)))
+        return ":".join(filter(None, (self.library, self.location, self.tag))) + self._at
 
     @property
     def uri(self) -> str:
         """The spelling that timm and open_clip share."""
         if self.tag:
             return self.location
-        return f"{'local-dir' if Path(self.location).is_dir() else 'hf-hub'}:{self.location}"
+        return f"{'local-dir' if Path(self.location).is_dir() else 'hf-hub'}:{self.location}{self._at}"
+
+    @property
+    def _at(self) -> str:
+        return f"@{self.revision}" if self.revision else ""
 
 
 def locate(name: str) -> Source:
@@ -47,15 +53,23 @@ def locate(name: str) -> Source:
         return Source(name, "open_clip", architecture, tag)
     elif location.startswith(("/", ".", "~")) or location.count("/") != 1:
         raise InputError(f"The backbone {name!r} is neither a folder nor a hub name. Give {_FORMS}.")
-    return Source(name, library or _library_of(name, location), location)
+    location, _, revision = (location, "", "") if Path(location).is_dir() else location.partition("@")
+    source = Source(name, library or _library_of(name, location, revision or None), location, None, revision or None)
+    if source.revision and source.library == "open_clip":
+        raise InputError(f"open_clip cannot load {name!r} at a revision. Download it, and give its folder.")
+    return source
 
 
-def read_config(location: str, filename: str) -> dict[str, Any] | None:
+def read_config(location: str, filename: str, revision: str | None = None) -> dict[str, Any] | None:
     """A JSON file of a folder or a hub repository, or None where it cannot be had."""
     from huggingface_hub import hf_hub_download
 
     try:
-        path = Path(location, filename) if Path(location).is_dir() else Path(hf_hub_download(location, filename))
+        path = (
+            Path(location, filename)
+            if Path(location).is_dir()
+            else Path(hf_hub_download(location, filename, revision=revision))
+        )
         return json.loads(path.read_bytes())
     except OSError:
         return None
@@ -69,11 +83,11 @@ def require_weights(name: str, digest: str, trained_on: str | None) -> None:
         )
 
 
-def _library_of(name: str, location: str) -> str:
+def _library_of(name: str, location: str, revision: str | None) -> str:
     with loading(name):
-        if read_config(location, CONFIG_FILES["open_clip"]) is not None:
+        if read_config(location, CONFIG_FILES["open_clip"], revision) is not None:
             return "open_clip"
-        config = read_config(location, "config.json")
+        config = read_config(location, "config.json", revision)
     if config is None:
         raise InputError(
             f"Found no config.json or open_clip_config.json for the backbone {name!r}. "

@@ -137,7 +137,9 @@ def _open_clip_text_pooling(model: Any) -> PickToken | None:
 def _transformers_tokenizer(source: Source, model: Any) -> tuple[Callable[[str], Tensor], dict[str, int]]:
     from transformers import AutoTokenizer
 
-    tokenizer: Any = AutoTokenizer.from_pretrained(source.location, padding_side="right", trust_remote_code=False)
+    tokenizer: Any = AutoTokenizer.from_pretrained(
+        source.location, revision=source.revision or "main", padding_side="right", trust_remote_code=False
+    )
     length = model.config.text_config.max_position_embeddings
 
     # No attention mask: SigLIP was trained on unmasked padding, and CLIP pools before its padding starts.

@@ -24,6 +24,8 @@ class FeatureStatistics:
     """Summed squared distances from the mean."""
     categories: Sequence[Mapping[str, int]]
     labels: Mapping[str, int]
+    target_mean: float = 0.0
+    target_squares: float = 0.0
 
     @property
     def with_missing(self) -> list[int]:
@@ -35,7 +37,10 @@ class FeatureStatistics:
         present = (~np.isnan(inputs.numbers)).sum(axis=0)
         means = np.nansum(inputs.numbers, axis=0) / np.maximum(present, 1)
         squares = np.nansum((inputs.numbers - means) ** 2, axis=0)
-        return cls(len(labels), present, means, squares, [_tally(text) for text in inputs.categories], _tally(labels))
+        targets = np.zeros(1) if inputs.targets is None or not len(labels) else inputs.targets
+        of_targets = float(targets.mean()), float(targets.var() * len(targets))
+        tallies = [_tally(text) for text in inputs.categories]
+        return cls(len(labels), present, means, squares, tallies, _tally(labels), *of_targets)
 
     @classmethod
     def merged(cls, parts: Sequence["FeatureStatistics"]) -> "FeatureStatistics":
@@ -47,7 +52,10 @@ class FeatureStatistics:
         squares = np.sum([part.squares + part.present * (part.means - means) ** 2 for part in parts], axis=0)
         categories = [_added(tallies) for tallies in zip(*(part.categories for part in parts), strict=True)]
         labels = _added([part.labels for part in parts])
-        return cls(sum(part.records for part in parts), present, means, squares, categories, labels)
+        records = sum(part.records for part in parts)
+        mean = sum(part.records * part.target_mean for part in parts) / max(records, 1)
+        of_targets = sum(part.target_squares + part.records * (part.target_mean - mean) ** 2 for part in parts)
+        return cls(records, present, means, squares, categories, labels, mean, of_targets)
 
 
 def collect_statistics(site: Site, spec: InputSpec, part: Part = Part.RETAINED) -> FeatureStatistics:

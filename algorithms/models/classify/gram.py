@@ -38,13 +38,18 @@ class LocalGram:
     """DᵀS."""
     indicators: np.ndarray
     """The upper triangle of SᵀS, which is sparse, as three rows: row, column and count."""
+    with_targets: np.ndarray | None = None
+    """[D S]ᵀy, for labels that are numbers, less the client's own mean of them."""
 
     def to_stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         statistics = self.statistics
         arrays = {"present": statistics.present, "means": statistics.means, "squares": statistics.squares}
         arrays |= {"dense": self.dense, "mixed": self.mixed, "indicators": self.indicators}
+        if self.with_targets is not None:
+            arrays |= {"with_targets": self.with_targets}
         about = {"spec": self.spec.to_json(), "text_columns": self.text_columns, "records": statistics.records}
         about |= {"categories": statistics.categories, "labels": statistics.labels}
+        about |= {"targets": (statistics.target_mean, statistics.target_squares)}
         return {name: torch.tensor(array) for name, array in arrays.items()}, about
 
     @classmethod
@@ -52,10 +57,11 @@ class LocalGram:
         present, means, squares, dense, mixed, indicators = (
             tensors[name].numpy() for name in ("present", "means", "squares", "dense", "mixed", "indicators")
         )
-        statistics = FeatureStatistics(about["records"], present, means, squares, about["categories"], about["labels"])
-        return cls(
-            InputSpec.from_json(about["spec"]), tuple(about["text_columns"]), statistics, dense, mixed, indicators
-        )
+        tallies = about["categories"], about["labels"]
+        statistics = FeatureStatistics(about["records"], present, means, squares, *tallies, *about.get("targets", ()))
+        spec, with_targets = InputSpec.from_json(about["spec"]), tensors.get("with_targets")
+        blocks = dense, mixed, indicators, None if with_targets is None else with_targets.numpy()
+        return cls(spec, tuple(about["text_columns"]), statistics, *blocks)
 
 
 def local_gram(site: Site, spec: InputSpec) -> LocalGram:
@@ -74,7 +80,11 @@ def local_gram(site: Site, spec: InputSpec) -> LocalGram:
         squared = (torch.from_numpy(dense).T @ torch.from_numpy(dense)).numpy()
         # A column that was read as numbers has no word, unless the spec is that of the public records.
         text = columns_with_words(dict(zip(spec.categorical, inputs.categories, strict=True)))
-        return LocalGram(spec, text, statistics, squared, (indicators.T @ dense).T, triples)
+        with_targets = None
+        if inputs.targets is not None:
+            centred = inputs.targets - statistics.target_mean
+            with_targets = np.concatenate([(dense * centred[:, None]).sum(axis=0), indicators.T @ centred])
+        return LocalGram(spec, text, statistics, squared, (indicators.T @ dense).T, triples, with_targets)
 
     return site.derived(Part.RETAINED, ("gram", spec), compute, [*spec.columns, schema.LABEL])
 
@@ -103,7 +113,26 @@ def normal_equations(preprocessor: Preprocessor, grams: Sequence[LocalGram]) -> 
     total[numbers : width - 1] *= preprocessor.indicator
     total[:, numbers : width - 1] *= preprocessor.indicator
     total /= sum(gram.statistics.records for gram in grams)
-    return total[:width, :width], total[:width, width:-1]
+    moments = _with_targets(preprocessor, grams) if preprocessor.spec.has_targets else total[:width, width:-1]
+    return total[:width, :width], moments
+
+
+def _with_targets(preprocessor: Preprocessor, grams: Sequence[LocalGram]) -> np.ndarray:
+    """Xᵀy/n as one column, for the centred and scaled labels y."""
+    width, numbers = preprocessor.width, len(preprocessor.means)
+    total = np.zeros(width + len(preprocessor.classes) + 1)
+    for gram in grams:
+        assert gram.with_targets is not None
+        # The row of D's constant holds the sum of each column, which carries the client's mean to the common one.
+        sums, statistics = np.concatenate([gram.dense[-1], gram.mixed[-1]]), gram.statistics
+        products = gram.with_targets + (statistics.target_mean - preprocessor.target_mean) * sums
+        change = _change_of_basis(preprocessor, statistics)
+        total[[*range(numbers + len(preprocessor.flagged)), width - 1]] += (
+            change @ products[: numbers + 1 + len(statistics.with_missing)]
+        )
+        np.add.at(total, _places(preprocessor, statistics), products[numbers + 1 :])
+    total[numbers : width - 1] *= preprocessor.indicator
+    return total[:width, None] / (preprocessor.target_scale * sum(gram.statistics.records for gram in grams))
 
 
 def _with_missing_in_d(gram: LocalGram) -> tuple[np.ndarray, np.ndarray]:

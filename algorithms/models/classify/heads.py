@@ -29,6 +29,10 @@ class Head(ABC):
     @abstractmethod
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor: ...
 
+    def training_outputs(self, tensors: Mapping[str, Tensor], features: Tensor, seed: int) -> Tensor:
+        """The outputs in a step of training, where dropout and batch norm are at work."""
+        return self.outputs(tensors, features)
+
     def embedded(self, tensors: Mapping[str, Tensor], features: Tensor) -> tuple[Tensor, Tensor]:
         """The output layer's input, and the outputs."""
         return features, self.outputs(tensors, features)
@@ -45,6 +49,10 @@ class Head(ABC):
         """Cross-entropy. For a label that the model does not know (-1), against equal odds on every class."""
         log_odds = outputs.log_softmax(dim=1)
         return -torch.where(labels >= 0, log_odds.gather(1, labels.clamp(min=0)[:, None])[:, 0], log_odds.mean(dim=1))
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """What the answer and the scores are read from, where that is not the outputs themselves."""
+        return outputs
 
     def scores(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=1)

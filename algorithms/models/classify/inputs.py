@@ -1,7 +1,7 @@
 """Which columns a classifier reads, and their values as numbers and categories."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from ....domain import schema
 from ....domain.errors import InputError
 from ....domain.params import Params
 from ....domain.records import JsonRecord
+from ....domain.task_kinds import Trait
 from ...core.devices import compute_device
 from ...core.feature_cache import FeatureCache
 from ...federation.chunks import pc
@@ -18,17 +19,18 @@ from ...federation.scope import Part
 from ...federation.site import Site
 from ..backbones import ImageBackbone, load_image_backbone
 from ..backbones.images import naming_the_bad_image
-from ..backbones.sources import locate
+from ..backbones.sentences import load_sentence_encoder
+from ..backbones.sources import locate, require_weights
 from ..retrieval.columns import read_items
 from .pixels import channels_of, read_pixels
 
 MAX_FEATURES = 20_000
 MISSING = ""
 # A leading zero marks a code, such as 007. Two digits of exponent keep every square finite.
-_NUMBER = r"^[+-]?((0|[1-9]\d{0,39})(\.\d*)?|\.\d+)([eE][+-]?0?\d{1,2})?$"
+NUMBER = r"^[+-]?((0|[1-9]\d{0,39})(\.\d*)?|\.\d+)([eE][+-]?0?\d{1,2})?$"
 _LARGEST = 1e140
 # Among numbers these are missing values. Among categories they are categories: "None" may be a lab result.
-_MISSING_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Inputs:
     """(records, columns) in float64, with NaN for missing values."""
     categories: list[pa.Array]
     """Text, with MISSING for missing values."""
+    targets: np.ndarray | None = None
+    """The labels, where they are numbers."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,34 @@ class InputSpec(JsonRecord):
     image_size: int | None = None
     channels: int | None = None
     """Set when images are read as raw pixels."""
+    texts: tuple[str, ...] = ()
+    """The columns of free text. Their embeddings follow the numbers."""
+    text_encoder: str | None = None
+    text_digest: str | None = None
+    has_targets: bool = False
+    is_raw: bool = False
+    """Nothing is centred or scaled, because the weights were trained elsewhere."""
 
     @classmethod
     def of(cls, params: Params, columns: Collection[str], text_columns: Iterable[Collection[str]]) -> "InputSpec":
         """`text_columns` are the sites' answers to `infer_schema`."""
+        spec = replace(cls._of_inputs(params, columns, text_columns), has_targets=params.has(Trait.NUMBERS))
+        if spec.texts:
+            encoder = load_sentence_encoder(params.model.text_encoder)
+            spec = replace(spec, text_encoder=encoder.name, text_digest=encoder.weights_digest)
+        if not params.model.checkpoint:
+            return spec
+        if spec.categorical:
+            raise InputError(
+                f"model.checkpoint gets the columns as they are, and {schema.source_name(spec.categorical[0])!r} is "
+                "not numbers. Give the features that the checkpoint was trained on, in its order."
+            )
+        return replace(spec, numeric=tuple(name for name in columns if name in spec.numeric), is_raw=True)
+
+    @classmethod
+    def _of_inputs(
+        cls, params: Params, columns: Collection[str], text_columns: Iterable[Collection[str]]
+    ) -> "InputSpec":
         model = params.model
         if model.head == "cnn" and schema.IMAGE not in columns:
             raise InputError("model.head is cnn, and the data has no images. Name data.columns.image, or use mlp.")
@@ -60,6 +88,8 @@ class InputSpec(JsonRecord):
             return cls(vector=schema.IMAGE, backbone=locate(model.backbone).full_name, image_size=model.image_size)
         if schema.IMAGE_EMBEDDING in columns and model.head != "cnn":
             return cls(vector=schema.IMAGE_EMBEDDING)
+        if schema.TEXT_EMBEDDING in columns and schema.IMAGE not in columns:
+            return cls(vector=schema.TEXT_EMBEDDING)
         if schema.IMAGE in columns and model.image_size:
             if (values := channels_of(model) * model.image_size**2) >= MAX_FEATURES:
                 raise InputError(
@@ -75,13 +105,26 @@ class InputSpec(JsonRecord):
         text = {name for found in text_columns for name in found}
         text |= {schema.FEATURE_PREFIX + name for name in params.data.categorical}
         features = sorted(name for name in columns if name.startswith(schema.FEATURE_PREFIX))
-        if not features:
+        texts = tuple(sorted(name for name in columns if name.startswith(schema.TEXT_PREFIX)))
+        if not (features or texts):
             raise InputError("The data has no column to learn from. Add features or images, or shorten data.ignore.")
-        return cls(tuple(name for name in features if name not in text), tuple(filter(text.__contains__, features)))
+        return cls(
+            tuple(name for name in features if name not in text),
+            tuple(filter(text.__contains__, features)),
+            texts=texts,
+        )
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (self.vector,) if self.vector else (*self.numeric, *self.categorical)
+        return (self.vector,) if self.vector else (*self.numeric, *self.categorical, *self.texts)
+
+    def blocks(self, width: int) -> list[slice]:
+        """Where each embedding lies among that many numbers. It is scaled as a whole."""
+        start, count = len(self.numeric), 1 if self.vector else len(self.texts)
+        return [
+            slice(start + place * (width - start) // count, start + (place + 1) * (width - start) // count)
+            for place in range(count)
+        ]
 
     def load_backbone(self) -> ImageBackbone:
         assert self.backbone is not None
@@ -95,10 +138,13 @@ class InputSpec(JsonRecord):
         if self.channels and self.image_size:
             return Inputs(read_pixels(read_items(rows, schema.IMAGE).values, self.image_size, self.channels), [])
         if self.vector:
-            return Inputs(torch.nn.functional.normalize(self._vectors(rows, cache, width).double()).numpy(), [])
+            vectors = self._vectors(rows, cache, width).double()
+            return Inputs((vectors if self.is_raw else torch.nn.functional.normalize(vectors)).numpy(), [])
         numbers = np.empty((len(rows), len(self.numeric)))
         for position, name in enumerate(self.numeric):
             numbers[:, position] = _numbers(rows[name], name, strict)
+        if self.texts:
+            numbers = np.hstack([numbers, *(self._embedded(rows[name], cache) for name in self.texts)])
         return Inputs(numbers, [as_categories(rows[name]) for name in self.categorical])
 
     def read_labelled(self, chunks: Iterable[pa.Table], cache: FeatureCache) -> tuple[Inputs, pa.Array]:
@@ -107,11 +153,27 @@ class InputSpec(JsonRecord):
             *((self.read(rows, cache), as_categories(rows[schema.LABEL])) for rows in chunks), strict=True
         )
         categories = [pa.concat_arrays(texts) for texts in zip(*(part.categories for part in parts), strict=True)]
-        return Inputs(np.concatenate([part.numbers for part in parts]), categories), pa.concat_arrays(labels)
+        inputs, labels = Inputs(np.concatenate([part.numbers for part in parts]), categories), pa.concat_arrays(labels)
+        if self.has_targets:
+            # To the rest of the preprocessing, all such records are of one nameless class.
+            return replace(inputs, targets=as_targets(labels)), pa.array([MISSING] * len(labels), pa.string())
+        return inputs, labels
+
+    def _embedded(self, column: pa.ChunkedArray, cache: FeatureCache) -> np.ndarray:
+        """A blank cell gets zeros."""
+        encoder = load_sentence_encoder(self.text_encoder or "")
+        require_weights(encoder.name, encoder.weights_digest, self.text_digest)
+        texts, vectors = column.to_pylist(), np.zeros((len(column), encoder.width))
+        if filled := [row for row, text in enumerate(texts) if text]:
+            found = cache.features(f"text-{encoder.weights_digest[:24]}", [texts[row] for row in filled], encoder.embed)
+            vectors[filled] = torch.stack(found).numpy()
+        return vectors
 
     def _vectors(self, rows: pa.Table, cache: FeatureCache, width: int | None) -> torch.Tensor:
         assert self.vector is not None
         values = read_items(rows, self.vector, width).values
+        if len(values) != len(rows):
+            raise InputError(f"{self.vector} has several embeddings for a record. Give each record one.")
         if self.backbone is None:
             return values
         backbone = self.load_backbone()
@@ -142,8 +204,12 @@ def columns_with_words(columns: Mapping[str, "pa.Array | pa.ChunkedArray"]) -> t
 
 def is_word(text: "pa.Array | pa.ChunkedArray") -> np.ndarray:
     text = as_categories(text)
-    readable = pc.or_(pc.match_substring_regex(text, _NUMBER), pc.is_in(pc.utf8_lower(text), _MISSING_WORDS))
+    readable = pc.or_(pc.match_substring_regex(text, NUMBER), pc.is_in(pc.utf8_lower(text), pa.array(MISSING_WORDS)))
     return ~readable.to_numpy(zero_copy_only=False)
+
+
+def as_targets(labels: "pa.Array | pa.ChunkedArray") -> np.ndarray:
+    return pc.utf8_ltrim(labels.cast(pa.string()), "+").cast(pa.float64()).to_numpy(zero_copy_only=False).copy()
 
 
 def as_categories(column: "pa.Array | pa.ChunkedArray") -> pa.Array:
@@ -159,7 +225,7 @@ def _numbers(column: pa.ChunkedArray, name: str, strict: bool) -> np.ndarray:
     if _is_text(column.type):
         text = as_categories(column)
         unusable = is_word(text)
-        column = pc.utf8_ltrim(pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None), "+")
+        column = pc.utf8_ltrim(pc.if_else(pc.match_substring_regex(text, NUMBER), text, None), "+")
         values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
     elif pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
         values, unusable = np.full(len(column), np.nan), column.is_valid().to_numpy()

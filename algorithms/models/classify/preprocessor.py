@@ -30,22 +30,49 @@ class Preprocessor(JsonRecord):
     vocabularies: Sequence[Sequence[str | None]]
     """None stands where an erased value was."""
     classes: Sequence[str | None]
+    class_weights: Sequence[float] = ()
+    target_mean: float = 0.0
+    target_scale: float = 1.0
+    """A numeric label is trained on in units of this, about that mean."""
 
     @classmethod
     def fit(cls, spec: InputSpec, statistics: FeatureStatistics, settings: ModelParams) -> "Preprocessor":
+        classes, vocabularies = (
+            in_natural_order(statistics.labels),
+            [_vocabulary(tally, settings) for tally in statistics.categories],
+        )
+        weights = _balanced(classes, statistics) if settings.class_weight else ()
+        if spec.is_raw:
+            return cls(spec, [0.0] * len(statistics.means), [1.0] * len(statistics.means), [], [], classes, weights)
         spreads = np.sqrt(statistics.squares / np.maximum(statistics.present, 1))
-        if spec.vector:
-            spreads = np.full_like(spreads, np.linalg.norm(spreads))
+        lengths = np.full_like(spreads, 1 / sqrt(len(spec.columns)))
+        for block in spec.blocks(len(spreads)):
+            # A text weighs as much as all the other columns, or the ridge would flatten its many small numbers.
+            spreads[block], lengths[block] = np.linalg.norm(spreads[block]), 1
         varies = spreads > _ROUNDING * np.abs(statistics.means)
-        gains = np.divide(1 / sqrt(len(spec.columns)), spreads, out=np.zeros_like(spreads), where=varies)
+        means, target = (
+            statistics.means,
+            (statistics.target_mean, sqrt(statistics.target_squares / max(statistics.records, 1)) or 1.0),
+        )
+        if settings.head == "kernel":
+            means, spreads = _on_a_grid(means * varies, np.where(varies, spreads, 1))
+            target = [value.item() for value in _on_a_grid(*np.array(target))]
+        gains = np.divide(lengths, spreads, out=np.zeros_like(spreads), where=varies)
         return cls(
             spec,
-            statistics.means.tolist(),
+            means.tolist(),
             gains.tolist(),
             statistics.with_missing,
-            [_vocabulary(tally, settings) for tally in statistics.categories],
-            in_natural_order(statistics.labels),
+            vocabularies,
+            classes,
+            weights,
+            *target,
         )
+
+    @property
+    def unit(self) -> float:
+        """What brings the features from about unit length to about unit entries, as a user's network expects them."""
+        return 1.0 if self.spec.is_raw else sqrt(len(self.means) if self.spec.vector else len(self.spec.columns))
 
     @property
     def width(self) -> int:
@@ -78,7 +105,15 @@ class Preprocessor(JsonRecord):
 
     def close_to(self, other: "Preprocessor") -> bool:
         """Equal, up to the rounding that another machine may bring."""
-        if replace(self, means=(), gains=()) != replace(other, means=(), gains=()):
+        unscaled = {"means": (), "gains": (), "target_mean": 0, "target_scale": 0}
+        if replace(self, class_weights=[*self.class_weights], **unscaled) != replace(
+            other, class_weights=[*other.class_weights], **unscaled
+        ):
+            return False
+        if (
+            max(abs(self.target_mean - other.target_mean), abs(self.target_scale - other.target_scale))
+            > 1e-9 * self.target_scale
+        ):
             return False
         shifts = (np.array(self.means) - other.means) * self.gains
         return np.allclose(shifts, 0, atol=1e-9) and np.allclose(self.gains, other.gains, rtol=1e-9, atol=0)
@@ -86,12 +121,22 @@ class Preprocessor(JsonRecord):
     def refitted(self, statistics: FeatureStatistics, settings: ModelParams) -> "Preprocessor":
         """The same layout and classes, with the counted records' scaling, and only their flags and categories."""
         fresh = self.fit(self.spec, statistics, settings)
+        if settings.head == "kernel":
+            # Its weights cannot be carried to another scaler. Only that of a column which no longer varies goes.
+            varies, targets = (
+                np.array(fresh.gains) != 0,
+                {"target_mean": self.target_mean, "target_scale": self.target_scale},
+            )
+            fresh = replace(
+                fresh, means=(varies * self.means).tolist(), gains=(varies * self.gains).tolist(), **targets
+            )
         pairs = zip(self.vocabularies, map(set, fresh.vocabularies), strict=True)
         return replace(
             fresh,
             flagged=[number if number in fresh.flagged else None for number in self.flagged],
             vocabularies=[[value if value in kept else None for value in vocabulary] for vocabulary, kept in pairs],
             classes=self.classes,
+            class_weights=_balanced(self.classes, statistics) if settings.class_weight else (),
         )
 
     def with_only(self, labels: Container[str | None]) -> "Preprocessor":
@@ -102,6 +147,17 @@ def positions(text: pa.Array, vocabulary: Sequence[str | None]) -> np.ndarray:
     """Each value's place in the vocabulary, or -1."""
     found = pc.index_in(text, value_set=pa.array(vocabulary, pa.string())).fill_null(-1)
     return found.to_numpy(zero_copy_only=False).astype(np.int64)
+
+
+def _on_a_grid(means: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """So coarse that few erasures change them. The odd offset keeps round figures away from the cells' edges."""
+    spreads = 2 ** (np.floor(2 * np.log2(spreads) + 0.5137) / 2)
+    return spreads * np.floor(means / spreads + 0.5137), spreads
+
+
+def _balanced(classes: Sequence[str | None], statistics: FeatureStatistics) -> list[float]:
+    counts = [statistics.labels.get(name or "", 0) for name in classes]
+    return [statistics.records / (len(statistics.labels) * count) if count else 0.0 for count in counts]
 
 
 def _vocabulary(tally: Mapping[str, int], settings: ModelParams) -> list[str]:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ....domain.params import Params
+from ....domain.task_kinds import Trait
 from .heads import Mlp
 from .preprocessor import Preprocessor
 from .task import Classify
@@ -22,7 +23,8 @@ def is_stackable(params: Params) -> bool:
     """Whether such heads can be stacked. Clipped ones cannot, since clipping is no linear map."""
     model = params.model
     is_plain = model.clip_norm is None and not (model.linearise or model.tunes_backbone)
-    return params.task == "classify" and model.head in ("softmax", "mlp") and is_plain
+    is_plain &= params.federation.is_plain_sgd and not model.changes_loss
+    return params.has(Trait.HEAD) and params.has(Trait.CLASSES) and model.head in ("softmax", "mlp") and is_plain
 
 
 def stack_key(task: Classify) -> Hashable:

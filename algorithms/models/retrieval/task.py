@@ -60,8 +60,11 @@ class Retrieve(LearningTask[Federation]):
         return cls(DualEncoder.on_embeddings(embedding_width(federation), model.lora, params.seed))
 
     @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
-        return cls(DualEncoder.from_json(values))
+    def from_json(cls, values: Mapping[str, Any]) -> "Retrieve":
+        from .cca import Cca  # which builds on this class
+
+        encoder = DualEncoder.from_json({key: value for key, value in values.items() if key != "cca"})
+        return Cca(encoder, **values["cca"]) if "cca" in values else cls(encoder)
 
     def to_json(self) -> dict[str, Any]:
         return self.encoder.to_json()
@@ -88,9 +91,12 @@ class Retrieve(LearningTask[Federation]):
             "image_key": images.keys(),
         }
 
+    def adapted(self, tensors: Mapping[str, Tensor], tower: str, frozen: Tensor) -> Tensor:
+        return self.encoder.adapted(tower, tensors, frozen)
+
     def embed(self, weights: Tensor, tower: str, frozen: Tensor) -> Tensor:
         """Differentiable unit embeddings of a batch's `image`, or of one caption each from its `text`."""
-        return normalize(self.encoder.adapted(tower, self.factors(weights), frozen))
+        return normalize(self.adapted(self.factors(weights), tower, frozen))
 
     def drawn_captions(self, batch: Records, seed: int) -> Tensor:
         """One caption of each record, chosen by the record and the seed alone."""
@@ -174,8 +180,8 @@ class Retrieve(LearningTask[Federation]):
 
     def _pairs(self, weights: Tensor, batch: Records, seed: int) -> tuple[Tensor, Tensor]:
         factors = self.factors(weights)
-        images = self.encoder.adapted("image", factors, batch["image"])
-        return images, self.encoder.adapted("text", factors, self.drawn_captions(batch, seed))
+        images = self.adapted(factors, "image", batch["image"])
+        return images, self.adapted(factors, "text", self.drawn_captions(batch, seed))
 
     def _embedded(self, weights: Tensor, records: Records) -> Embedded:
         counts = records["captions"]

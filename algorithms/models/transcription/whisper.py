@@ -112,19 +112,19 @@ def _adapted_layers(model: Any, blocks: int) -> list[str]:
 def _load(source: Source) -> tuple[Any, Any, Any]:
     from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration, WhisperTokenizer
 
-    config = read_config(source.location, "config.json") if source.library == "transformers" else None
+    config = read_config(source.location, "config.json", source.revision) if source.library == "transformers" else None
     if (config or {}).get("model_type") != "whisper":
         raise InputError(
             f"The backbone {source.name!r} is no Whisper in transformers' format, which transcribe needs. "
             "Set model.backbone to one, such as openai/whisper-tiny."
         )
     loaded: Any = WhisperForConditionalGeneration.from_pretrained(
-        source.location, dtype=torch.float32, output_loading_info=True
+        source.location, revision=source.revision or "main", dtype=torch.float32, output_loading_info=True
     )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InputError(
             f"The backbone {source.name!r} lacks {missing[0]} and {len(missing) - 1} more tensors. Save it again."
         )
-    extractor = WhisperFeatureExtractor.from_pretrained(source.location, dither=0.0)
-    return model, extractor, WhisperTokenizer.from_pretrained(source.location)
+    extractor = WhisperFeatureExtractor.from_pretrained(source.location, revision=source.revision or "main", dither=0.0)
+    return model, extractor, WhisperTokenizer.from_pretrained(source.location, revision=source.revision or "main")

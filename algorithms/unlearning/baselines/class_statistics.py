@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ....domain.errors import InputError
 from ....domain.params import Params
+from ....domain.task_kinds import Trait, tasks_with
 from ...core.task import LearningTask, Records
 from ..stepwise.loop import UnlearningLoop
 from ..stepwise.method import Config, Stepwise
@@ -25,7 +26,7 @@ class ClassStatistics:
 
 
 class MovesEmbeddings(Stepwise[Config]):
-    tasks = ("classify",)
+    tasks = tasks_with(Trait.HEAD, Trait.CLASSES)
 
     def errors(self, params: Params) -> list[str]:
         model = params.model

@@ -12,6 +12,7 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.keyed import keyed_int
 from ....domain.params.setting import setting
+from ....domain.task_kinds import Trait, tasks_with
 from ...core.streams import first_drawn
 from ...core.task import LearningTask, Records
 from ...federation.fedavg import Update, average
@@ -46,6 +47,7 @@ class Ewsga(Method[EwsgaConfig]):
     name = "ewsga"
     summary = "Gradient ascent, with the weights that matter to the retained records held in place (EWC)."
     config_type = EwsgaConfig
+    tasks = tasks_with(without=Trait.SPEECH)
     contacts = "the forget clients, and the remaining clients once"
     goals = tuple(Goal)
 

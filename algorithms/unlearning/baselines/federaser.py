@@ -14,6 +14,7 @@ from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
 from ....domain.progress import progress
+from ....domain.task_kinds import Trait, tasks_with
 from ...core.model import Model
 from ...federation.fedavg import Update, average, collect_updates, sample_clients
 from ...federation.hooks import TrainingHook
@@ -31,6 +32,7 @@ class FedEraserConfig(Section):
 class FedEraser(Method[FedEraserConfig]):
     name = "federaser"
     summary = "Liu et al.: replay training from the start, with short local runs scaled to the stored updates."
+    tasks = tasks_with(without=Trait.SPEECH)
     config_type = FedEraserConfig
     goals = tuple(Goal)
     replays_training = True

@@ -13,6 +13,7 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
+from ....domain.task_kinds import Trait
 from ...core.model import Model
 from ...core.task import LearningTask, Records
 from ...federation.fedavg import collect_updates, sample_clients
@@ -46,7 +47,7 @@ class FedOsd(Method[FedOsdConfig]):
     goals = tuple(Goal)
 
     def errors(self, params: Params) -> list[str]:
-        if params.task == "classify" and params.model.is_quadratic:
+        if params.has(Trait.HEAD) and params.model.is_quadratic:
             return ["it needs probabilities, and this model has a squared loss. Use softmax, or mlp without linearise."]
         return []
 

@@ -14,8 +14,9 @@ from torch import Tensor
 from ....domain.keyed import keyed_int
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
+from ....domain.task_kinds import Trait, tasks_with
 from ...core.task import LearningTask, Records
-from ...models.classify.task import Classify
+from ...models.classify.supervised import Supervised
 from ...models.retrieval.task import Retrieve
 from ..method import Erasure, Method, Outcome
 from .forget_steps import Steps, scaled, unlearn_on_forget_clients
@@ -38,7 +39,7 @@ class Sensitivity:
 
     def __call__(self, task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:
         generator = torch.Generator().manual_seed(keyed_int(seed, "ferrari", int(batch.streams[0])))
-        if isinstance(task, Classify):
+        if isinstance(task, Supervised):
             features = batch["features"]
             if task.tuning:
                 return sensitivity(
@@ -59,10 +60,11 @@ class Ferrari(Method[FerrariConfig]):
     name = "ferrari"
     summary = "Gu et al.: make the model insensitive to noise on the forgotten records. Meant for removing features."
     config_type = FerrariConfig
+    tasks = tasks_with(Trait.HEAD) + tasks_with(Trait.PAIRS)
     contacts = "the forget clients"
 
     def errors(self, params: Params) -> list[str]:
-        if params.task == "retrieve" and params.model.lora.depth != "output":
+        if params.has(Trait.PAIRS) and params.model.lora.depth != "output":
             return ["it adds noise to the adapters' inputs, which can hold token ids. Set model.lora.depth=output."]
         return []
 

@@ -12,6 +12,7 @@ from ....domain.errors import InputError
 from ....domain.goals import Goal
 from ....domain.keyed import keyed_int
 from ....domain.params.setting import Section, setting
+from ....domain.task_kinds import Trait, tasks_with
 from ...core.streams import keyed_draws
 from ...core.task import LearningTask, Records
 from ...federation.fedavg import fedavg
@@ -34,6 +35,7 @@ class Flipping(Method[FlippingConfig]):
     name = "flipping"
     summary = "Train on the forgotten records with wrong labels or captions, then repair."
     config_type = FlippingConfig
+    tasks = tasks_with(Trait.HEAD, Trait.CLASSES) + tasks_with(Trait.PAIRS)
     contacts = "the forget clients, then the remaining clients"
     goals = tuple(Goal)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import setting
+from ....domain.task_kinds import Trait, tasks_with
 from ...federation.fedavg import average, fedavg
 from ...federation.hooks import TrainingHook
 from ..history import History
@@ -45,6 +46,7 @@ class Pga(Method[PgaConfig]):
     name = "pga"
     summary = "Halimi et al.: gradient ascent within a ball about the other clients' average, then repair rounds."
     config_type = PgaConfig
+    tasks = tasks_with(without=Trait.SPEECH)
     contacts = "the forget clients, then the remaining clients"
     goals = tuple(Goal)
 

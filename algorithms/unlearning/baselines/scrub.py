@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ....domain.params.setting import setting
+from ....domain.task_kinds import Trait, tasks_with
 from ...core.task import LearningTask, Records
 from ..stepwise.config import OptimiserName, RetainingConfig, optimiser_setting
 from ..stepwise.loop import UnlearningLoop
@@ -65,6 +66,7 @@ class ScrubRule(Rule):
 class Scrub(Stepwise[ScrubConfig]):
     name = "scrub"
     summary = "Distil from the old model: away from it on the forgotten records, towards it on a retained set."
+    tasks = tasks_with(Trait.LOGITS)
     config_type = ScrubConfig
     what_is_done = "The model was trained to differ from the old one on the records, and to agree on a retained set."
 

@@ -36,7 +36,7 @@ class ShortRetrain(Method[ShortRetrainConfig]):
 
     def run(self, erasure: Erasure) -> Outcome:
         trained = erasure.params.federation
-        rounds, rate = min(self.config.rounds, trained.rounds), erasure.schedule.learning_rate * self.config.step_scale
+        rounds, rate = min(self.config.rounds, trained.rounds), erasure.schedule.optimizer_rate * self.config.step_scale
         short = replace(erasure.params, federation=replace(trained, rounds=rounds, learning_rate=rate))
         # History describes whatever run it watched. Any other hook may assume the full one.
         kept = [hook for hook in erasure.hooks if isinstance(hook, History)]

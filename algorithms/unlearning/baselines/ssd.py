@@ -13,6 +13,7 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import setting
+from ....domain.task_kinds import Trait
 from ...core.streams import first_drawn
 from ...core.task import LearningTask
 from ...federation.fedavg import Update, average
@@ -50,7 +51,7 @@ class Ssd(Method[SsdConfig]):
     contacts = "the forget clients"
 
     def errors(self, params: Params) -> list[str]:
-        if params.task != "classify" and params.imports_model:
+        if not params.has(Trait.HEAD) and params.imports_model:
             return ["it shrinks trained weights, and with federation.rounds=0 the adapters are still 0. Use orthograd."]
         return []
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
 from ....domain.progress import progress
+from ....domain.task_kinds import Trait, tasks_with
 from ...core.model import Model
 from ...federation.fedavg import fedavg
 from ...federation.hooks import TrainingHook
@@ -55,13 +56,14 @@ class Ease(Method[EaseConfig]):
     name = "ease"
     summary = "EASE-style: cut the directions that only the removed records moved, and lock them."
     config_type = EaseConfig
+    tasks = tasks_with(without=Trait.SPEECH)
     contacts = "the forget clients and the remaining clients"
 
     def errors(self, params: Params) -> list[str]:
         errors = []
         if is_closed_form(params):
             errors.append("it needs a model trained in rounds: set model.solver=fedavg, or use exact.")
-        if params.task != "retrieve" and self.config.towers != "both":
+        if not params.has(Trait.PAIRS) and self.config.towers != "both":
             errors.append(f"methods.ease.towers is {self.config.towers}, and a classifier has no towers. Use both.")
         return errors
 

@@ -1,6 +1,5 @@
 """The retained records' gradient, from what training stored. Only a client that loses some of its records is asked."""
 
-import torch
 from torch import Tensor
 
 from ....domain.params import Params
@@ -11,9 +10,7 @@ from ...federation.fedavg import Update, average, collect_gradients
 from ...federation.federation import Federation
 from ...federation.hooks import TrainingHook
 from ...federation.scope import Part
-from ...models.classify.gram import local_gram, normal_equations
-from ...models.classify.task import Classify
-from ...models.closed_form import Statistics, is_closed_form, stored_grams
+from ...models.closed_form import Statistics, is_closed_form, solver_for
 from ..method import Erasure
 
 
@@ -61,26 +58,14 @@ class FinalGradients(TrainingHook):
 
 def gradient_hook(params: Params) -> TrainingHook:
     """The statistics of a closed-form model give its gradients at any weights."""
-    return Statistics() if is_closed_form(params) else FinalGradients()
+    return Statistics(params) if is_closed_form(params) else FinalGradients()
 
 
 def stored_gradient(erasure: Erasure) -> tuple[Tensor, Tensor]:
     """The weights to step from, and the gradient there."""
-    return _from_statistics(erasure) if is_closed_form(erasure.params) else _from_gradients(erasure)
-
-
-def _from_gradients(erasure: Erasure) -> tuple[Tensor, Tensor]:
+    if is_closed_form(erasure.params):
+        solver = solver_for(erasure.params)
+        return erasure.model.weights, solver.gradient(erasure.federation, erasure.state_store, erasure.model)
     hook = FinalGradients()
     hook.after_erasure(erasure.state_store, erasure.federation, erasure.model)
     return hook.weights(erasure.state_store), hook.gradient(erasure.state_store, erasure.federation)
-
-
-def _from_statistics(erasure: Erasure) -> tuple[Tensor, Tensor]:
-    federation, task = erasure.federation, erasure.model.task
-    assert isinstance(task, Classify)
-    grams = stored_grams(erasure.state_store, federation)
-    stale = [name for name in federation.clients() if name not in grams]
-    grams |= federation.run(local_gram, stale, spec=task.preprocessor.spec)
-    gram, moments = map(torch.from_numpy, normal_equations(task.preprocessor, list(grams.values())))
-    weights = erasure.model.weights.view(-1, len(gram))
-    return erasure.model.weights, (weights @ gram - moments.T + task.ridge * weights).reshape(-1)

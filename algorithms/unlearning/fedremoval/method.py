@@ -14,6 +14,7 @@ from ....domain.errors import InputError
 from ....domain.guarantees import GuaranteeKind
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
+from ....domain.task_kinds import Trait, tasks_with
 from ...certification.accountant import AccountantHook, certified, covering_account, release
 from ...certification.preconditions import mode_errors
 from ...certification.solver import converge
@@ -22,6 +23,7 @@ from ...federation.hooks import TrainingHook
 from ...federation.scope import Part
 from ...models.classify.curvature import Curvature
 from ...models.classify.task import Classify
+from ...models.closed_form import is_closed_form, solver_for
 from ..method import Erasure, Method, Outcome, empirical
 from .gradients import gradient_hook, stored_gradient
 from .overshoot import HARMFUL, held_out_overshoot
@@ -39,13 +41,13 @@ class FedRemoval(Method[FedRemovalConfig]):
     summary = "F2L2: one Newton step on the server. With certification.mode=residual it converges and is certified."
     config_type = FedRemovalConfig
     guarantee = GuaranteeKind.CERTIFIED
-    tasks = ("classify",)
+    tasks = tasks_with(Trait.HEAD, Trait.CLASSES)
     contacts = "no client for a client request, otherwise the forget clients; for a certificate, the remaining clients"
 
     def errors(self, params: Params) -> list[str]:
         if params.certification.enabled:
             return mode_errors(params, ["residual"])
-        if params.task == "classify" and not params.model.is_quadratic:
+        if not params.model.is_quadratic:
             return ["it needs a quadratic loss: set model.head=ridge, or model.linearise=true for an mlp or cnn."]
         return []
 
@@ -70,6 +72,11 @@ class FedRemoval(Method[FedRemovalConfig]):
         }
 
     def _newton_step(self, erasure: Erasure) -> Outcome:
+        solver = solver_for(erasure.params) if is_closed_form(erasure.params) else None
+        if solver and (stepped := solver.newton_step(erasure.federation, erasure.state_store, erasure.model)):
+            # Its curvature is that of every retained record, so the step neither falls short nor overshoots.
+            done = empirical("One Newton step was taken, with the curvature of the stored sums, on the old features.")
+            return Outcome(stepped, done, details={"public_records": 0, "overshoot": 1.0})
         task, tolerance = erasure.model.task, self.config.solver_tolerance
         features = erasure.federation.server.records(task, Part.PUBLIC)["features"]
         if not len(features):

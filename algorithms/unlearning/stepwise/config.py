@@ -5,6 +5,7 @@ from math import inf
 from typing import Literal
 
 from ....domain.params.setting import Section, setting
+from ....domain.task_kinds import Trait, tasks_with
 
 OptimiserName = Literal["sgd", "adam"]
 
@@ -84,4 +85,4 @@ AIMED_SETTLE_STEPS = 20
 
 
 def defaults_for(task: str) -> TaskDefaults:
-    return _SPEECH if task == "transcribe" else TaskDefaults()
+    return _SPEECH if task in tasks_with(Trait.SPEECH) else TaskDefaults()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ....domain.goals import Goal
 from ....domain.progress import progress
+from ....domain.task_kinds import Trait
 from ..method import ALL_TASKS, Erasure, Method, Outcome, empirical
 from .config import AIMED_SETTLE_STEPS, RetainingConfig, StepwiseConfig, defaults_for
 from .loop import UnlearningLoop
@@ -71,7 +72,7 @@ class Stepwise(Method[Config]):
 
     def _aim(self, erasure: Erasure, retained: RetainedSet) -> "Aim | None":
         is_wanted = isinstance(self.config, RetainingConfig) and self.config.aim
-        if not is_wanted or erasure.params.task != "transcribe" or erasure.goal is not Goal.SUPPRESS:
+        if not is_wanted or not erasure.params.has(Trait.SPEECH) or erasure.goal is not Goal.SUPPRESS:
             return None
         # The other tasks need not load the speech libraries.
         from .aim import aim_of

@@ -62,7 +62,7 @@ def _completed(rows: pa.Table, model: Model) -> Records:
     lacking = labels.is_null()
     if labels.null_count:
         guesses = task.predict(model.weights, rows.filter(lacking))["prediction"]
-        labels = pc.call_function("replace_with_mask", [labels, lacking, pa.array(guesses, pa.string())])
+        labels = pc.call_function("replace_with_mask", [labels, lacking, pa.array(guesses).cast(pa.string())])
         rows = rows.drop_columns(column).append_column(column, labels)
     try:
         return encoded(task, rows, _NO_CACHE)

@@ -35,7 +35,9 @@ def test_a_comparison_keeps_figures_that_are_not_finite():
     comparison = Comparison.from_json(json.loads(COMPARISON))
     assert math.isnan(comparison.rows[1].forget)
     written = comparison.to_json()
-    assert [row.pop("withheld") for row in written["rows"]] == [None] * len(comparison.rows)
+    assert [(row.pop("withheld"), row.pop("by_client")) for row in written["rows"]] == [(None, {})] * len(
+        comparison.rows
+    )
     assert json.dumps(written) == COMPARISON
 
 
