@@ -12,7 +12,7 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -q domain algorithms backends reports service tasks flows cli
+	$(BIN)/python -m compileall -q domain algorithms backends reports service tasks flows web cli
 	touch $@
 
 demo: $(READY)

@@ -128,12 +128,29 @@ compare:  # When the champion is compared with a retrained challenger.
   after_erasures: 10  # Approximate erasures since the last retraining. null: never.
   after_removed_share: 0.3  # Fraction of the training records that they removed.
   after_utility_drop: 0.1  # Test utility that they lost together.
+  before_purge: "auto"  # Retrain beside an inexact result, for its review. auto: if that is cheap.
+  cheap_seconds: 30.0  # Retraining is cheap if the last one took no longer than this.
 
 schedule:  # Takes effect when `rescind serve` starts.
   cron: "0 2 * * *"  # When the open requests are erased: minute, hour, day, month, weekday.
   timezone: "UTC"  # Of cron, such as Europe/Berlin.
+  immediately: false  # true: erase as requests arrive, and not only at those times.
   due_within_days: 3  # A request this near its due date is erased at once, and announced.
   poll_seconds: 30.0  # How often the inbox and the due dates are looked at.
+
+service:  # The API and the console. Takes effect when `rescind serve` starts.
+  hosts: []  # Host names that it answers to, beside those of loopback.
+  requests_per_minute: 6000  # The most calls that one token or user may make.
+  user_header: null  # The header in which a sign-on proxy names the user. null: tokens only.
+  proxies: ["127.0.0.1"]  # The addresses from which that header is believed.
+
+  roles: {}  # The role of each such user. "*" stands for all others.
+  mlflow_page: null  # Where browsers find MLflow. null: servers.mlflow, if that is a web address.
+  prefect_page: null  # Where browsers find Prefect. null: servers.prefect.
+
+issuer:  # Named on each receipt, and signed with it.
+  name: null  # The organisation that answers for the erasure.
+  contact: null  # How the person can reach it, such as an e-mail address.
 
 registry:  # MLflow's model registry.
   name: "rescind"  # The registered model's name in MLflow.

@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import fields
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,7 @@ def read_params(path: Path, overrides: Mapping[str, Any] | None = None) -> Param
         raise InputError(f"{key} cannot be set for one run. Change it in params.yaml.")
     if not path.is_file():
         raise InputError(f"{path} is missing. Restore it with `git checkout {path.name}`.")
-    values = _load(read_text(path, MAX_PARAMS_BYTES), str(path)) or {}
+    values = deepcopy(_load_file(read_text(path, MAX_PARAMS_BYTES), str(path))) or {}
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
     params = parse(Params, overridden({key: item for key, item in values.items() if item is not None}, overrides or {}))
@@ -63,6 +65,12 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
         else:
             overrides[key] = _load(text, f"--set {key}", "base") if text.startswith(("[", "{")) else text
     return overrides
+
+
+@lru_cache(maxsize=8)
+def _load_file(text: str, where: str) -> Any:
+    """A run reads params.yaml several times, and parsing it is slow."""
+    return _load(text, where)
 
 
 def _load(text: str, where: str, kind: str = "safe") -> Any:

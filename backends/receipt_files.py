@@ -1,11 +1,14 @@
 """Read the files that `rescind receipt check` is given. Loads nothing of a workspace."""
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..domain.errors import InputError
-from ..domain.receipts.documents import parse
+from ..domain.receipts.documents import Keyring, Verifier, parse, signed_bytes
+from ..domain.receipts.pages import embedded_json, is_page
 from .keys.signing import PUBLIC_KEY, PublicKey
 
 _LARGEST_FILE = 2**30
@@ -13,20 +16,43 @@ _LARGEST_FILE = 2**30
 
 def read_document(path: Path) -> Any:
     try:
-        return parse(_read_text(path))
+        text = _read_text(path)
+        return parse(embedded_json(text) if is_page(text) else text)
     except ValueError as error:
         raise InputError(
-            f"{path} cannot be read as a receipt: {error}. Give the JSON that `rescind receipt show ID --json` prints."
+            f"{path} cannot be read as a receipt: {error}. Give the JSON or the page that `rescind receipt show` makes."
         ) from None
 
 
-def read_public_key(given: str) -> PublicKey:
-    """Read the key from its own text, or else from the file of that name."""
+def read_page(path: Path) -> str | None:
+    """None if the file is no page."""
+    return text if is_page(text := _read_text(path)) else None
+
+
+def with_earlier_keys(key: Verifier, documents: Iterable[Any]) -> Verifier:
+    """An export that the key has signed names the keys before it."""
+    earlier = dict(key.earlier) if isinstance(key, Keyring) else {}
+    for export in (one for one in documents if isinstance(one, dict) and "earlier_keys" in one):
+        head = {name: value for name, value in export.items() if name != "receipts"}
+        if key.verifies(head.get("signature"), signed_bytes(head)):
+            earlier |= _earlier(head)
+    return Keyring(key.current if isinstance(key, Keyring) else key, earlier)
+
+
+def _earlier(listing: Any) -> dict[Verifier, int]:
+    return {PublicKey(entry["key"]): int(entry["last_receipt"]) for entry in listing.get("earlier_keys", ())}
+
+
+def read_public_key(given: str) -> Verifier:
+    """Read the key from its own text, or else from the file of that name, which may list earlier keys too."""
     text = given.strip() if PUBLIC_KEY.fullmatch(given.strip()) else None
     try:
         text = text or _read_text(Path(given)).strip()
     except (InputError, ValueError):
         text = ""
+    with suppress(ValueError, LookupError, TypeError):
+        if PUBLIC_KEY.fullmatch((listing := json.loads(text))["key"]):
+            return Keyring(PublicKey(listing["key"].lower()), _earlier(listing))
     if not PUBLIC_KEY.fullmatch(text):
         shown = "a private key" if "PRIVATE KEY" in given else repr(given)
         raise InputError(

@@ -18,12 +18,15 @@ from ..domain.errors import InputError, RunFailed
 from ..domain.formats import reading_stored, refuse_newer
 from ..domain.params.servers import STORES, ServersParams
 from ..domain.pseudonyms import Pseudonymiser
-from .keys.signing import SigningKey
+from ..domain.receipts.documents import Keyring, Verifier
+from .keys.signing import PublicKey, SigningKey
 from .ledger import Ledger
 from .ledger.database import Database, PostgresSchema, SqliteFile
+from .ledger.ledger import Fact
 
 FORMAT_VERSION = 1
 IGNORED_BY_GIT = ("/.rescind/", "/data/shards/", "/mlflow.db*", "/mlruns/", "/inbox/")
+_kept_open: dict[Path, "Workspace"] = {}
 
 
 @released_as(archive_folder="state_folder")
@@ -33,7 +36,7 @@ class Workspace:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Workspace":
-        workspace = cls(Path(folder).resolve())
+        workspace = _kept_open.get(root := Path(folder).resolve()) or cls(root)
         if not workspace.exists:
             raise InputError(f"{workspace.root} is not a workspace. Give one with -C DIR, or make one: `rescind init`.")
         refuse_newer(f"The workspace {workspace.root}", workspace._description["format"], FORMAT_VERSION)
@@ -177,9 +180,33 @@ class Workspace:
         with self.ledger.transaction():
             last = self.ledger.last_receipt()
             key = SigningKey.load(path) if last or path.exists() else SigningKey.create(path)
-        if last and last.get("key") != key.public.text:
+            rotations = self._rotations()
+        # After a rotation, the new key has signed nothing yet.
+        successors = {new for _, number, new in rotations if last and number == last["sequence"]}
+        if last and key.public.text not in {last.get("key"), *successors}:
             raise InputError(f"The signing key {path} is not the one that the last receipt names. Restore that one.")
         return key
+
+    def public_keys(self) -> Keyring:
+        earlier: dict[Verifier, int] = {PublicKey(old): number for old, number, _ in self._rotations()}
+        earlier.pop(current := self.signing_key().public, None)
+        return Keyring(current, earlier)
+
+    def rotate_signing_key(self) -> Keyring:
+        """The old private key is deleted. The ledger hears of the new one first, so a crash leaves either usable."""
+        following = self._signing_key_file.with_name("next.pem")
+        with self.locked():
+            old, new = self.signing_key().public, SigningKey.create(following).public
+            last = self.ledger.last_receipt()
+            self.ledger.remember(Fact.KEY_ROTATION, [f"{old.text} {last['sequence'] if last else 0} {new.text}"])
+            following.replace(self._signing_key_file)
+        return self.public_keys()
+
+    def _rotations(self) -> list[tuple[str, int, str]]:
+        rotations = (
+            (old, int(number), new) for old, number, new in map(str.split, self.ledger.known(Fact.KEY_ROTATION))
+        )
+        return sorted(rotations, key=lambda rotation: (rotation[1], rotation))
 
     @contextmanager
     def locked(self, wait_seconds: float = 0) -> Iterator[None]:
@@ -198,6 +225,23 @@ class Workspace:
                         return
                 time.sleep(0.5)
             raise RunFailed("Another run is at work on this ledger, from another folder or machine.")
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether a run on this machine is at work. It asks the system, since taking the lock could turn a run away."""
+        found = (self.private / "lock").stat() if (self.private / "lock").exists() else None
+        mark = found and f" {os.major(found.st_dev):02x}:{os.minor(found.st_dev):02x}:{found.st_ino} "
+        return bool(mark and Path("/proc/locks").exists() and mark in Path("/proc/locks").read_text())
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Meanwhile `open` gives this very object, and its ledger reads only what has changed."""
+        _kept_open[self.root] = self
+        try:
+            with self.ledger.remembering():
+                yield
+        finally:
+            del _kept_open[self.root]
 
     def served(self) -> AbstractContextManager[bool]:
         return self._holding("serve.lock", 0, f"`rescind serve` is already running for {self.root}.")

@@ -22,6 +22,7 @@ from . import (
     serve,
     setup,
     spellings,
+    tokens,
     verify,
 )
 from .output import named_workspace
@@ -73,5 +74,6 @@ app.command()(verify.verify)
 app.command()(nodes.nodes)
 app.command()(serve.serve)
 app.add_typer(receipts.app, name="receipt")
+app.add_typer(tokens.app, name="token")
 app.command()(review.ui)
 app.command(hidden=True)(setup.stage)

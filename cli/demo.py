@@ -1,6 +1,7 @@
 """`rescind demo`."""
 
 import shlex
+import shutil
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -44,8 +45,10 @@ def demo(
     )
 
     programs, where = Path(sys.argv[0]).absolute().parent, shlex.quote(str(folder))
-    prefix = f"{programs.relative_to(Path.cwd())}/" if programs.is_relative_to(Path.cwd()) else ""
+    prefix = f"{programs.relative_to(Path.cwd())}/" if programs.is_relative_to(Path.cwd()) else f"{programs}/"
+    prefix = "" if shutil.which("rescind") == str(programs / "rescind") else prefix
     commands = [f"rescind -C {where} {command}" for command in ("status", "lineage 2", "request show R2")]
     commands += [f"rescind -C {where} ui", f"dvc --cd {where} metrics show"]
     say("", "Look next:", *(f"  {prefix}{command}" for command in commands))
-    return say("", "Open the review of this erasure in a browser:", f"  {story.review.as_uri()}")
+    say("", "The review of this erasure is a page:", f"  {story.review.as_uri()}")
+    return say("", "To open the console on this workspace, signed in:", f"  {prefix}rescind -C {where} serve --open")

@@ -31,7 +31,7 @@ def show(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as a self-contained page.")] = None,
 ) -> None:
     """Show the receipt of a closed request. An unmatched one has a signed statement in its place."""
-    from ..reports.receipt import render_html
+    from ..reports.receipt_page import render_html
     from ..service.receipts import checked_receipt
 
     receipt, warning = checked_receipt(workspace_of(context), request_id)
@@ -49,9 +49,24 @@ def show(
 
 @app.command()
 def key(context: typer.Context, as_json: AsJson = False) -> None:
-    """Print the public key that checks this workspace's receipts."""
-    text = workspace_of(context).signing_key().public.text
-    return say_json({"key": text}) if as_json else say(text)
+    """Print the public key that checks this workspace's receipts. --json lists the earlier ones too."""
+    keys = workspace_of(context).public_keys()
+    return (
+        say_json({"key": keys.text, **({"earlier_keys": keys.to_json()} if keys.earlier else {})})
+        if as_json
+        else say(keys.text)
+    )
+
+
+@app.command()
+def rotate_key(context: typer.Context, as_json: AsJson = False) -> None:
+    """Sign with a new key from now on. Old receipts still check."""
+    keys = workspace_of(context).rotate_signing_key()
+    if as_json:
+        return say_json({"key": keys.text, "earlier_keys": keys.to_json()})
+    return say_hint(
+        f"The new public key is {keys.text}. Publish what `rescind receipt key --json` prints, and back up the keys."
+    )
 
 
 @app.command()
@@ -66,7 +81,8 @@ def export(context: typer.Context, _: Annotated[bool, typer.Option("--json", hid
 def check(
     context: typer.Context,
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE...", help="Receipts or exports. By default the ledger's chain.")
+        list[Path] | None,
+        typer.Argument(metavar="FILE...", help="Receipts, their pages, or exports. By default the ledger's chain."),
     ] = None,
     key: Annotated[
         str | None, typer.Option(metavar="PUBLIC", help="The public key, or its file. By default the workspace's.")
@@ -74,13 +90,13 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check signatures, the chain and each certificate. Needs no workspace."""
-    from ..backends.receipt_files import read_document, read_public_key
+    from ..backends.receipt_files import read_document, read_page, read_public_key, with_earlier_keys
     from ..domain.receipts.checks import check
 
     public = None if key is None else read_public_key(key)
     documents = [(str(path), read_document(path)) for path in files or ()]
     if public and documents:
-        findings = check(documents, public)
+        findings = check(documents, with_earlier_keys(public, [document for _, document in documents]))
     else:
         from ..service.receipts import check_ledger
 
@@ -88,8 +104,13 @@ def check(
             workspace = workspace_of(context)
         except InputError as error:
             raise InputError(f"Without a workspace, give both FILE and --key PUBLIC. {error}") from None
-        public = public or workspace.signing_key().public
+        public = public or workspace.public_keys()
         findings = check(documents, public) if documents else check_ledger(workspace, public)
+    for path, (_, document) in zip(files or (), documents, strict=True):
+        if (page := read_page(path)) and not findings.errors:
+            from ..reports.receipt_page import with_page_checked
+
+            findings = with_page_checked(findings, str(path), page, document)
     if as_json:
         receipts = [_finding_json(finding) for finding in findings.receipts]
         outcome = {"ok": not findings.errors, "key": public.text, "faults": findings.errors}

@@ -68,6 +68,8 @@ class Comparison(JsonRecord):
     version: int | None = None
     """If a rule triggered it: the champion, which is its `original` row. Otherwise every row is trained afresh."""
     trigger: str | None = None
+    audited: str | None = None
+    """If an erasure made it before its purge: the token of that erasure's version, whose audit measured every row."""
 
 
 def mean_rows(runs: Sequence[Sequence[Row]]) -> list[Row]:

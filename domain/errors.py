@@ -35,6 +35,14 @@ class Refusal(InputError):
         return self.headline + "".join(f"\n  - {error}" for error in self.errors)
 
 
+class NotFound(InputError):
+    """No request, ticket, version or workspace has that name."""
+
+
+class Conflict(InputError):
+    """What was asked for no longer fits what is stored."""
+
+
 class CheckFailed(RescindError):
     """A validation, a numerical check or the gate did not pass."""
 

@@ -204,6 +204,7 @@ def _leakage(audit: Audit, margin: float) -> Checks:
             detected |= simultaneous(before, len(witnesses), audit.share)[0] > max(CHANCE, after.auc)
         found = _described(name, "AUC", after)
         yield Verdict.PASS, f"{found}, within {margin:g} of chance; on the old model it was {before.auc:.2f}."
+    doubtful = {}
     for name, statistic, after in _statistics(audit):
         (low, high), found = simultaneous(after, statistics, audit.share), _described(name, statistic, after)
         if low > CHANCE + margin or high < CHANCE - margin:
@@ -213,7 +214,11 @@ def _leakage(audit: Audit, margin: float) -> Checks:
             )
             yield Verdict.FAIL, f"{found}, so the records {meaning}."
         elif after.low < CHANCE - margin or after.high > CHANCE + margin:
-            yield Verdict.INCONCLUSIVE, f"{found}, and the interval is not within {margin:g} of chance."
+            doubtful[found] = max(after.high - CHANCE, CHANCE - after.low)
+    if doubtful:
+        others = f" The same holds for {len(doubtful) - 1} more of the {statistics} statistics." * (len(doubtful) > 1)
+        farthest = max(doubtful, key=doubtful.__getitem__)
+        yield Verdict.INCONCLUSIVE, f"{farthest}, and the interval is not within {margin:g} of chance.{others}"
     if not detected:
         best = max(audit.findings[name].before.attack.auc for name in witnesses)
         yield Verdict.INCONCLUSIVE, f"No attack does clearly better on the old model (best AUC {best:.2f})."

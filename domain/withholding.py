@@ -118,8 +118,9 @@ def screen_row(row: Row, withheld: tuple[Figures, ...]) -> Row:
 
 def publishable(version: Version) -> Version:
     """The version as it may be shown. An audit that has no count of people is taken to be about one person."""
-    if version.method == TRAINED or (audit := Audit.from_json(version.audit)).disclosure:
+    if version.method == TRAINED or version.audit.get("disclosure"):
         return version
+    audit = Audit.from_json(version.audit)
     utility = audit.utility_before
     withheld = _if_uncounted(has_forget=utility.forget is not None, has_unseen=utility.unseen is not None)
     return replace(

@@ -7,6 +7,7 @@ from prefect import flow
 
 from ..algorithms.unlearning.registry import AUTO, configured
 from ..backends.params_file import read_params
+from ..backends.prefect.story import leave_summary
 from ..backends.workspace import Workspace
 from ..domain.comparisons import ORIGINAL, Row
 from ..domain.errors import InputError
@@ -14,6 +15,7 @@ from ..domain.goals import Goal
 from ..domain.manifest import Manifest
 from ..domain.requests import RequestKind, RequestState, Selector
 from ..domain.versions import Version
+from ..reports.figures import number
 from ..service.requests import check_goal, selector_for
 from ..service.status import comparison_due
 from ..tasks.comparison.compare import compare_for_seed, log_comparison, suitable_methods, summarise
@@ -22,6 +24,7 @@ from ..tasks.context import Run
 from ..tasks.data.ingest import check_fits_stored_data
 from ..tasks.purge.verify import refuse_if_data_is_back
 from ..tasks.release.finish import finish_release
+from ..tasks.release.summary import summarise_run
 from .services import Folder, services
 
 
@@ -58,7 +61,7 @@ def compare(
         return compare_flow(root, selectors, names, seeds, dict(overrides or {}), aim)
 
 
-@flow(name="compare", persist_result=False)
+@flow(name="compare", flow_run_name="Compare methods with retraining", persist_result=False)
 def compare_flow(
     workspace: str,
     selectors: list[Selector],
@@ -73,6 +76,10 @@ def compare_flow(
         by_seed = {seed: compare_for_seed(run, selectors, names, goal, seed) for seed in range(first, first + seeds)}
         comparison = summarise(run, selectors, goal, by_seed)
         log_comparison(run, comparison, by_seed)
+        leave_summary(
+            "Comparison",
+            {row.method: f"verdict {row.verdict or 'none'}, test {number(row.test)}" for row in comparison.rows},
+        )
         return list(comparison.rows)
 
 
@@ -86,7 +93,7 @@ def compare_if_due(folder: Folder) -> Version | None:
         return triggered_compare_flow(root)
 
 
-@flow(name="triggered compare", persist_result=False)
+@flow(name="triggered compare", flow_run_name="Compare the champion with retraining", persist_result=False)
 def triggered_compare_flow(workspace: str, overrides: dict[str, Any] | None = None) -> Version | None:
     with Run.open(workspace, overrides) as run:
         champion, trigger = run.ledger.snapshot().champion, comparison_due(run.ledger, run.params)
@@ -95,4 +102,5 @@ def triggered_compare_flow(workspace: str, overrides: dict[str, Any] | None = No
         refuse_if_data_is_back(run)
         version = offer_retrained(run, champion, trigger)
         finish_release(run, f"Offer version {version.number}", version.number)
+        summarise_run("Comparison with retraining", version)
         return version

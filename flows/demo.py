@@ -51,7 +51,9 @@ def demo(folder: Folder) -> Story:
     marker = Workspace(Path(folder)).private / "made-by-demo"
     if marker.exists():
         shutil.rmtree(folder)
-    workspace = init(folder, BUNDLED_DIGITS)
+    workspace = init(
+        folder, BUNDLED_DIGITS, overrides={"schedule.immediately": True, "issuer.name": "The Rescind demo"}
+    )
     marker.touch()
     with services(folder):
         before = _snapshot(workspace, train(folder))

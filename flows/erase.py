@@ -1,27 +1,31 @@
 """Erase all open requests as one batch."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from prefect import flow
+from prefect.runtime import flow_run
 
 from ..algorithms.unlearning.registry import AUTO, configured
 from ..backends.params_file import read_params
+from ..backends.prefect.story import note_failed_gate, show_failed_gate
 from ..backends.versioning import was_interrupted
 from ..backends.workspace import Workspace
 from ..domain.attempts import Attempt
 from ..domain.audits import Audit
 from ..domain.batching import Batch, can_build_on, must_keep_data
-from ..domain.errors import InputError
+from ..domain.errors import InputError, RescindError
 from ..domain.gate import Verdict
 from ..domain.params.timing import AT_ONCE
-from ..domain.requests import Request, RequestState
+from ..domain.requests import Request, RequestState, id_ranges
 from ..domain.snapshot import Snapshot
 from ..domain.versions import Version
 from ..service.near_spellings import note_near_spellings
 from ..service.spellings import file_other_spellings
 from ..service.status import comparison_due, has_work
+from ..tasks.comparison.before_purge import compare_with_retraining, wants_comparison
 from ..tasks.comparison.triggered import emit_due
 from ..tasks.context import Run
 from ..tasks.data.ingest import check_settings_unchanged
@@ -34,6 +38,7 @@ from ..tasks.erasure.unlearn import Escalated, unlearn_and_audit
 from ..tasks.purge.purge import purge, stage_retained_data
 from ..tasks.purge.verify import anything_is_back
 from ..tasks.release.finish import finish_release
+from ..tasks.release.summary import summarise_run
 from .compare import triggered_compare_flow
 from .services import Folder, services
 
@@ -85,7 +90,17 @@ def erase(folder: Folder, method: str | None = None, overrides: Mapping[str, Any
         return erase_flow(root, method, dict(overrides or {}))
 
 
-@flow(name="erase", persist_result=False)
+def _run_name() -> str:
+    """Prefect calls it as the run starts."""
+    with suppress(RescindError):
+        waiting = Workspace.open(flow_run.parameters["workspace"]).ledger.requests(
+            RequestState.OPEN, RequestState.DATA_ERASED
+        )
+        return f"Erase {id_ranges(request.id for request in waiting)[:80]}".strip()
+    return "Erase"
+
+
+@flow(name="erase", flow_run_name=_run_name, persist_result=False, on_completion=[show_failed_gate])
 def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, Any] | None = None) -> Erased:
     with Run.open(workspace, overrides) as run:
         file_other_spellings(run.workspace)
@@ -96,6 +111,11 @@ def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, A
         if result.batch.postponed and not result.failure and can_build_on(run.ledger.snapshot().newest_live):
             result = erase_batch(run, resolve_requests(run), method)
         erased = _summary(before, run.ledger.snapshot(), result)
+        summarise_run("Erasure", erased.version, erased.requests)
+        if erased.failed:
+            note_failed_gate("No result passed the gate.")
+        if run.residence:
+            run.residence.note_all_in_order()
         if trigger := comparison_due(run.ledger, run.params):
             emit_due(run.workspace, trigger)
     offered = triggered_compare_flow(workspace, overrides) if trigger else None
@@ -108,6 +128,9 @@ def erase_batch(run: Run, batch: Batch, method: str) -> BatchResult:
     if candidate and must_keep_data(batch, candidate.best.judgement.verdict):
         record_failure(run, batch, candidate)
         return BatchResult(batch, failure=candidate)
+
+    if candidate and wants_comparison(run, batch, candidate):
+        compare_with_retraining(run, batch, candidate)
 
     version = commit(run, batch, retained, candidate)  # the point of no return
     purge(run, retained)

@@ -17,6 +17,7 @@ from ..tasks.data.append import Added, add_records, take_added
 from ..tasks.data.ingest import check_fits_stored_data
 from ..tasks.release.finish import finish_release
 from ..tasks.release.register import register
+from ..tasks.release.summary import summarise_run
 from ..tasks.training.from_champion import continue_training, why_start_afresh
 from ..tasks.training.from_scratch import train_model
 from .services import Folder, services
@@ -46,7 +47,7 @@ def ingest(folder: Folder, data: Folder, rounds: int | None = None, encoding: st
             return Ingested(added, continue_flow(root, rounds))
 
 
-@flow(name="continue training", persist_result=False)
+@flow(name="continue training", flow_run_name="Train on the added records", persist_result=False)
 def continue_flow(workspace: str, rounds: int | None = None) -> Version:
     with Run.open(workspace) as run:
         champion = run.ledger.snapshot().champion
@@ -60,4 +61,5 @@ def continue_flow(workspace: str, rounds: int | None = None) -> Version:
             draft = continue_training(run, champion, rounds)
         version = register(run, draft, {})
         finish_release(run, f"Train version {version.number}", version.number)
-        return run.ledger.version(version.number)
+        summarise_run("Training on added records", version := run.ledger.version(version.number))
+        return version

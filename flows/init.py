@@ -68,7 +68,7 @@ def init_and_report(
         workspace.params_file.write_text(render_params(params), encoding="utf-8")
         store(workspace, ingested)
         versioning.start_versioning(workspace)
-        versioning.record(workspace, ["ingest", "validate"], "Ingest the data")
+        versioning.record(workspace, "validate", "Ingest the data")
     except BaseException:
         _undo(workspace, existed)
         raise

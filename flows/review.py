@@ -47,7 +47,7 @@ def promote_and_report(folder: Folder, version: int, reason: str | None = None, 
     workspace = Workspace.open(folder)
     with workspace.locked():
         waiting = {request.id for request in workspace.ledger.requests(RequestState.DATA_ERASED)}
-        champion = _decide(folder, decisions.promote, version, reason, by)
+        champion = decide(folder, decisions.promote, version, reason, by)
         closed = [request.id for request in workspace.ledger.requests(RequestState.CLOSED) if request.id in waiting]
         try:
             return Promotion(champion, closed, compare_if_due(folder))
@@ -59,18 +59,20 @@ def promote_and_report(folder: Folder, version: int, reason: str | None = None, 
 
 def reject(folder: Folder, version: int, reason: str | None = None, by: str | None = None) -> Version:
     """Delete the challenger's weights. Its requests wait for the next `erase`, which retrains."""
-    return _decide(folder, decisions.reject, version, reason, by)
+    return decide(folder, decisions.reject, version, reason, by)
 
 
-def _decide(
+def decide(
     folder: Folder,
     decision: Callable[[Ledger, int, str | None, str], None],
     number: int,
     reason: str | None,
     by: str | None,
+    seen: str | None = None,
 ) -> Version:
-    """By default the reviewer is the user who is logged in."""
+    """By default the reviewer is the user who is logged in. `seen` is the `review_state` that they decided on."""
     with Run.open(str(folder)) as run:
+        decisions.check_not_stale(run.ledger, number, seen)
         refuse_if_data_is_back(run)
         # If MLflow is down, this stops the decision before the ledger has it.
         run.registry.aliases()

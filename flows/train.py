@@ -17,6 +17,7 @@ from ..tasks.data.ingest import changed_settings, ingest_again
 from ..tasks.purge.verify import refuse_if_data_is_back
 from ..tasks.release.finish import finish_release
 from ..tasks.release.register import register
+from ..tasks.release.summary import summarise_run
 from ..tasks.training.experiment import run_experiment
 from ..tasks.training.from_scratch import train_model
 from .services import Folder, services
@@ -40,7 +41,7 @@ def train(folder: Folder, *, record: bool = True, overrides: Mapping[str, Any] |
             return train_flow(root, record, dict(overrides or {}))
 
 
-@flow(name="train", persist_result=False)
+@flow(name="train", flow_run_name="Train from scratch", persist_result=False)
 def train_flow(workspace: str, record: bool = True, overrides: dict[str, Any] | None = None) -> Version:
     with Run.open(workspace, overrides) as run:
         file_other_spellings(run.workspace)
@@ -49,7 +50,8 @@ def train_flow(workspace: str, record: bool = True, overrides: dict[str, Any] | 
         run.registry.aliases()
         version = register(run, train_model(run), {})
         finish_release(run, f"Train version {version.number}" if record else None, version.number)
-        return run.ledger.version(version.number)
+        summarise_run("Training", version := run.ledger.version(version.number))
+        return version
 
 
 def experiment(folder: Folder) -> Utility:

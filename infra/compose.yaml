@@ -140,10 +140,15 @@ services:
 
   serve:
     <<: *rescind
-    command: [rescind, serve]
+    command: [rescind, serve, --host=0.0.0.0, --port=8080]
     environment:
       <<: *credentials
       RESCIND_WEBHOOK_URL: ${RESCIND_WEBHOOK_URL:-}
+      RESCIND_WEBHOOK_SECRET: ${RESCIND_WEBHOOK_SECRET:-}
+    ports: ["127.0.0.1:8080:8080"]
+    healthcheck:
+      <<: *patiently
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/health')"]
     depends_on:
       <<: *servers
       worker: {condition: service_healthy}
@@ -163,6 +168,10 @@ services:
       - --set=servers.data=s3://rescind/data
       - --set=servers.prefect=http://prefect:4200/api
       - --set=servers.work_pool=rescind
+      - --set=schedule.immediately=true
+      - --set=service.mlflow_page=http://localhost:5000
+      - --set=service.prefect_page=http://localhost:4200
+      - --set=service.hosts=["serve"]
 
   rescind:
     <<: *rescind

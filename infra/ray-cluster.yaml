@@ -1,4 +1,4 @@
-# A KubeRay cluster with a GPU worker for each of two sites. Rescind runs on its head. See docs/containers.md.
+# A KubeRay cluster with a GPU worker for each of two sites. The service runs in its head's pod. See docs/containers.md.
 # There, with these settings:
 #   pool.address=rescind-head-svc:6379
 #   pool.nodes={"*": "site-a", "hospital-b": "site-b"}
@@ -48,7 +48,7 @@ spec:
                   secretKeyRef: {name: rescind-ray, key: token}
               - {name: HOME, value: /home/rescind}
             # The passwords for `servers.*`, if you use any. The workers get none.
-            envFrom:
+            envFrom: &servers
               - secretRef: {name: rescind-servers, optional: true}
             ports:
               - {name: gcs-server, containerPort: 6379}
@@ -61,11 +61,34 @@ spec:
               failureThreshold: 12
             resources:
               limits: {cpu: "4", memory: 16Gi}
-            volumeMounts:
+            volumeMounts: &mounts
               - {name: workspace, mountPath: /workspace}
               - {name: cache, mountPath: /cache}
               - {name: bootstrap, mountPath: /home/rescind/ray_bootstrap_config.yaml, subPath: ray_bootstrap_config.yaml}
+              - {name: ray-session, mountPath: /tmp/ray}
+              - {name: shared-mem, mountPath: /dev/shm}
+          # It is a driver on the head's node, so it needs that node's sockets and shared memory.
+          - name: serve
+            image: *image
+            securityContext: *confined
+            command:
+              - sh
+              - -c
+              - |
+                until [ -e /workspace/main/dvc.lock ]; do sleep 5; done
+                exec rescind -C /workspace/main serve --host=0.0.0.0 --port=8080
+            env: *env
+            envFrom: *servers
+            ports:
+              - {name: console, containerPort: 8080}
+            resources:
+              limits: {cpu: "4", memory: 16Gi}
+            volumeMounts: *mounts
         volumes:
+          - name: ray-session
+            emptyDir: {}
+          - name: shared-mem
+            emptyDir: {medium: Memory}
           - name: workspace
             persistentVolumeClaim: {claimName: rescind-workspace}
           - name: cache
@@ -165,3 +188,28 @@ spec:
     - to:
         - podSelector:
             matchLabels: {app.kubernetes.io/part-of: rescind}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: rescind-console
+spec:
+  selector: {ray.io/cluster: rescind, ray.io/node-type: head}
+  ports:
+    - {name: console, port: 8080, targetPort: console}
+---
+# Only pods with this label, such as your TLS proxy's, reach the console and the API.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: rescind-console
+spec:
+  podSelector:
+    matchLabels: {ray.io/cluster: rescind, ray.io/node-type: head}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {rescind/caller: "true"}
+      ports:
+        - {protocol: TCP, port: 8080}

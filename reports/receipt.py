@@ -1,6 +1,5 @@
-"""A receipt in words, as sections for the terminal or as one self-contained page. It adds no fact of its own."""
+"""A receipt in words, as the technical sections of the terminal and the page. It adds no fact of its own."""
 
-import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,6 @@ from ..domain.withholding import WITHHELD, withheld_parts
 from .checks import other_checks
 from .disclosure import audit_note
 from .figures import NOT_MEASURED
-from .templates import render
 
 MEANINGS = {
     GuaranteeKind.EXACT: "The model is what a fresh run without the records produces, up to rounding.",
@@ -78,11 +76,6 @@ def sections(receipt: Document) -> list[Section]:
     ]
 
 
-def render_html(receipt: Document) -> str:
-    values = {"title": title(receipt), "summary": summary(receipt), "sections": sections(receipt)}
-    return render("receipt.html", **values, signed=json.dumps(receipt, indent=2))
-
-
 def _statement(statement: Document) -> list[Section]:
     request, dates = statement["request"], statement["dates"]
     facts = [
@@ -102,7 +95,7 @@ def _how_made(step: Document) -> str:
     if step["method"] == UNCHANGED:
         return "registered with its parent's weights unchanged, since no record was left to unlearn"
     aim = "fail on such data" if step.get("goal") == Goal.SUPPRESS else "remove that data's influence"
-    return f"made with {step['method']} to {aim}"
+    return f"made by the method {step['method']!r} to {aim}"
 
 
 def _request(receipt: Document) -> list[tuple[str, str]]:
@@ -155,6 +148,7 @@ def _audit(step: Document) -> list[tuple[str, str]]:
         ("Records tested", _COVERAGE[audit["covers_request"]]),
         ("Verdict", " ".join([f"{audit['verdict']}.", *audit["reasons"]])),
         *(("Warning", warning) for warning in audit["warnings"]),
+        ("Sample", audit.get("sample")),
         ("Withheld", audit_note(disclosure)),
         *_utility(audit["results"], withheld),
         *(_attacks(results, withheld) if results else ()),

@@ -1,6 +1,8 @@
 """Promote or reject a version in the ledger. A release then makes the workspace agree with it."""
 
 from ..backends.ledger import Ledger
+from ..domain.errors import Conflict
+from ..domain.keyed import digest_of
 from ..domain.lifecycle import Transition, check_promotion, check_rejection
 from ..domain.requests import PENDING_STATES
 from ..domain.versions import Status
@@ -23,6 +25,21 @@ def reject(ledger: Ledger, number: int, reason: str | None, who: str) -> None:
         ledger.set_status(version, Status.REJECTED, _decision(reason, who))
         served = [request for request in ledger.requests(*PENDING_STATES) if request.model_version == number]
         ledger.move(served, Transition.LOSE_VERSION, {"version": number})
+
+
+def review_state(ledger: Ledger, number: int) -> str:
+    """A token of all that a review page's decision rests on."""
+    with ledger.transaction():
+        version, champion = ledger.version(number), ledger.snapshot().champion
+        changes = len(ledger.events(version))
+    return digest_of([version.model_digest, version.status, changes, champion and champion.number])[:24]
+
+
+def check_not_stale(ledger: Ledger, number: int, seen: str | None) -> None:
+    if seen is not None and seen != review_state(ledger, number):
+        raise Conflict(
+            f"Version {number} or the champion has changed since you looked, so nothing was decided. Look again."
+        )
 
 
 def _decision(reason: str | None, who: str | None) -> dict[str, str | None]:

@@ -6,8 +6,8 @@ from ..backends.ledger import Ledger
 from ..backends.workspace import Workspace
 from ..domain.pseudonyms import canonical
 from ..domain.requests import RequestKind, RequestState, id_ranges
-from ..domain.spellings import NearMiss, in_words, near_misses
-from .spellings import stored_ids
+from ..domain.spellings import NearMiss, in_words, loosely, near_misses
+from .spellings import ids_like
 
 NEAR_MISS = "near_miss"
 ADVICE = "If that one was meant, file it as stored, with the same date received, and refuse this request."
@@ -20,7 +20,7 @@ def find_near_misses(
     found = {}
     for kind in {kind for kind, _ in wanted}:
         typed = {value: canonical(value) for its_kind, value in wanted if its_kind is kind}
-        misses = near_misses(set(typed.values()), set(stored_ids(workspace, kind)))
+        misses = near_misses(set(typed.values()), set(ids_like(workspace, kind, loosely([*typed.values()]))))
         found |= {(kind, value): misses[spelling] for value, spelling in typed.items() if spelling in misses}
     return found
 

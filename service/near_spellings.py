@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from ..backends.ledger import Ledger
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
-from ..domain.requests import RequestKind, Selector
+from ..domain.requests import Request, RequestKind, Selector
 from ..domain.spellings import loosely
 from .requests import DeletionRequest, Filed, file_requests, without_identities
-from .spellings import filing_details, near_key, spelling_keys, stored_ids
+from .spellings import filing_details, ids_like, near_key, spelling_keys, stored_ids
 
 _FOUND, _ANOTHER_PERSON = "near_spellings", "another_person"
 
@@ -23,21 +23,40 @@ def note_near_spellings(workspace: Workspace) -> set[str]:
     requests = [request for request in ledger.requests() if request.blocks_training and not request.selector.keyword]
     details, noted = filing_details(ledger), _noted(ledger)
     for kind in {request.kind for request in requests}:
-        records = Counter(stored_ids(workspace, kind))
-        spellings = {workspace.pseudonym(kind, value): value for value in records}
-        alike: dict[str, dict[str, int]] = {}
-        for (key, value), loose in zip(spellings.items(), loosely(spellings.values()), strict=True):
-            alike.setdefault(near_key(workspace, kind, loose), {})[key] = records[value]
-        for request in (request for request in requests if request.kind is kind):
-            own, before = request.selector.key, noted.get(request.id, {})
-            near = details[request.id].get("near") or before.get("near")
-            if near is None and own in spellings:
-                near = spelling_keys(workspace, kind, spellings[own])["near"]
-            found = {key: count for key, count in alike.get(near or "", {}).items() if key != own}
+        of_kind = [request for request in requests if request.kind is kind]
+        near_keys = {one.id: details[one.id].get("near") or noted.get(one.id, {}).get("near") for one in of_kind}
+        near_keys |= _from_stored_ids(workspace, kind, [one for one in of_kind if near_keys[one.id] is None])
+        records, alike = (
+            ids_like(workspace, kind, [*filter(None, near_keys.values())], keyed=True),
+            dict[str, dict[str, int]](),
+        )
+        for value, loose in zip(records, loosely(records), strict=True):
+            alike.setdefault(near_key(workspace, kind, loose), {})[workspace.pseudonym(kind, value)] = records[value]
+        for request in of_kind:
+            near, before = near_keys[request.id], noted.get(request.id, {})
+            found = {key: count for key, count in alike.get(near or "", {}).items() if key != request.selector.key}
             if found != before.get("records", {}):
                 ledger.annotate([request], _FOUND, {"near": near, "records": found})
                 changed.add(request.id)
     return changed
+
+
+def warm_id_indexes(workspace: Workspace) -> None:
+    """In a resident process, the first request for a person then need not wait for them."""
+    for keyed in (False, True):
+        ids_like(workspace, RequestKind.SUBJECT, (), keyed=keyed)
+
+
+def _from_stored_ids(workspace: Workspace, kind: RequestKind, requests: list[Request]) -> dict[str, str]:
+    """The first release filed no near key, so it comes from the request's own id, while that is still stored."""
+    from ..backends.sites import Sites
+
+    selectors = frozenset(request.selector for request in requests)
+    stored = (
+        (value for site in Sites.open(workspace).stores for value in site.ids_of(selectors, kind)) if selectors else ()
+    )
+    found = {workspace.pseudonym(kind, value): spelling_keys(workspace, kind, value)["near"] for value in stored}
+    return {request.id: found[request.selector.key] for request in requests if request.selector.key in found}
 
 
 def open_near_spellings(ledger: Ledger) -> dict[str, dict[str, int]]:

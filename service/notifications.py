@@ -6,11 +6,15 @@ from typing import Any
 
 from ..backends.ledger import Ledger
 from ..backends.ledger.ledger import Fact
+from ..backends.params_file import read_params
 from ..backends.webhook import post
+from ..backends.workspace import Workspace
 from ..domain.gate import Verdict
 from ..domain.params.schedule import ScheduleParams
 from ..domain.requests import GATE_FAILED, PENDING_STATES, RUN_FAILED, Request, RequestState, id_ranges
+from ..domain.tickets import TicketState
 from .deadlines import nearly_overdue
+from .desk import Desk
 
 _ANNOUNCED = "announced"
 _TEXTS = {
@@ -21,14 +25,22 @@ _TEXTS = {
 }
 
 
-def announce(ledger: Ledger, url: str, schedule: ScheduleParams, now: datetime) -> None:
+def announce(desk: Desk, workspace: Workspace, url: str, schedule: ScheduleParams, now: datetime) -> None:
     """One message for each kind of notice. It names requests by their ids alone."""
-    announce_promotion(ledger, "webhook", lambda body: post(url, body))
+    ledger = workspace.ledger
+
+    def send(body: dict[str, Any]) -> None:
+        model = read_params(workspace.params_file).registry.name
+        post(url, body | {"workspace": desk.names[workspace.id], "model": model}, workspace.signing_key())
+
+    announce_promotion(ledger, "webhook", send)
     sent = {(request, event.detail["notice"]) for request, event in ledger.request_events(_ANNOUNCED)}
     unsent = [notice for notice in _notices(ledger, schedule, now) if (notice[1].id, notice[2]) not in sent]
     for kind, text in _TEXTS.items():
         if notices := [(request, name) for found, request, name in unsent if found == kind]:
             requests = {request.id: request for request, _ in notices}.values()
+            references = [reference for request in requests for reference in (request.reference or "").split(", ")]
+            tickets = desk.tickets.with_references(references).values()
             rows = [
                 {
                     "id": request.id,
@@ -36,16 +48,32 @@ def announce(ledger: Ledger, url: str, schedule: ScheduleParams, now: datetime) 
                     "state": request.state,
                     "due": str(request.due),
                     "reference": request.reference,
+                    "tickets": [one.id for one in tickets if request.id in one.requests.get(workspace.id, ())],
                 }
                 for request in requests
             ]
-            post(
-                url,
+            send(
                 {"event": kind, "text": text.format(id_ranges(request.id for request in requests)), "requests": rows},
             )
             with ledger.transaction():
                 for request, name in notices:
                     ledger.annotate([request], _ANNOUNCED, {"notice": name})
+
+
+def announce_tickets(desk: Desk, url: str) -> None:
+    """One message for each ticket that has reached a final state."""
+    waiting = desk.tickets.unannounced()
+    for ticket, found in zip(waiting, desk.describe(waiting), strict=True):
+        if TicketState(state := found["state"]).is_final:
+            keys = ("workspace", "id", "kind", "state", "due", "model_version")
+            requests = [{key: row[key] for key in keys} for row in found["requests"]]
+            body = {"event": f"ticket_{state}", "text": f"Ticket {ticket.id} is {state}.", "requests": requests}
+            post(
+                url,
+                body | {"ticket": {key: found[key] for key in ("id", "reference", "state")}},
+                desk.home.signing_key(),
+            )
+            desk.tickets.note_announced(ticket)
 
 
 def announce_promotion(ledger: Ledger, channel: str, send: Callable[[dict[str, Any]], object]) -> None:

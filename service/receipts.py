@@ -1,7 +1,7 @@
 """Issue the receipts of requests as they close, and read them back. Loads no heavy library."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import date
 from itertools import takewhile
 
@@ -10,6 +10,7 @@ from ..backends.ledger.ledger import Event, now
 from ..backends.workspace import Workspace
 from ..domain.errors import CheckFailed, InputError
 from ..domain.gate import Verdict
+from ..domain.params.service import IssuerParams
 from ..domain.receipts.checks import Findings, check
 from ..domain.receipts.compose import COPIES, REGISTERED_LOCK, Models, Purge, compose
 from ..domain.receipts.documents import Chain, Document, Verifier, signed
@@ -28,12 +29,15 @@ _WHY_NONE = {
 }
 
 
-def issue_receipts(workspace: Workspace, closed: Sequence[Request]) -> None:
+def issue_receipts(workspace: Workspace, closed: Sequence[Request], issuer: IssuerParams) -> None:
     """Call inside the transaction that closes the requests, so that each gets exactly one."""
     if not closed:
         return
     ledger = workspace.ledger
-    chain, models = Chain(workspace.signing_key(), ledger.last_receipt()), _models(workspace)
+    chain, models = (
+        Chain(workspace.signing_key(), ledger.last_receipt()),
+        replace(_models(workspace), issuer=asdict(issuer)),
+    )
     histories, near = ledger.histories(closed), open_near_spellings(ledger)
     for request in closed:
         purge = replace(_purge(histories[request.id], models), near_spellings=sum(near.get(request.id, {}).values()))
@@ -46,7 +50,9 @@ def statement_of(workspace: Workspace, request: Request) -> Document:
     searched = [event for event in ledger.events(request) if event.what == RequestState.UNMATCHED][-1]
     near = sum(open_near_spellings(ledger).get(request.id, {}).values())
     facts = _pseudonym(workspace, request), date.fromisoformat(searched.at[:10]), searched.detail.get("data"), near
-    return signed(workspace.signing_key(), nothing_held(request, *facts))
+    return signed(
+        workspace.signing_key(), nothing_held(request, *facts) | {"issuer": searched.detail.get("issuer", {})}
+    )
 
 
 def _pseudonym(workspace: Workspace, request: Request) -> str:
@@ -70,7 +76,7 @@ def checked_receipt(workspace: Workspace, request_id: str) -> tuple[Document, st
         return statement_of(workspace, request), None
     receipt = receipt_of(workspace.ledger, request_id)
     try:
-        key = workspace.signing_key().public
+        key = workspace.public_keys()
     except InputError as error:
         return receipt, f"This receipt was not checked. {error}"
     if errors := check([(f"The ledger's receipt of {request_id}", receipt)], key).errors:
@@ -80,15 +86,15 @@ def checked_receipt(workspace: Workspace, request_id: str) -> tuple[Document, st
 
 def check_ledger(workspace: Workspace, key: Verifier | None = None) -> Findings:
     """Check the whole chain, and that the closed requests, and no others, have their receipts in it."""
-    return _read_and_check(workspace, key or workspace.signing_key().public)[1]
+    return _read_and_check(workspace, key or workspace.public_keys())[1]
 
 
 def export_chain(workspace: Workspace) -> Document:
-    key = workspace.signing_key()
-    receipts, findings = _read_and_check(workspace, key.public)
+    key, keys = workspace.signing_key(), workspace.public_keys()
+    receipts, findings = _read_and_check(workspace, keys)
     if findings.errors:
         raise CheckFailed(f"The ledger's chain is damaged, so it is not exported. {findings.errors[0]}")
-    return Chain(key, receipts[-1] if receipts else None).export(receipts, now())
+    return Chain(key, receipts[-1] if receipts else None).export(receipts, now(), keys.to_json())
 
 
 def _read_and_check(workspace: Workspace, key: Verifier) -> tuple[list[Document], Findings]:
@@ -109,7 +115,8 @@ def _models(workspace: Workspace) -> Models:
     ledger = workspace.ledger
     snapshot = ledger.snapshot()
     versions = snapshot.versions
-    kept_state = {number: _kept_state(workspace, version) for number, version in versions.items()}
+    stored = {folder.name for folder in workspace.versions.glob("*")}
+    kept_state = {number: _kept_state(workspace, one) for number, one in versions.items() if one.token in stored}
     if (champion := snapshot.champion) is None:
         return Models(versions, None, None, None, kept_state)
     promotion = [event for event in ledger.events(champion) if event.what == Status.CHAMPION][-1]

@@ -25,7 +25,7 @@ class Refiled:
 
 def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]]) -> Refiled:
     """`documents` are receipts and exports of this workspace. A request that the ledger has is left as it is."""
-    if errors := check(documents, workspace.signing_key().public).errors:
+    if errors := check(documents, workspace.public_keys()).errors:
         raise CheckFailed(f"Nothing was filed. {errors[0]}")
     receipts = [receipt for _, document in documents for receipt in document.get("receipts", [document])]
     receipts = [receipt for receipt in receipts if not is_statement(receipt)]

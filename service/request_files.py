@@ -35,7 +35,7 @@ def import_requests(
 ) -> list[Filed]:
     """A file that was imported before files nothing, even on another day or once its requests are closed."""
     asked, ledger = read_requests(path, arrived, encoding), workspace.ledger
-    fingerprint = workspace.pseudonym(RequestKind.RECORD, hashlib.sha256(path.read_bytes()).hexdigest())
+    fingerprint = file_fingerprint(workspace, path)
     with ledger.transaction():
         earlier = {
             request for request, event in ledger.request_events(_IMPORTED) if event.detail["file"] == fingerprint
@@ -48,6 +48,10 @@ def import_requests(
         distinct = {entry.request.id: entry.request for entry in filed}
         ledger.annotate(list(distinct.values()), _IMPORTED, {"file": fingerprint})
     return filed
+
+
+def file_fingerprint(workspace: Workspace, path: Path) -> str:
+    return workspace.pseudonym(RequestKind.RECORD, hashlib.sha256(path.read_bytes()).hexdigest())
 
 
 def read_requests(path: Path, arrived: date | None = None, encoding: str | None = None) -> list[DeletionRequest]:
@@ -143,6 +147,12 @@ def _check_dates_unconverted(path: Path, source: Source, days: Sequence[str | No
             )
 
 
+def refuse_several_ids(kind: str, value: str, what: str = "A line", place: str = "a line") -> None:
+    """Taken for one id, they would match nothing, and the answer would be that nothing was held."""
+    if kind != RequestKind.CLASS and _SEVERAL_IDS.fullmatch(value):
+        raise InputError(f"{what} seems to hold several ids. Give each {place} of its own.")
+
+
 def _request(cells: dict[str, str | None], received: date) -> DeletionRequest:
     named = [(kind.value, value) for kind in RequestKind if (value := cells.get(kind))]
     if cells.get("kind") or cells.get("value"):
@@ -156,8 +166,7 @@ def _request(cells: dict[str, str | None], received: date) -> DeletionRequest:
         raise InputError(f"The regime must be one of: {', '.join(Regime)}.")
     if (goal := (cells.get("goal") or Goal.MATCH_RETRAIN).lower()) not in list(Goal):
         raise InputError(f"The goal must be one of: {', '.join(Goal)}.")
-    if kind != RequestKind.CLASS and _SEVERAL_IDS.fullmatch(value):
-        raise InputError("The cell seems to hold several ids. Give each a row of its own.")
+    refuse_several_ids(kind, value, "The cell", "a row")
     reference = next(filter(None, map(cells.get, _REFERENCE_COLUMNS)), None)
     check_request(request := DeletionRequest(RequestKind(kind), value, received, Regime(regime), Goal(goal), reference))
     return request

@@ -46,7 +46,7 @@ class Filed:
     near_miss: NearMiss | None = None
 
 
-def file_requests(workspace: Workspace, wishes: Sequence[DeletionRequest]) -> list[Filed]:
+def file_requests(workspace: Workspace, wishes: Sequence[DeletionRequest], by: str | None = None) -> list[Filed]:
     """Files all or none. A request that is already pending, or was filed with the same date, is not filed twice."""
     check_request_count("The batch", len(wishes))
     for asked in wishes:
@@ -64,11 +64,23 @@ def file_requests(workspace: Workspace, wishes: Sequence[DeletionRequest]) -> li
             earlier, miss = known.setdefault(selector, []), misses.get((asked.kind, asked.value))
             same = next((place for place, request in enumerate(earlier) if _repeats(asked, request)), None)
             if same is None:
-                earlier.append(_add(workspace, asked, selector, shown, miss))
+                earlier.append(_add(workspace, asked, selector, shown, miss, by))
             else:
                 earlier[same] = _with_reference(workspace, _brought_forward(workspace, earlier[same], asked), asked)
             filed.append(Filed(earlier[-1 if same is None else same], same is None, miss))
     return filed
+
+
+def find_requests(workspace: Workspace, text: str) -> list[Request]:
+    """The requests with this id or reference, or for this identifier."""
+    keys = {workspace.pseudonym(kind, spelling) for kind in RequestKind for spelling in (text, identity(text))}
+    return [
+        request
+        for request in workspace.ledger.requests()
+        if request.selector.key in keys
+        or text.casefold()
+        in {word.casefold() for word in (request.id, request.shown, *(request.reference or "").split(", "))}
+    ]
 
 
 def _spelled_as_stored(
@@ -87,12 +99,12 @@ def _spelled_as_stored(
 
 
 def _add(
-    workspace: Workspace, asked: DeletionRequest, selector: Selector, shown: str, miss: NearMiss | None
+    workspace: Workspace, asked: DeletionRequest, selector: Selector, shown: str, miss: NearMiss | None, by: str | None
 ) -> Request:
     due = due_date(asked.received, asked.regime)
     request = Request("", selector, shown, RequestState.OPEN, asked.regime, asked.received, due, goal=asked.goal)
     keys = spelling_keys(workspace, asked.kind, asked.value)
-    request = workspace.ledger.add_request(replace(request, reference=asked.reference), keys)
+    request = workspace.ledger.add_request(replace(request, reference=asked.reference), keys | _who(by))
     if miss is None:
         return request
     hint = hint_for(asked.kind, miss)
@@ -161,37 +173,43 @@ def selector_for(workspace: Workspace, manifest: Manifest, kind: RequestKind, va
     return Selector(kind, key), shown
 
 
-def hold(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
+def hold(workspace: Workspace, request_id: str, reason: str | None = None, by: str | None = None) -> Request:
     """Keep the request's data. It stays out of all training."""
-    return _move(workspace, request_id, Transition.HOLD, reason)
+    return _move(workspace, request_id, Transition.HOLD, reason, by)
 
 
-def release(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
+def release(workspace: Workspace, request_id: str, reason: str | None = None, by: str | None = None) -> Request:
     """End a hold."""
-    return _move(workspace, request_id, Transition.RELEASE, reason)
+    return _move(workspace, request_id, Transition.RELEASE, reason, by)
 
 
-def refuse(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
+def refuse(workspace: Workspace, request_id: str, reason: str | None = None, by: str | None = None) -> Request:
     """Refuse the request. Its records may be used again."""
-    return _move(workspace, request_id, Transition.REFUSE, reason)
+    return _move(workspace, request_id, Transition.REFUSE, reason, by)
 
 
-def extend(workspace: Workspace, request_id: str, reason: str | None = None) -> Request:
+def extend(workspace: Workspace, request_id: str, reason: str | None = None, by: str | None = None) -> Request:
     """Extend the due date, which the law allows once."""
     ledger = workspace.ledger
     with ledger.transaction():
         check_extension(request := ledger.request(request_id), date.today())
         note = without_identities(workspace, reason)
         due = due_date(request.received, request.regime, extended=True)
-        return ledger.annotate([request], "extended", {"reason": note}, due=due, extended=True, note=note)[0]
+        return ledger.annotate([request], "extended", {"reason": note, **_who(by)}, due=due, extended=True, note=note)[
+            0
+        ]
 
 
-def _move(workspace: Workspace, request_id: str, transition: Transition, reason: str | None) -> Request:
+def _move(workspace: Workspace, request_id: str, transition: Transition, reason: str | None, by: str | None) -> Request:
     """The move is refused while a run is at work, since that has counted on the request's state."""
     ledger = workspace.ledger
     with workspace.locked(), ledger.transaction():
         check_officer_move(request := ledger.request(request_id), transition, ledger.snapshot(), date.today())
-        return ledger.move([request], transition, {"reason": without_identities(workspace, reason)})[0]
+        return ledger.move([request], transition, {"reason": without_identities(workspace, reason), **_who(by)})[0]
+
+
+def _who(by: str | None) -> dict[str, str]:
+    return {"who": by} if by else {}
 
 
 def without_identities(workspace: Workspace, reason: str | None) -> str | None:

@@ -14,6 +14,9 @@ from ..domain.withholding import publishable, publishable_comparison
 from ..reports.review.evidence import Change, Evidence
 from ..reports.review.page import asks_for_decision, render_review
 
+_RECENT = 20
+"""Every run writes stale pages again, so none is further back than this."""
+
 
 def review_version(workspace: Workspace, number: int | None, out: Path | None) -> tuple[Version, Path]:
     """Write a version's page, by default the newest live one's. It takes no lock, so it works while a run does."""
@@ -40,7 +43,7 @@ def publish_review(workspace: Workspace, registry: Catalog, version: Version) ->
 
 def republish_decided(workspace: Workspace, registry: Catalog) -> None:
     """Write again each page that still asks for a decision on a version that is no longer the challenger."""
-    for version in workspace.ledger.versions():
+    for version in workspace.ledger.versions()[-_RECENT:]:
         page = review_file(workspace, version.number)
         if version.status is not Status.CHALLENGER and page.exists() and asks_for_decision(page.read_text("utf-8")):
             publish_review(workspace, registry, version)

@@ -4,9 +4,11 @@ New data is stored under one spelling. The first release stored each as written,
 each further spelling gets a request of its own.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ..backends.ledger import Ledger
 from ..backends.workspace import Workspace
@@ -48,6 +50,17 @@ def stored_ids(workspace: Workspace, kind: RequestKind) -> list[str]:
         stored = Sites.open(workspace).columns([schema.IDENTIFYING_COLUMN[kind]])
         return [value for column in stored.columns for value in column.drop_null().to_pylist()]
     return []
+
+
+def ids_like(workspace: Workspace, kind: RequestKind, wanted: Collection[str], *, keyed: bool = False) -> Counter[str]:
+    """The count of records under each stored id with one of these loose spellings, or with their `near_key`."""
+    import pyarrow as pa
+
+    from ..backends.sites import Sites
+
+    with suppress(OSError, pa.ArrowInvalid, InputError):
+        return Sites.open(workspace).ids_like(kind, wanted, partial(near_key, workspace, kind) if keyed else None)
+    return Counter()
 
 
 def check_key(workspace: Workspace, manifest: Manifest) -> None:

@@ -1,16 +1,17 @@
 """What the steps of one flow share: the run, the `step` decorator and the version of the code."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib.metadata import version as installed_version
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
-from prefect import task
+from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import MissingContextError
 
 from ..algorithms.core.feature_cache import FeatureCache
 from ..algorithms.core.forget_lock import ForgetLock
@@ -19,7 +20,7 @@ from ..algorithms.federation.federation import Federation
 from ..algorithms.federation.pool import ClientPool, LocalPool
 from ..algorithms.federation.resume import Resumption
 from ..algorithms.federation.scope import Scope
-from ..algorithms.federation.site import client_sites, server_site
+from ..algorithms.federation.site import Site, client_sites, server_site
 from ..algorithms.unlearning.registry import prepared_methods
 from ..backends.ledger.ledger import CacheNode, Fact
 from ..backends.params_file import read_params
@@ -28,6 +29,7 @@ from ..backends.ray.pool import NodeCache, RayPool
 from ..backends.ray.runtime import ray_runtime
 from ..backends.sites import Sites
 from ..backends.tracking.registry import Registry
+from ..backends.warm import of_file
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
 from ..domain.keyed import digest_of
@@ -35,11 +37,24 @@ from ..domain.params import Params
 from ..domain.params.parser import as_values
 from ..domain.params.timing import AT_ONCE
 from ..domain.versions import Version
+from .residence import residence_of
 
-# A cached or stored result could hold erased data, or stand in for work that must be done.
-step = task(cache_policy=NO_CACHE, persist_result=False)
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _CODE_FOLDERS = ("domain", "algorithms", "backends", "service", "tasks", "flows")
+
+
+def step(work: Callable[P, R]) -> Task[P, R]:
+    """A Prefect task. A cached or stored result could hold erased data, or stand in for work that must be done."""
+    name = work.__name__.replace("_", " ").capitalize()
+    return task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)(work)
+
+
+def tell(text: str) -> None:
+    """Say in Prefect's log what a step did. Prefect keeps it for good, so it may hold no identity."""
+    with suppress(MissingContextError):
+        get_run_logger().info(text)
 
 
 @cache
@@ -59,6 +74,7 @@ class Run:
         self.workspace = workspace
         self.ledger = workspace.ledger
         self.params = params
+        self.residence = residence_of(workspace)
         self._resources = resources
 
     @classmethod
@@ -81,17 +97,27 @@ class Run:
 
     @cached_property
     def registry(self) -> Registry:
-        return Registry(self.workspace, self.params.registry.name)
+        return Registry(
+            self.workspace, self.params.registry.name, self.residence.mirrored_below if self.residence else 0
+        )
 
     @cached_property
     def pool(self) -> ClientPool:
         settings, sites = self.params.pool, client_sites(self.sites.shards, FeatureCache(self.workspace.features))
-        if settings.backend == "local":
+        if self.residence:
+            return self.residence.pool(sites, settings, lambda: self._started_pool(sites))
+        return self._closed_at_the_end(self._started_pool(sites))
+
+    def _started_pool(self, sites: list[Site]) -> ClientPool:
+        settings = self.params.pool
+        if settings.backend == "local" or (self.residence and not (self.residence.uses_ray or settings.address)):
             return LocalPool(sites, retries=settings.retries, threads=settings.threads)
         self.join_ray()
         if settings.address:
             self.ledger.remember(Fact.RAY_CLUSTER, [settings.address])
-        pool = RayPool(sites, settings, mark_of(self.workspace.id), self._node_cache())
+        return RayPool(sites, settings, mark_of(self.workspace.id), self._node_cache())
+
+    def _closed_at_the_end(self, pool: ClientPool) -> ClientPool:
         return self._resources.enter_context(closing(pool))
 
     def join_ray(self) -> None:
@@ -101,7 +127,8 @@ class Run:
     @cached_property
     def federation(self) -> Federation:
         """The federation of all stored records. Narrow it with `within`."""
-        return Federation.open(self.pool, server_site(self.sites.shards, FeatureCache(self.workspace.features)))
+        server = server_site(self.sites.shards, FeatureCache(self.workspace.features))
+        return Federation.open(self.pool, of_file(server.path, "site", lambda: server))
 
     @property
     def audit_cache(self) -> Path:
@@ -122,10 +149,14 @@ class Run:
 
     def reopen_sites(self) -> None:
         """Call after the stored data has changed."""
-        if "pool" in vars(self):
+        had_pool = "pool" in vars(self)
+        if had_pool and not self.residence:
             self.pool.close()
         for name in ("sites", "pool", "federation"):
             vars(self).pop(name, None)
+        if self.residence:
+            _ = had_pool and self.pool  # renews the clients whose rows have changed
+            self.residence.let_go_of_old_rows()
 
     def _node_cache(self) -> NodeCache | None:
         if self.params.pool.cache is None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
-from ...domain.audits import ATTACKS, Audit, Backdoor, CanaryBound, Finding, Level, Relearning, Result
+from ...domain.audits import ATTACKS, Attack, Audit, Backdoor, CanaryBound, Finding, Level, Relearning, Result
 from ...domain.errors import RescindError, RunFailed
 from ...domain.gate import confidence_for, vouching, why_too_few, why_undetected
 from ...domain.goals import Goal
@@ -90,6 +90,13 @@ class Auditor:
             suppressed=suppressed_by_request(federation, outcome.model) if suppresses_several else (),
             constant=constant_predictor(federation, self.erasure.model, outcome.model),
         )
+
+    def attack_on(self, model: Model, like: Audit, half: bool) -> Attack | None:
+        """That audit's headline attack, on another model."""
+        if like.headline is None:
+            return None
+        values = self._scores(like.headline, self.reading(model), like.not_run)
+        return attack(self.index.scores(values, audit_half=half), confidence_for(like.share))
 
     def why_no_pass(self, budget: float = 1.0) -> str | None:
         """Why no empirical result could pass, whatever the method. None if one might, and under the goal suppress."""

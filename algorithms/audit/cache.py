@@ -31,9 +31,10 @@ class AuditCache:
     @classmethod
     def of(cls, erasure: Erasure, root: Path) -> "AuditCache":
         federation, values = erasure.federation.metered(), as_values(erasure.params)
+        scope = federation.scope
         content = {
             "shards": [_shard_digest(federation.server), federation.run(_shard_digest, federation.counts)],
-            "scope": [sorted(map(repr, selectors)) for selectors in vars(federation.scope).values()],
+            "scope": [sorted(map(repr, selectors)) for selectors in (scope.absent, scope.forget, scope.added)],
             "params": {section: value for section, value in values.items() if section not in AT_ONCE},
             "task": erasure.model.task.digest,
             "keepers": sorted([hook.name, repr(vars(hook))] for hook in erasure.hooks),

@@ -231,6 +231,11 @@ class LearningTask(ABC, Generic[Clients]):
     def digest(self) -> str:
         return digest_of([self.name, self.to_json()])
 
+    @property
+    def encoding_digest(self) -> str:
+        """Equal for tasks whose `encode` gives the same, so that they can share records."""
+        return self.digest
+
 
 @dataclass(frozen=True)
 class Refit:

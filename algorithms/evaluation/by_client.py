@@ -12,13 +12,14 @@ from ..federation.scope import Part
 from ..federation.site import Site
 from .metrics import gallery_of
 
-MOST_CLIENTS = 50
+MOST_CLIENTS, MOST_IN_A_SAMPLE = 50, 10
 
 
 def metrics_by_client(federation: Federation, model: Model, min_subjects: int) -> dict[str, dict[str, float]]:
     """For the clients with the most held-out records, unless those are of fewer than `min_subjects` people."""
     held_out = federation.clients(Part.HOLDOUT)
-    largest = set(sorted(held_out, key=lambda name: -federation.counts[name][Part.HOLDOUT])[:MOST_CLIENTS])
+    most = MOST_IN_A_SAMPLE if federation.scope.halvings else MOST_CLIENTS
+    largest = set(sorted(held_out, key=lambda name: -federation.counts[name][Part.HOLDOUT])[:most])
     shared = {"task": model.task, "weights": model.weights, "gallery": gallery_of(federation, model.task)}
     asked = [name for name in held_out if name in largest and federation.counts[name][Part.HOLDOUT] >= min_subjects]
     replies = federation.metered().run(_on_held_out, asked, min_subjects=min_subjects, **shared)

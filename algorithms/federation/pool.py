@@ -46,6 +46,10 @@ class ClientPool(ABC):
     def attempt(self, job: Job, assignments: Assignments) -> dict[str, Any]:
         """One try on each client: its reply or a `Failure`, in any order."""
 
+    def renew(self, sites: Sequence[Site]) -> None:
+        """Put these in place of the clients of the same names, and let go of all that came from their old rows."""
+        raise NotImplementedError
+
     def close(self) -> None:  # noqa: B027
         """Release whatever the pool started."""
 
@@ -100,3 +104,6 @@ class LocalPool(ClientPool):
 
     def attempt(self, job: Job, assignments: Assignments) -> dict[str, Any]:
         return self.host.attempt(job, assignments)
+
+    def renew(self, sites: Sequence[Site]) -> None:
+        self.host.sites |= {site.name: site for site in sites}

@@ -1,8 +1,9 @@
 """Which stored records count as retained, and which as forgotten."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,9 @@ from ...domain.keywords import keyword_matcher
 from ...domain.requests import RequestKind, Selector
 from ...domain.schema import Split
 from .chunks import pc
+
+Remembered = Callable[[Hashable, Callable[[], np.ndarray]], np.ndarray]
+_RECORD = schema.pseudonym_column(RequestKind.RECORD)
 
 
 class Part(Enum):
@@ -38,24 +42,30 @@ class Scope:
     """Records that the model never saw, or has been rid of: treated as if they were not stored."""
     forget: frozenset[Selector] = frozenset()
     added: frozenset[Selector] = frozenset()
+    halvings: tuple[int, int] | None = None
+    """For an audit on a sample: how often the retained and the test records are halved, by their pseudonyms."""
 
-    def mask(self, keys: pa.Table, part: Part) -> np.ndarray:
+    def mask(self, keys: pa.Table, part: Part, remembered: Remembered = lambda _, compute: compute()) -> np.ndarray:
         """Which rows of a shard belong to the part."""
 
         def within(*splits: Split) -> np.ndarray:
-            return _is_among(keys[schema.SPLIT], [split.value for split in splits])
+            return remembered(splits, lambda: _is_among(keys[schema.SPLIT], [split.value for split in splits]))
 
-        present = ~selected(keys, self.absent)
-        leaving = selected(keys, self.forget)
+        def sampled(which: int) -> np.ndarray | bool:
+            times = self.halvings[which] if self.halvings else 0
+            return not times or remembered(times, lambda: pc.less(keys[_RECORD], f"{2**32 >> times:08x}").to_numpy())
+
+        present = ~remembered(self.absent, lambda: selected(keys, self.absent))
+        leaving = remembered(self.forget, lambda: selected(keys, self.forget))
         match part:
             case Part.RETAINED:
-                return present & ~leaving & within(Split.TRAIN)
+                return present & ~leaving & within(Split.TRAIN) & sampled(0)
             case Part.ADDED:
                 return present & ~leaving & within(Split.TRAIN) & selected(keys, self.added)
             case Part.FORGET:
                 return present & leaving & within(Split.TRAIN)
             case Part.TEST:
-                return present & ~leaving & within(Split.TEST)
+                return present & ~leaving & within(Split.TEST) & sampled(1)
             case Part.PUBLIC:
                 return present & ~leaving & within(Split.PUBLIC)
             case Part.HOLDOUT:
@@ -78,13 +88,21 @@ class Scope:
 def selected(keys: pa.Table, selectors: Collection[Selector]) -> np.ndarray:
     """Which rows any of the selectors picks."""
     picked = np.zeros(len(keys), dtype=bool)
-    for kind in RequestKind:
-        if wanted := {selector.key for selector in selectors if selector.kind is kind and not selector.keyword}:
-            picked |= _is_among(keys[schema.pseudonym_column(kind)], wanted)
-    if keywords := [selector.key for selector in selectors if selector.keyword]:
+    by_kind, keywords = _sorted_out(frozenset(selectors))
+    for kind, wanted in by_kind.items():
+        picked |= pc.is_in(keys[schema.pseudonym_column(kind)], wanted).to_numpy()
+    if keywords:
         has_keyword, captions = keyword_matcher(keywords), keys[schema.CAPTIONS].to_pylist()
         picked |= np.array([any(map(has_keyword, texts or ())) for texts in captions], dtype=bool)
     return picked
+
+
+@lru_cache(maxsize=8)
+def _sorted_out(selectors: frozenset[Selector]) -> tuple[dict[RequestKind, pa.Array], list[str]]:
+    """Once for all the sites, since there may be thousands."""
+    keys = {kind: [one.key for one in selectors if one.kind is kind and not one.keyword] for kind in RequestKind}
+    by_kind = {kind: pa.array(wanted, pa.string()) for kind, wanted in keys.items() if wanted}
+    return by_kind, sorted(selector.key for selector in selectors if selector.keyword)
 
 
 def _is_among(column: pa.ChunkedArray, values: Collection[str]) -> np.ndarray:

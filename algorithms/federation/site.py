@@ -4,6 +4,7 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,7 +23,7 @@ from .shards import SERVER_FILE, Shards
 
 T = TypeVar("T")
 
-_REMEMBERED_RESULTS = 32
+_REMEMBERED_RESULTS, _REMEMBERED_MASKS = 32, 64
 _RECORDS_IN_TURN = 4096
 
 
@@ -38,6 +39,7 @@ class Site:
     content: bytes | None = field(default=None, repr=False)
     """The shard itself, on a machine that does not have the file."""
     _results: OrderedDict[Hashable, Any] = field(default_factory=OrderedDict, repr=False, compare=False)
+    _masks: OrderedDict[Hashable, Any] = field(default_factory=OrderedDict, repr=False, compare=False)
 
     def within(self, scope: Scope) -> "Site":
         return replace(self, scope=scope)
@@ -58,7 +60,8 @@ class Site:
         return self.remembered("keys", lambda: self.read(key_columns(self.columns)))
 
     def mask(self, part: Part) -> np.ndarray:
-        return self.remembered((self.scope, part), lambda: self.scope.mask(self.keys, part))
+        remembered = partial(_least_recently_used, self._masks, _REMEMBERED_MASKS)
+        return remembered((self.scope, part), lambda: self.scope.mask(self.keys, part, remembered))
 
     def count(self, part: Part) -> int:
         return int(self.mask(part).sum())
@@ -74,11 +77,11 @@ class Site:
 
     def records(self, task: LearningTask, part: Part = Part.RETAINED) -> Records:
         """The part's records, encoded once and shared between calls. Never change the tensors in place."""
-        return self.derived(part, ("records", task.digest), lambda chunks: self._encoded(task, chunks))
+        return self.derived(part, ("records", task.encoding_digest), lambda chunks: self._encoded(task, chunks))
 
     def in_turn(self, task: LearningTask, part: Part = Part.RETAINED) -> Iterator[Records]:
-        """The same records for one pass: a few at a time and not remembered, unless the task keeps them."""
-        if task.keeps_records or not self.count(part):
+        """The same records for one pass: a few at a time and not remembered, unless they are few or costly."""
+        if task.keeps_records or self.scope.halvings or not self.count(part):
             yield self.records(task, part)
             return
         columns = [*task.input_columns, *filter(None, [task.label_column]), schema.RECORD_STREAM, schema.SUBJECT_STREAM]
@@ -96,7 +99,7 @@ class Site:
             picked = first_drawn(stream_of(streams, schema.RECORD_STREAM), limit, seed)
             return self._encoded(task, only(chunks, picked.numpy())).take(picked.argsort().argsort())
 
-        return self.derived(part, ("drawn", task.digest, limit, seed), encode)
+        return self.derived(part, ("drawn", task.encoding_digest, limit, seed), encode)
 
     def derived(
         self,
@@ -110,15 +113,19 @@ class Site:
         return self.remembered((key, which_rows), lambda: compute(self.chunks(part, columns)))
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self._results:
-            self._results[key] = compute()
-            if len(self._results) > _REMEMBERED_RESULTS:
-                self._results.popitem(last=False)
-        self._results.move_to_end(key)
-        return self._results[key]
+        return _least_recently_used(self._results, _REMEMBERED_RESULTS, key, compute)
 
     def _encoded(self, task: LearningTask, chunks: Iterable[pa.Table]) -> Records:
         return Records.joined([encoded(task, rows, self.cache) for rows in chunks])
+
+
+def _least_recently_used(kept: OrderedDict[Hashable, Any], most: int, key: Hashable, compute: Callable[[], T]) -> T:
+    if key not in kept:
+        kept[key] = compute()
+        if len(kept) > most:
+            kept.popitem(last=False)
+    kept.move_to_end(key)
+    return kept[key]
 
 
 def server_site(shards: Shards, cache: FeatureCache | None = None) -> Site:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,11 +11,11 @@ from datetime import UTC, date, datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import BindParameter, Connection, Row, bindparam, delete, insert, select, update
+from sqlalchemy import BindParameter, Connection, Row, bindparam, delete, func, insert, select, update
 
 from ...domain.comparisons import Comparison
 from ...domain.deadlines import Regime
-from ...domain.errors import CheckFailed, InputError
+from ...domain.errors import CheckFailed, InputError, NotFound
 from ...domain.goals import Goal
 from ...domain.lifecycle import IllegalTransition, Phase, Transition, advance, check_status_change, phase
 from ...domain.receipts.documents import Document, parse
@@ -23,6 +24,7 @@ from ...domain.snapshot import Snapshot
 from ...domain.versions import Status, Version
 from . import tables
 from .database import Database
+from .memory import Memory
 
 _PLAIN_FIELDS = [item.name for item in fields(Request) if item.name not in ("id", "selector")]
 _ANNOTATIONS = {"note", "received", "regime", "due", "extended", "reference"}
@@ -40,6 +42,8 @@ class Fact(StrEnum):
     """One to which records were added later."""
     RAY_CLUSTER = "ray cluster"
     ANNOUNCED_PROMOTION = "announced promotion"
+    KEY_ROTATION = "key rotation"
+    """The old public key, the number of the last receipt that it may have signed, and the new key."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,9 @@ def now() -> str:
 class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._of_thread = threading.local()
+        self._of_thread, self._turn = threading.local(), threading.Lock()
+        self._memory: Memory | None = None
+        self._has_written = False
 
     @classmethod
     def open(cls, database: Database) -> "Ledger":
@@ -83,22 +89,43 @@ class Ledger:
         if (joined := getattr(self._of_thread, "connection", None)) is not None:
             yield joined
             return
-        with self.database.begin() as connection:
-            self._of_thread.connection = connection
+        # The database would make threads wait too, but by polling, and in no order.
+        with self._turn:
             try:
-                yield connection
+                with self.database.begin() as connection:
+                    self._of_thread.connection = connection
+                    yield connection
+            except BaseException:
+                if self._memory and self._has_written:
+                    self._memory.clear()
+                raise
             finally:
-                self._of_thread.connection = None
+                self._of_thread.connection, self._has_written = None, False
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        self._memory = Memory(_request, _version)
+        try:
+            yield
+        finally:
+            self._memory = None
+
+    def last_event(self) -> int:
+        """It grows with every change to a request or a version."""
+        return self._rows(select(func.max(tables.events.c.number)))[0][0] or 0
 
     def requests(self, *states: RequestState) -> list[Request]:
         """The requests in these states, or else all, in the order filed."""
+        if memory := self._memory:
+            with self.transaction() as connection:
+                return [one for one in memory.update(connection).requests.values() if not states or one.state in states]
         query = select(tables.requests).order_by(tables.requests.c.number)
         return list(map(_request, self._rows(query.where(tables.requests.c.state.in_(states)) if states else query)))
 
     def request(self, request_id: str) -> Request:
         rows = self._rows(select(tables.requests).where(tables.requests.c.number == _number(request_id)))
         if not rows:
-            raise InputError(f"There is no request {request_id!r}. `rescind request list` shows their ids.")
+            raise NotFound(f"There is no request {request_id!r}. `rescind request list` shows their ids.")
         return _request(rows[0])
 
     def snapshot(self) -> Snapshot:
@@ -150,14 +177,16 @@ class Ledger:
         return changed
 
     def versions(self) -> list[Version]:
-        rows = self._rows(select(tables.versions).order_by(tables.versions.c.number))
-        return [Version.from_json({**row.record, "status": row.status}) for row in rows]
+        if memory := self._memory:
+            with self.transaction() as connection:
+                return list(memory.update(connection).versions.values())
+        return list(map(_version, self._rows(select(tables.versions).order_by(tables.versions.c.number))))
 
     def version(self, number: int) -> Version:
         known = {version.number: version for version in self.versions()}
         if number not in known:
             listed = f"There are: {', '.join(map(str, known))}." if known else "Run `rescind train` first."
-            raise InputError(f"There is no model version {number}. {listed}")
+            raise NotFound(f"There is no model version {number}. {listed}")
         return known[number]
 
     def add_version(self, version: Version) -> None:
@@ -200,7 +229,9 @@ class Ledger:
     def request_events(self, *kinds: str) -> list[tuple[str, Event]]:
         """The events of these kinds, each with its request's id."""
         columns = tables.events.c
-        rows = self._rows(select(tables.events).where(columns.what.in_(kinds)).order_by(columns.number))
+        query = select(tables.events).where(columns.what.in_(kinds)).order_by(columns.number)
+        with self.transaction() as connection:
+            rows = list(self._memory.update(connection).events(kinds) if self._memory else connection.execute(query))
         return [(f"R{row.request}", Event(row.at, row.what, row.detail)) for row in rows]
 
     def promotions(self) -> list[tuple[int, str]]:
@@ -264,6 +295,7 @@ class Ledger:
         change = update(tables.requests).where(tables.requests.c.number == bindparam("request"))
         event = {"at": now(), "what": str(what), "detail": dict(detail or {})}
         with self.transaction() as connection:
+            self._has_written = True
             connection.execute(change, [row | key for row, key in zip(values, which, strict=True)])
             connection.execute(insert(tables.events), [event | key for key in which])
 
@@ -273,6 +305,7 @@ class Ledger:
 
     def _record(self, what: str, detail: Mapping[str, Any], **about: int | None) -> None:
         with self.transaction() as connection:
+            self._has_written = True
             connection.execute(insert(tables.events), {"at": now(), "what": what, "detail": dict(detail), **about})
 
 
@@ -292,6 +325,14 @@ def _receipt(row: Row) -> Document:
         if isinstance(receipt, dict) and receipt.get("sequence") == row.number:
             return receipt
     raise CheckFailed(f"The ledger's receipt of R{row.request} is damaged. Restore the ledger from a backup.")
+
+
+def _version(row: Row) -> Version:
+    # Each version lists all earlier requests again, so their ids are shared.
+    return replace(
+        version := Version.from_json({**row.record, "status": row.status}),
+        excludes=tuple(map(sys.intern, version.excludes)),
+    )
 
 
 def _request(row: Row) -> Request:

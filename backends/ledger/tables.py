@@ -19,7 +19,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 _IS_LIVE = text("status IN ('champion', 'challenger')")
@@ -103,4 +103,27 @@ cache_nodes = Table(
 
 comparisons = Table(
     "comparisons", metadata, Column("number", Integer, primary_key=True), Column("record", Json, nullable=False)
+)
+
+# A caller's case, which may have requests in several workspaces. It lies in the ledger of the first that is served.
+tickets = Table(
+    "tickets",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("reference", Text, nullable=False, unique=True),
+    Column("fingerprint", String(64), nullable=False),
+    Column("created", String(32), nullable=False),
+    Column("filed_by", Text, nullable=False),
+    Column("requests", Json, nullable=False),
+    Column("is_announced", Boolean, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("digest", String(64), primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("role", String(16), nullable=False),
+    Column("created", String(32), nullable=False),
+    Column("revoked", String(32)),
 )

@@ -31,5 +31,7 @@ class Actor:
 
     def attempt(self, job: Marked, assignments: Marked) -> Marked:
         # Sites look their records up by scope. A new copy would be compared selector by selector, for each client.
+        if len(self._scopes) > 16:
+            self._scopes.clear()
         scope = self._scopes.setdefault(job[1].scope, job[1].scope)
         return self._mark, self._host.attempt(replace(job[1], scope=scope), assignments[1])

@@ -68,6 +68,17 @@ class RayPool(ClientPool):
                 replies |= dict.fromkeys(names, self._replace(index, error))
         return replies | self._gather(calls)
 
+    def renew(self, sites: Sequence[Site]) -> None:
+        from ray.exceptions import RayError
+
+        self._sites |= (renewed := {site.name: site for site in sites})
+        for index, placement in enumerate(self._placements):
+            if index not in self._empty and (names := [name for name in placement.clients if name in renewed]):
+                try:
+                    self._send(index, names)
+                except RayError as error:
+                    self._replace(index, error)
+
     def close(self) -> None:
         import ray
 
@@ -117,11 +128,14 @@ class RayPool(ClientPool):
             raise RunFailed(f"Ray found no room for {len(calls)} actors in {_START_SECONDS} s. Lower pool.actors.")
 
     def _fill(self, index: int) -> None:
+        if index in self._empty:
+            self._send(index, self._placements[index].clients)
+            self._empty.remove(index)
+
+    def _send(self, index: int, names: Sequence[str]) -> None:
         import ray
 
-        if index not in self._empty:
-            return
-        actor, sites = self._actors[index], [self._sites[name] for name in self._placements[index].clients]
+        actor, sites = self._actors[index], [self._sites[name] for name in names]
         if self._settings.address is None:
             ray.get(actor.take.remote((self._mark, sites)))
         else:
@@ -131,4 +145,3 @@ class RayPool(ClientPool):
             # One at a time, so that this process never holds more than one shard.
             for site in sites:
                 ray.get(actor.take.remote((self._mark, [replace(site, content=site.path.read_bytes(), cache=cache)])))
-        self._empty.remove(index)

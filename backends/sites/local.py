@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from functools import cached_property
 from pathlib import Path
 
@@ -13,12 +13,14 @@ import pyarrow.parquet as pq
 from ...algorithms.core.feature_files import file_name, purge_features
 from ...algorithms.federation.chunks import media_columns, read_chunks, write_chunks
 from ...algorithms.federation.scope import key_columns, selected
-from ...algorithms.federation.shards import hash_file
 from ...domain import schema
 from ...domain.batching import Matches
 from ...domain.errors import InputError
 from ...domain.requests import RequestKind, Selector
+from ...domain.spellings import loosely
 from ..sources.media_store import MediaStore
+from ..warm import of_file
+from .hashes import file_hash
 from .store import PSEUDONYM_COLUMNS, Retained, SiteStore
 
 _RESTORE = "Run `dvc checkout --force` or `dvc pull --force`."
@@ -34,15 +36,21 @@ class LocalSiteStore(SiteStore):
         write_chunks(self._staged, chunks)
 
     def match(self, selectors: Collection[Selector], held: Collection[Selector] = ()) -> Matches:
-        return Matches(_counts(self._keys, selectors), _counts(self._keys.filter(self._mask(held)), selectors))
+        if not (picked := selected(self._keys, selectors)).any():
+            return Matches()
+        keys = self._keys.filter(picked)
+        return Matches(_counts(keys, selectors), _counts(keys.filter(selected(keys, held)), selectors))
 
     def stage(self, selectors: Collection[Selector]) -> Retained:
-        if (leaving := selected(self._keys, selectors)).any():
-            write_chunks(self._staged, read_chunks(self._path, ~leaving))
-        else:
-            shutil.copyfile(self._path, self._staged)
         by_keyword = self._mask([selector for selector in selectors if selector.keyword])
         before = self._keys.select(PSEUDONYM_COLUMNS).append_column("keyword", by_keyword)
+        if not (leaving := selected(self._keys, selectors)).any():
+            try:
+                self._staged.hardlink_to(self._path)
+            except OSError:  # the two folders are on different file systems
+                shutil.copyfile(self._path, self._staged)
+            return Retained(before, before.select(PSEUDONYM_COLUMNS), is_untouched=True)
+        write_chunks(self._staged, read_chunks(self._path, ~leaving))
         with pq.ParquetFile(self._staged) as written:
             return Retained(before, written.read(PSEUDONYM_COLUMNS))
 
@@ -62,7 +70,7 @@ class LocalSiteStore(SiteStore):
             raise InputError(f"The shard {self._path} is damaged. {_RESTORE}") from None
 
     def digest(self, *, staged: bool = False) -> str:
-        return hash_file(self._staged if staged else self._path, "sha256")
+        return file_hash(self._staged if staged else self._path, "sha256")
 
     def feature_names(self) -> set[str]:
         return set(map(file_name, self._encoded_contents()))
@@ -85,6 +93,28 @@ class LocalSiteStore(SiteStore):
         held = enumerate(self._media_names(stays))
         return [(name, records[row]) for row, of_row in held for name in of_row if name in names]
 
+    def split_counts(self) -> Counter[str]:
+        return of_file(self._path, "splits", lambda: Counter(self._keys[schema.SPLIT].to_pylist()))
+
+    def ids_of(self, selectors: Collection[Selector], kind: RequestKind) -> set[str]:
+        picked, column = selected(self._keys, selectors), schema.IDENTIFYING_COLUMN[kind]
+        return {*self.columns([column])[column].filter(picked).to_pylist()} if picked.any() else set()
+
+    def ids_like(self, kind: RequestKind, wanted: Set[str], keyed: Callable[[str], str] | None) -> Counter[str]:
+        def loose(ids: Collection[str]) -> list[str]:
+            return [keyed(text) for text in loosely(ids)] if keyed else loosely(ids)
+
+        def index() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            """Arrays take a tenth of a dictionary's memory, and unlike Arrow's they do not import pandas."""
+            stored = self.columns([schema.IDENTIFYING_COLUMN[kind]]).columns
+            counts = Counter(value for column in stored for value in column.drop_null().to_pylist())
+            return np.array([*counts], np.dtypes.StringDType()), np.array([*counts.values()]), _hashes(loose(counts))
+
+        ids, records, hashes = of_file(self._path, ("ids", kind, keyed is None), index)
+        picked = np.isin(hashes, _hashes(wanted))
+        found = dict(zip(ids[picked].tolist(), records[picked].tolist(), strict=True))
+        return Counter({one: found[one] for one, text in zip(found, loose(found), strict=True) if text in wanted})
+
     def columns(self, names: Sequence[str]) -> pa.Table:
         with pq.ParquetFile(self._path) as file:  # unlike read_table, it does not import pandas
             return file.read([name for name in names if name in file.schema_arrow.names], use_threads=False)
@@ -94,11 +124,11 @@ class LocalSiteStore(SiteStore):
 
     @cached_property
     def _column_names(self) -> list[str]:
-        return pq.read_schema(self._path).names
+        return of_file(self._path, "columns", lambda: pq.read_schema(self._path).names)
 
     @cached_property
     def _keys(self) -> pa.Table:
-        return self.columns(key_columns(self._column_names))
+        return of_file(self._path, "keys", lambda: self.columns(key_columns(self._column_names)))
 
     def _mask(self, selectors: Collection[Selector]) -> pa.Array:
         return pa.array(selected(self._keys, selectors), pa.bool_())
@@ -119,10 +149,12 @@ class LocalSiteStore(SiteStore):
 
 
 def _counts(keys: pa.Table, selectors: Collection[Selector]) -> Counter[Selector]:
-    """Only the selectors that match are counted, so that a large batch costs little at a site that it leaves alone."""
     counts = Counter({selector: int(selected(keys, [selector]).sum()) for selector in selectors if selector.keyword})
-    keys = keys.filter(selected(keys, [selector for selector in selectors if not selector.keyword]))
     for kind in RequestKind:
         tally = Counter(keys[schema.pseudonym_column(kind)].drop_null().to_pylist())
         counts.update({Selector(kind, key): count for key, count in tally.items() if Selector(kind, key) in selectors})
     return counts
+
+
+def _hashes(texts: Collection[str]) -> np.ndarray:
+    return np.fromiter(map(hash, texts), np.int64, len(texts))

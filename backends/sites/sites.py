@@ -1,7 +1,8 @@
 """All the sites of a workspace, and the manifest that lists them."""
 
 import shutil
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from ...algorithms.federation.shards import SERVER_FILE, Shards, distribute, has
 from ...domain.batching import Matches
 from ...domain.keyed import digest_of
 from ...domain.manifest import FILE_NAME, Ingestion, Manifest
-from ...domain.requests import Selector
+from ...domain.requests import RequestKind, Selector
 from ..sources.media_store import MediaStore
 from ..workspace import Workspace
 from .local import LocalSiteStore
@@ -78,6 +79,7 @@ class Sites:
         return digest_of([hash_file(self.shards.folder / FILE_NAME, "sha256"), *stores])
 
     def match(self, selectors: Collection[Selector], held: Collection[Selector] = ()) -> Matches:
+        selectors = frozenset(selectors)
         return sum((store.match(selectors, held) for store in self.stores), Matches())
 
     def purge(self, selectors: Collection[Selector]) -> int:
@@ -98,6 +100,12 @@ class Sites:
             if name in records_with:
                 found.setdefault(selector, set()).update(records_with[name])
         return found
+
+    def ids_like(
+        self, kind: RequestKind, wanted: Collection[str], keyed: Callable[[str], str] | None = None
+    ) -> Counter[str]:
+        texts = frozenset(wanted)
+        return sum((store.ids_like(kind, texts, keyed) for store in self.stores), Counter())
 
     def columns(self, names: Sequence[str]) -> pa.Table:
         return pa.concat_tables(store.columns(names) for store in self.stores)

@@ -1,7 +1,8 @@
 """The seam to one site's rows: a client's, or the server's own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -22,6 +23,8 @@ class Retained:
     """The stored records' pseudonyms, and whether a keyword picks them."""
     after: pa.Table
     """The pseudonyms of the staged records, read back."""
+    is_untouched: bool = False
+    """The staged file is the stored one."""
 
 
 class SiteStore(ABC):
@@ -66,6 +69,17 @@ class SiteStore(ABC):
     @abstractmethod
     def records_with_media(self, names: Collection[str], leaving: Collection[Selector]) -> list[tuple[str, str]]:
         """Each of these images and clips that a record which stays has, with that record's pseudonym."""
+
+    @abstractmethod
+    def split_counts(self) -> Counter[str]: ...
+
+    @abstractmethod
+    def ids_of(self, selectors: Collection[Selector], kind: RequestKind) -> set[str]:
+        """The ids of this kind that the selected records have. Nothing may store or log them."""
+
+    @abstractmethod
+    def ids_like(self, kind: RequestKind, wanted: Set[str], keyed: Callable[[str], str] | None) -> Counter[str]:
+        """The count of records under each id whose loose spelling, or the keyed hash of that, is wanted."""
 
     @abstractmethod
     def columns(self, names: Sequence[str]) -> pa.Table:

@@ -62,6 +62,11 @@ class Artifacts:
 class LocalArtifacts(Artifacts):
     """MLflow's own deletion decodes the path twice, and so misses a folder whose name has %20."""
 
+    def runs_with_weights(self) -> set[str]:
+        return {
+            run.name for run in Path(url2pathname(urlsplit(self.location).path)).glob("*") if (run / _DATA).exists()
+        }
+
     def _delete(self, run_ids: set[str]) -> None:
         for run_id in run_ids:
             shutil.rmtree(url2pathname(urlsplit(self.weights_uri(run_id)).path))

@@ -1,5 +1,6 @@
 """What MLflow's model registry lists of a workspace. It touches no weights, and so needs no torch."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
@@ -17,8 +18,9 @@ OWNER = "rescind.workspace"
 
 class Catalog:
     @reporting_mlflow_errors()
-    def __init__(self, workspace: Workspace, name: str) -> None:
-        self.name, self._workspace = name, workspace
+    def __init__(self, workspace: Workspace, name: str, lowest: int = 0) -> None:
+        """Versions below `lowest` are taken to be in order, and not looked at."""
+        self.name, self._workspace, self.lowest = name, workspace, lowest
         self._store = Store(workspace)
         self._client, self._artifacts = self._store.client, self._store.artifacts
         if (model := self._model()) and model.tags.get(OWNER) != workspace.id:
@@ -50,11 +52,14 @@ class Catalog:
     def foreign_versions(self) -> list[ForeignVersion]:
         """The versions that people made in MLflow: any in this model, and copies of its versions in other models."""
         entries = {(entry.name, int(entry.version)): entry for entry in self._marked()}
-        in_model = self._client.search_model_versions(f"name = {_quoted(self.name)}")
-        entries |= {(entry.name, int(entry.version)): entry for entry in in_model}
+        return self._foreign(
+            (entries | {(entry.name, int(entry.version)): entry for entry in self._in_model()}).values()
+        )
+
+    def _foreign(self, entries: Iterable[ModelVersion]) -> list[ForeignVersion]:
         return [
-            ForeignVersion(model, number, entry.run_id, entry.tags.get("rescind.token"))
-            for (model, number), entry in sorted(entries.items())
+            ForeignVersion(entry.name, int(entry.version), entry.run_id, entry.tags.get("rescind.token"))
+            for entry in sorted(entries, key=lambda entry: (entry.name, int(entry.version)))
             if not self._is_own(entry)
         ]
 
@@ -66,9 +71,12 @@ class Catalog:
                 return None
             raise
 
+    def _in_model(self) -> list[ModelVersion]:
+        return self._client.search_model_versions(f"name = {_quoted(self.name)} AND version_number >= {self.lowest}")
+
     def _stored(self) -> dict[int, dict[str, str]]:
         """The tags of the versions that this workspace made."""
-        return {int(entry.version): entry.tags for entry in self._marked() if self._is_own(entry)}
+        return {int(entry.version): entry.tags for entry in self._in_model() if self._is_own(entry)}
 
     def _marked(self) -> list[ModelVersion]:
         return self._client.search_model_versions(f"tags.`{OWNER}` = '{self._workspace.id}'")

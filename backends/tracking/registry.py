@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from mlflow.entities import Dataset, DatasetInput, InputTag
 
 from ...domain.errors import RunFailed
+from ...domain.requests import id_ranges
 from ...domain.versions import Status, Version
 from .catalog import OWNER, Catalog
 from .failures import reporting_mlflow_errors
@@ -54,8 +55,8 @@ class Registry(Catalog):
                 self._client.delete_model_version(self.name, str(number))
             elif tags.get("rescind.status") != version.status:
                 self._client.set_model_version_tag(self.name, str(number), "rescind.status", version.status.value)
-        for copy in self.foreign_versions():
-            if copy.model == self.name and copy.is_of_deleted(versions):
+        for copy in self._foreign(self._in_model()):
+            if copy.is_of_deleted(versions):
                 self._client.delete_model_version(self.name, str(copy.number))
         # Deleting a version in MLflow leaves its files, as does a run that died before the ledger heard of it.
         self._artifacts.delete_weights(found - kept.keys())
@@ -123,11 +124,12 @@ class Registry(Catalog):
 
 
 def _lineage_tags(version: Version) -> dict[str, str]:
-    requests = ",".join(version.requests)
+    requests, honours = ",".join(version.requests), id_ranges(version.excludes)
     tags = {
         "token": version.token,
         "parent": version.parent,
         "requests": requests if len(requests) <= _LONGEST_TAG else f"{len(version.requests)}, listed in lineage.json",
+        "honours": honours if len(honours) <= _LONGEST_TAG else f"{len(version.excludes)}, listed in lineage.json",
         "method": version.method,
         "guarantee": version.guarantee.kind,
         "verdict": version.verdict,

@@ -10,9 +10,10 @@ from dvc.repo import Repo
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.tree import Tree
 
-from ...algorithms.federation.shards import Shards, hash_file
+from ...algorithms.federation.shards import Shards
 from ...domain.errors import RunFailed
 from ...domain.manifest import FILE_NAME
+from ..sites.hashes import file_hash
 from ..workspace import Workspace
 
 PARTIAL = ".partial"
@@ -24,7 +25,7 @@ logging.getLogger("dvc").setLevel(logging.WARNING)
 
 def file_ids(shards: Shards) -> dict[Path, str]:
     """The manifest counts, since a client's name can be a person's."""
-    return {path: hash_file(path, "md5") for path in (shards.folder / FILE_NAME, *shards.files)}
+    return {path: file_hash(path, "md5") for path in (shards.folder / FILE_NAME, *shards.files)}
 
 
 def object_ids(shards: Shards) -> set[str]:

@@ -13,6 +13,7 @@ from .model import ModelParams
 from .operation import AuditParams, CompareParams, EraseParams, GateParams, PoolParams, RegistryParams, RetainParams
 from .schedule import ScheduleParams
 from .servers import ServersParams
+from .service import IssuerParams, ServiceParams
 from .setting import Section, setting
 
 
@@ -32,6 +33,10 @@ class Params(Section):
     gate: GateParams = setting(GateParams(), "What a result must show to pass.")
     compare: CompareParams = setting(CompareParams(), "When the champion is compared with a retrained challenger.")
     schedule: ScheduleParams = setting(ScheduleParams(), "Takes effect when `rescind serve` starts.")
+    service: ServiceParams = setting(
+        ServiceParams(), "The API and the console. Takes effect when `rescind serve` starts."
+    )
+    issuer: IssuerParams = setting(IssuerParams(), "Named on each receipt, and signed with it.")
     registry: RegistryParams = setting(RegistryParams(), "MLflow's model registry.")
     servers: ServersParams = setting(ServersParams(), "null: embedded in the workspace. Passwords never go here.")
     # Each method checks its own entry, because methods can come from other packages.

@@ -86,6 +86,10 @@ class CompareParams(Section):
     after_erasures: int | None = setting(10, "Approximate erasures since the last retraining. null: never.", ge=1)
     after_removed_share: float | None = setting(0.3, "Fraction of the training records that they removed.", gt=0, le=1)
     after_utility_drop: float | None = setting(0.1, "Test utility that they lost together.", gt=0, le=1)
+    before_purge: Literal["auto", "always", "never"] = setting(
+        "auto", "Retrain beside an inexact result, for its review. auto: if that is cheap."
+    )
+    cheap_seconds: float = setting(30.0, "Retraining is cheap if the last one took no longer than this.", ge=0)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ _DEFAULT = ("0 2 * * *", "UTC")
 class ScheduleParams(Section):
     cron: str = setting(_DEFAULT[0], "When the open requests are erased: minute, hour, day, month, weekday.")
     timezone: str = setting(_DEFAULT[1], "Of cron, such as Europe/Berlin.")
+    immediately: bool = setting(False, "true: erase as requests arrive, and not only at those times.")
     due_within_days: int = setting(3, "A request this near its due date is erased at once, and announced.", ge=0)
     poll_seconds: float = setting(30.0, "How often the inbox and the due dates are looked at.", ge=1)
 

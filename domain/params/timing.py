@@ -7,7 +7,20 @@ from typing import Any
 from . import Params
 from .parser import as_values, flattened, parse
 
-AT_ONCE = ("pool", "erase", "retain", "audit", "gate", "compare", "schedule", "registry", "servers", "methods")
+AT_ONCE = (
+    "pool",
+    "erase",
+    "retain",
+    "audit",
+    "gate",
+    "compare",
+    "schedule",
+    "service",
+    "issuer",
+    "registry",
+    "servers",
+    "methods",
+)
 _AT_INGESTION = ("seed", "task", "data.", "federation.clients", "federation.partition", "federation.dirichlet_alpha")
 
 

@@ -10,7 +10,7 @@ from ..certificates import Certificate, Descent, recompute
 from ..errors import InputError
 from ..guarantees import GuaranteeKind
 from .consistency import ROUTES, contradictions
-from .documents import FORMAT_VERSION, NO_MODEL, Document, Verifier, digest, signed_bytes
+from .documents import FORMAT_VERSION, NO_MODEL, Document, Keyring, Verifier, digest, signed_bytes
 from .statements import FORMAT_KEY, is_statement
 
 _SIGNERS_WORD = (
@@ -109,7 +109,7 @@ def _require_format(source: str, document: Any, name: str) -> None:
 def _check_receipt(source: str, receipt: Any, key: Verifier) -> tuple[Checked, _Link | None]:
     _require_format(source, receipt, FORMAT_KEY if is_statement(receipt) else "receipt_format")
     message = signed_bytes(receipt)
-    if error := _signature_error(receipt, message, key):
+    if error := _signature_error(receipt, message, key.key_of(receipt) if isinstance(key, Keyring) else key):
         return Checked(source, [error]), None
     match receipt:
         case {"request": {"id": str(request)}, "finding": str(finding)} if is_statement(receipt):

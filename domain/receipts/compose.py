@@ -21,6 +21,7 @@ OTHER_ATTACKS = (
     "reconstruction",
 )
 """The known attacks that Rescind does not have."""
+_VERSIONS_LISTED = 100
 _FOR_REVIEWERS = ("roc", "histogram", "exposed", "calibration")
 """The parts of an attack's result that describe other people's records."""
 NEVER_REACHED = (
@@ -62,6 +63,7 @@ class Models:
     """For each version, what is still stored with it and was shaped by records that it has unlearned."""
     accepted_because: Mapping[int, str] = field(default_factory=dict)
     """For each inconclusive version that was promoted, the reviewer's reason."""
+    issuer: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,9 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
     deleted = [
         version
         for version in models.versions.values()
-        if not version.status.has_weights and (request.id not in version.excludes or request.id in version.requests)
+        if not version.status.has_weights
+        # The list is long and in the order of filing, so the usual case is settled by the last entry alone.
+        if _is_later(request, version.excludes) or request.id not in version.excludes or request.id in version.requests
     ]
     steps = [_step(publishable(version), request, purge, models) for version in line]
     reasons = [models.accepted_because.get(version.number) for version in reversed(line)]
@@ -100,6 +104,7 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
         "closed": request.closed_on,
     }
     return {
+        "issuer": dict(models.issuer),
         "request": {
             "id": request.id,
             "kind": request.kind.value,
@@ -119,10 +124,17 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
         "earlier_steps": steps[:-1],
         "purged": {
             "batch_files": dict(purge.files_deleted),
-            "versions": [{"version": version.number, "digest": version.model_digest} for version in deleted],
+            "versions": [
+                {"version": version.number, "digest": version.model_digest} for version in deleted[-_VERSIONS_LISTED:]
+            ],
+            "earlier_versions": len(deleted[:-_VERSIONS_LISTED]),
         },
         "not_reached": [*NEVER_REACHED, *purge.not_reached, *_kept(models)],
     }
+
+
+def _is_later(request: Request, ids: Sequence[str]) -> bool:
+    return not ids or int(ids[-1][1:]) < int(request.id[1:])
 
 
 def _line_of_descent(request: Request, models: Models) -> list[Version]:
@@ -170,6 +182,7 @@ def _step(version: Version, request: Request, purge: Purge, models: Models) -> D
             "verdict": version.verdict.value,
             "reasons": list(version.reasons),
             "warnings": list(version.warnings),
+            "sample": version.details.get("sample"),
             "gate": version.params["gate"],
             "results": _pooled(version.audit),
             "attacks_run": run,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Protocol
 
@@ -29,6 +30,33 @@ class Verifier(Protocol):
     def text(self) -> str: ...
 
     def verifies(self, signature: object, message: bytes) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Keyring:
+    """The current key, which vouches for the keys before it."""
+
+    current: Verifier
+    earlier: Mapping[Verifier, int] = field(default_factory=dict)
+    """Each with the number of the last receipt that it may have signed."""
+
+    @property
+    def text(self) -> str:
+        return self.current.text
+
+    def verifies(self, signature: object, message: bytes) -> bool:
+        return self.current.verifies(signature, message)
+
+    def key_of(self, document: Mapping[str, Any]) -> Verifier:
+        """An earlier key counts only for a receipt from its own time. A statement has no number to show that."""
+        sequence = document.get("sequence", 0)
+        for key, last in self.earlier.items():
+            if key.text == document.get("key") and isinstance(sequence, int) and sequence <= last:
+                return key
+        return self.current
+
+    def to_json(self) -> list[Document]:
+        return [{"key": key.text, "last_receipt": last} for key, last in self.earlier.items()]
 
 
 def signed_bytes(document: Mapping[str, Any]) -> bytes:
@@ -61,9 +89,10 @@ class Chain:
         self._length, self._head = self._length + 1, digest(message)
         return {**receipt, "signature": self._key.sign(message)}
 
-    def export(self, receipts: Sequence[Document], at: str) -> Document:
+    def export(self, receipts: Sequence[Document], at: str, earlier_keys: Sequence[Document] = ()) -> Document:
         """The signed head fixes the chain's length and last hash, so that no receipt can be dropped from its end."""
         head = {"export_format": FORMAT_VERSION, "exported": at, "length": self._length, "last": self._head}
+        head |= {"earlier_keys": list(earlier_keys)} if earlier_keys else {}
         return {**signed(self._key, head), "receipts": list(receipts)}
 
 

@@ -75,9 +75,23 @@ class Evidence:
         concerning = [
             comparison
             for comparison in self.comparisons
+            if comparison.audited in (None, self.version.token)
             if made_for & set(comparison.requests) or comparison.version in measured
         ]
         return concerning[-1] if concerning else None
+
+    @cached_property
+    def retraining(self) -> Comparison | None:
+        """The newest that retrained without just this version's records. Another batch's would be another model."""
+        version = self.version
+        own = [
+            one
+            for one in self.comparisons
+            if one.audited == version.token
+            or (one.audited is None and version.requests and {*one.requests} == {*version.requests})
+        ]
+        measured = self.comparison if self.comparison and self.comparison.version is not None else None
+        return own[-1] if own else measured
 
     @property
     def margin(self) -> float | None:

@@ -50,8 +50,12 @@ def side_by_side(evidence: Evidence) -> Table:
     labels = _labels(evidence)
     if audit or evidence.comparison:
         notes.append(f"Retrained: {_retraining_note(evidence)}")
-        row = _retrained(evidence.comparison)
+        row = _retrained(evidence.retraining)
         columns["Retrained\nin a comparison"] = _retrained_column(row) if row else dict.fromkeys(labels, NOT_RUN)
+        if row and evidence.retraining and evidence.retraining.audited:
+            column = columns["Retrained\nin a comparison"]
+            column["auc"] = column.pop("compared_auc")
+    notes += filter(None, [version.details.get("sample")])
     always = {"forget", "retain", "test", "auc"} if audit else {"retain", "test"}
     rows = [[label, *(column.get(key, NOT_MEASURED) for column in columns.values())] for key, label in labels.items()]
     shown = [
@@ -83,6 +87,8 @@ def comparison_origin(comparison: Comparison, version: Version) -> str:
     """Which comparison it is, and how far its figures speak for the version."""
     seeds = "one seed" if comparison.seeds == 1 else f"means over {comparison.seeds} seeds"
     origin = f"From the comparison of {moment(comparison.created)} ({seeds})"
+    if comparison.audited:
+        return "The erasure retrained before its purge, and measured that model with the same audit."
     if comparison.version is not None:
         trigger = f" {comparison.trigger}" if comparison.trigger else ""
         return f"{origin}, which set version {comparison.version} against retraining on the data of that day.{trigger}"
@@ -162,7 +168,7 @@ _RETRAINING_NOW = (
 
 
 def _retraining_note(evidence: Evidence) -> str:
-    version, comparison = evidence.version, evidence.comparison
+    version, comparison = evidence.version, evidence.retraining
     if comparison and _retrained(comparison):
         return comparison_origin(comparison, version)
     if version.is_imported:
@@ -172,6 +178,8 @@ def _retraining_note(evidence: Evidence) -> str:
     if version.guarantee.kind is GuaranteeKind.EXACT:
         return "No comparison was run. An exact version is itself what retraining gives."
     return (
-        "No comparison was run. `rescind compare` needs the records, so it must come before the erasure. "
-        + _RETRAINING_NOW * (version.status is Status.CHALLENGER and bool(version.requests))
+        "No comparison was run for just these requests. That needs the records, so it must come before the purge: "
+        "set compare.before_purge to always, or run `rescind compare` first. "
+        + _RETRAINING_NOW
+        * (version.status is Status.CHALLENGER and bool(version.requests))
     ).strip()

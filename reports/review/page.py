@@ -1,6 +1,9 @@
 """One self-contained page: no script, nothing fetched, and no fact that is not in the records."""
 
+from dataclasses import dataclass
 from typing import Any
+
+from markupsafe import Markup
 
 from ...domain.audits import ATTACKS, Audit
 from ..checks import other_checks
@@ -14,14 +17,24 @@ from .lineage_graph import SHOWN, lineage_graph
 from .summary import summarise
 
 
-def render_review(evidence: Evidence) -> str:
+@dataclass(frozen=True)
+class Frame:
+    """What the console puts around the page. Its decision takes the place of the commands."""
+
+    style: Markup
+    header: Markup
+    decision: Markup | None
+
+
+def render_review(evidence: Evidence, frame: Frame | None = None) -> str:
     version, comparison = evidence.version, evidence.comparison
     return render(
         "review/page.html",
+        frame=frame,
         version=version,
         created=moment(version.created),
         written=moment(evidence.written.isoformat()),
-        summary=summarise(evidence),
+        summary=summarise(evidence, with_commands=not (frame and frame.decision)),
         side_by_side=models.side_by_side(evidence),
         metrics=quality.metrics_table(evidence),
         clients=quality.clients_table(evidence),

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from ...domain.requests import PENDING_STATES, Request
+from ...domain.requests import PENDING_STATES, Request, RequestKind
 from ...domain.versions import Status
 from ..figures import Table, clipped, duration, moment
 from .evidence import Evidence
@@ -26,8 +26,9 @@ def attempts_table(evidence: Evidence) -> Table | None:
 
 
 def requests_table(evidence: Evidence) -> Table | None:
-    """The most urgent first."""
-    requests = sorted(evidence.served, key=lambda request: (request.state not in PENDING_STATES, request.due))
+    """Whole clients and classes first, and then the most urgent."""
+    wide = (RequestKind.CLIENT, RequestKind.CLASS)
+    requests = sorted(evidence.served, key=lambda one: (one.kind not in wide, one.state not in PENDING_STATES, one.due))
     rows = [
         [
             request.id,

@@ -1,15 +1,17 @@
 """The top of the page: the verdict, its reasons, the guarantee, the goal and what is left to decide."""
 
 from dataclasses import dataclass
+from math import isfinite
 
 from ...domain.comparisons import RETRAIN
 from ...domain.gate import Verdict
 from ...domain.goals import SUPPRESSION_CAVEAT, Goal
 from ...domain.guarantees import GuaranteeKind
-from ...domain.requests import ERASED_STATES, PENDING_STATES, id_ranges
+from ...domain.metrics import on_test
+from ...domain.requests import ERASED_STATES, PENDING_STATES, RequestKind, id_ranges
 from ...domain.versions import TRAINED, Status, state_end
 from ..disclosure import audit_note
-from ..figures import clipped, moment
+from ..figures import clipped, duration, moment
 from ..receipt import MEANINGS
 from .evidence import Change, Evidence
 
@@ -21,6 +23,12 @@ _PASSES = {
     GuaranteeKind.EXACT: "This version is what training gives without the records.",
     GuaranteeKind.CERTIFIED: "The records' influence is bounded, and utility is within the policy.",
     GuaranteeKind.EMPIRICAL: "The attacks that were run found no trace beyond the policy's margin. That is no proof.",
+}
+_NOUNS = {
+    RequestKind.CLIENT: ("whole client", "whole clients"),
+    RequestKind.CLASS: ("whole class", "whole classes"),
+    RequestKind.SUBJECT: ("person", "people"),
+    RequestKind.RECORD: ("single record", "single records"),
 }
 _UNAUDITED = "`rescind train` registered this version. Only its utility was measured."
 _SUPPRESSED = "The model fails on these records as the policy asks. Their influence may remain."
@@ -41,10 +49,12 @@ class Summary:
     rows: list[tuple[str, list[str]]]
 
 
-def summarise(evidence: Evidence) -> Summary:
+def summarise(evidence: Evidence, *, with_commands: bool = True) -> Summary:
     version = evidence.version
     trained = version.method == TRAINED
     rows = [
+        ("Erased", _erased(evidence)),
+        ("Cost", [] if trained else _cost(evidence)),
         ("Why", [reason for reason in version.reasons if reason != SUPPRESSION_CAVEAT]),
         ("Withheld", [note] if (note := audit_note(evidence.audit and evidence.audit.disclosure)) else []),
         ("Guarantee", _guarantee(evidence)),
@@ -53,7 +63,7 @@ def summarise(evidence: Evidence) -> Summary:
         ("Offered because", _trigger(evidence)),
         ("Warnings", [*_uncovered(evidence), *version.warnings]),
         ("Still stored", _kept(evidence)),
-        ("Decision", _decision(evidence)),
+        ("Decision", _decision(evidence) if with_commands else _meanwhile(evidence)),
     ]
     rows = [(label, texts) for label, texts in rows if texts]
     if trained and version.verdict is Verdict.PASS:
@@ -67,6 +77,33 @@ def decided_by(change: Change) -> str | None:
     if change.detail.get("by") == "policy":
         return "the workspace's policy"
     return change.detail.get("who") or ("a reviewer" if change.detail.get("by") else None)
+
+
+def _erased(evidence: Evidence) -> list[str]:
+    """Clients and classes come first and by name, since one of them outweighs many people."""
+    texts = []
+    for kind, noun in _NOUNS.items():
+        if requests := [request for request in evidence.served if request.kind is kind]:
+            names = f" ({clipped(', '.join(request.shown for request in requests), 120)})"
+            records = sum(request.records or 0 for request in requests)
+            what = f"{len(requests):,} {noun[len(requests) != 1]}"
+            what += names * (kind in (RequestKind.CLIENT, RequestKind.CLASS))
+            texts.append(
+                f"{what}." if kind is RequestKind.RECORD else f"{what}, with {records:,} record{'s' * (records != 1)}."
+            )
+    return texts
+
+
+def _cost(evidence: Evidence) -> list[str]:
+    version, audit = evidence.version, evidence.audit
+    assert audit is not None
+    metric = version.params["gate"].get("metric")
+    before, after = (on_test(utility, metric) for utility in (audit.utility_before, audit.utility))
+    name, work = (metric or evidence.metric).replace("_", " "), f"{version.method} took {duration(version.seconds)}."
+    if after is None or not isfinite(after):
+        return [work]
+    change = f"went from {before:.3f} to {after:.3f}" if before is not None and isfinite(before) else f"is {after:.3f}"
+    return [f"On the test records, {name} {change}. {work}"]
 
 
 def _guarantee(evidence: Evidence) -> list[str]:

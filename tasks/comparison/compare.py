@@ -17,7 +17,7 @@ from ...domain.params.parser import as_values
 from ...domain.progress import progress
 from ...domain.requests import RequestState, Selector
 from ...domain.withholding import screen_row
-from ..context import Run, step
+from ..context import Run, step, tell
 from ..data.side_tables import read_proxy
 
 
@@ -41,6 +41,7 @@ def compare_for_seed(
         task = task_type(params.task).fit(params, federation.within(Scope(federation.scope.absent)))
         proxy = read_proxy(run, params, task, blocked | set(selectors))
     rows = compare(federation, params, methods, run.workspace.scratch, goal=goal, proxy=proxy)
+    tell(f"Compared {', '.join(row.method for row in rows)} on seed {seed}.")
     # If any method calibrates, every row's attack is on half of the subjects.
     counts = count_subjects(federation, goal, seed, calibrated=goal is Goal.MATCH_RETRAIN)
     return [screen_row(row, counts.withheld(params.audit.min_subjects)) for row in rows]
@@ -62,7 +63,9 @@ def log_comparison(run: Run, comparison: Comparison, by_seed: dict[int, list[Row
 
     def log(name: str, row: Row, parent: str, params: dict[str, object]) -> str:
         tags = {
-            f"rescind.{key}": str(value) for key in ("guarantee", "verdict", "note") if (value := getattr(row, key))
+            f"rescind.{key}": str(value)
+            for key in ("method", "guarantee", "verdict", "note")
+            if (value := getattr(row, key))
         }
         figures = {key: getattr(row, key) for key in FIGURES} | {"metrics": row.metrics, "clients": row.by_client}
         run_id = store.log_run(name, {"method": row.method, **params}, figures, {"mlflow.parentRunId": parent, **tags})

@@ -1,6 +1,7 @@
 """Read, validate and store the source. Kept out of Prefect, because a message may name a file, and a file a person."""
 
 import shutil
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,7 +97,7 @@ def ingest_again(workspace: Workspace, params: Params) -> None:
 
 def record_data(workspace: Workspace, message: str) -> versioning.Swept:
     """Make the stored data the only version that DVC has."""
-    versioning.record(workspace, ["ingest", "validate"], message)
+    versioning.record(workspace, "validate", message)
     versioning.push(workspace)
     return versioning.delete_old_data(workspace)
 
@@ -136,8 +137,8 @@ def validate_stored(workspace: Workspace, params: Params) -> None:
 def _report(workspace: Workspace) -> None:
     """Write the stored data's counts. Only data that has passed its suites gets here."""
     sites = Sites.open(workspace)
-    splits = sites.columns([schema.SPLIT])[schema.SPLIT].to_pylist()
-    records = {split.value: splits.count(split.value) for split in Split}
+    splits = sum((site.split_counts() for site in sites.stores), Counter[str]())
+    records = {split.value: splits[split.value] for split in Split}
     workspace.write_metrics("validation", {"records": records, "clients": len(sites.manifest.clients)})
 
 

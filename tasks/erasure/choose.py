@@ -11,7 +11,7 @@ from ...domain.batching import Batch
 from ...domain.params import Params
 from ...domain.params.parser import parse
 from ...domain.params.timing import as_trained
-from ..context import Run, step
+from ..context import Run, step, tell
 from ..data.side_tables import read_proxy
 from ..training.imported_models import refuse_a_checkpoint_that_saw_the_data
 from .resolve import scope_of
@@ -38,7 +38,7 @@ def choose_methods(run: Run, batch: Batch, name: str) -> Choice:
     hooks = {hook.name: hook for source in (parse(Params, parent.params), params) for hook in hooks_for(source)}
     model = run.model_of(parent)
     erasure = Erasure(
-        run.federation.within(scope_of(batch)),
+        run.federation.within(scope_of(run, batch)),
         model,
         params,
         StateStore(run.workspace.state_folder(parent.token)),
@@ -47,7 +47,10 @@ def choose_methods(run: Run, batch: Batch, name: str) -> Choice:
         batch.goal,
         read_proxy(run, params, model.task, batch.absent | batch.forget),
     )
-    return Choice(name, plan_escalation(name, erasure, unsound_start=batch.unsound_start, same_data=same_data), erasure)
+    plan = plan_escalation(name, erasure, unsound_start=batch.unsound_start, same_data=same_data)
+    names = ", ".join(candidate.method.name for candidate in plan.candidates)
+    tell(f"Starting from version {parent.number}. To try, in order: {names}.")
+    return Choice(name, plan, erasure)
 
 
 def needs_new_model(batch: Batch, method: str) -> bool:

@@ -7,7 +7,7 @@ from ...domain.batching import Batch
 from ...domain.lifecycle import Transition
 from ...domain.requests import GATE_FAILED, RequestState, id_ranges
 from ...domain.versions import Version
-from ..context import Run, step
+from ..context import Run, step, tell
 from ..purge.purge import purge_stores
 from ..purge.store import Purge, Staged
 from ..release.register import register
@@ -30,6 +30,7 @@ def record_failure(run: Run, batch: Batch, candidate: Escalated) -> None:
         shutil.rmtree(folder, ignore_errors=True)
     detail = {"reason": " ".join(candidate.best.judgement.reasons), "attempts": list(map(asdict, candidate.attempts))}
     run.ledger.annotate(batch.erasing, GATE_FAILED, detail)
+    tell("No result passed the gate, so nothing was registered or purged.")
 
 
 @step
@@ -41,4 +42,7 @@ def mark_unmatched(run: Run, batch: Batch) -> None:
     if not batch.erasing:
         # An old data version, or an ingestion that was killed, may hold their records.
         purge_stores(run, Purge(f"Find no data of {id_ranges(request.id for request in batch.unmatched)}"))
-    run.ledger.move(batch.unmatched, Transition.FIND_NOTHING, {"data": run.sites.digest})
+    run.ledger.move(
+        batch.unmatched, Transition.FIND_NOTHING, {"data": run.sites.digest, "issuer": asdict(run.params.issuer)}
+    )
+    tell(f"No record matched {id_ranges(request.id for request in batch.unmatched)}. Each has a signed statement.")

@@ -5,10 +5,11 @@ from datetime import date, timedelta
 
 from ...algorithms.core.state_store import StateStore
 from ...algorithms.evaluation.by_client import metrics_by_client
+from ...algorithms.evaluation.sample import sample_note
 from ...domain.batching import Batch
 from ...domain.keyed import digest_of
 from ...domain.versions import FORGET_LOCK, Version
-from ..context import Run, step
+from ..context import Run, step, tell
 from ..purge.store import Staged
 from ..release.register import draft_version
 from .unlearn import Escalated
@@ -20,13 +21,14 @@ def draft(run: Run, batch: Batch, retained: Staged | None, escalated: Escalated,
     removed = retained.removed if retained else []
     applied, outcome, judgement = best.applied, best.applied.outcome, best.judgement
     assert parent is not None
-    model, kept_state = outcome.model, []
+    model, kept_state, audited = outcome.model, [], escalated.auditor.erasure.federation
     if not outcome.from_scratch:
         # After the audit, which thus sees all that the weights still hold of an erased class.
         model = replace(model, task=model.task.without_erased_values(erasure.federation))
         state_store = StateStore(run.workspace.state_folder(best.token))
         kept_state = [hook.holds for hook in erasure.hooks if hook.keeps_influence and state_store.has(hook.name)]
         kept_state += [FORGET_LOCK] * (model.lock is not None)
+    tell(f"Keeping the result of {best.method.name}, whose verdict is {judgement.verdict}.")
     return draft_version(
         run,
         best.token,
@@ -49,11 +51,11 @@ def draft(run: Run, batch: Batch, retained: Staged | None, escalated: Escalated,
         seconds=applied.seconds,
         bytes=applied.bytes,
         clients_contacted=len(applied.contacted),
-        details=outcome.details,
+        details={**outcome.details, **({"sample": note} if (note := sample_note(audited)) else {})},
         warnings=(*escalated.notes, *outcome.warnings),
         kept_state=tuple(kept_state),
         state_ends=_state_ends(parent, run.params.erase.state_days) if kept_state else None,
-        by_client=metrics_by_client(erasure.federation, model, run.params.audit.min_subjects),
+        by_client=metrics_by_client(audited, model, run.params.audit.min_subjects),
         is_offer=is_offer,
     )
 

@@ -16,7 +16,8 @@ def recover(run: Run) -> list[str] | None:
     """If anything that was erased had come back, returns the requests whose records had."""
     if unfinished := [request for request in run.ledger.requests() if request.is_committed]:
         purge(run, stage_retained_data(run, unfinished))
-    again = erase_again(run) if anything_is_back(run) else None
+    is_as_left = run.residence and run.residence.is_as_left
+    again = erase_again(run) if not is_as_left and anything_is_back(run) else None
     if unfinished or again is not None or run.ledger.requests(RequestState.DATA_ERASED):
         reconcile(run)
     return again

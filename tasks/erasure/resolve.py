@@ -4,8 +4,8 @@ from ...algorithms.federation.scope import Scope
 from ...domain.batching import Batch, make_batch
 from ...domain.errors import InputError
 from ...domain.progress import progress
-from ...domain.requests import RequestState, Selector
-from ..context import Run, step
+from ...domain.requests import RequestState, Selector, id_ranges
+from ..context import Run, step, tell
 
 
 @step
@@ -20,13 +20,23 @@ def resolve_requests(run: Run) -> Batch:
 
     matches = run.sites.match(opened | held, held)
     batch = make_batch(snapshot, matches, run.sites.manifest.ingestion.id, has_training_record)
+    groups = {
+        "To erase": batch.erasing,
+        "Matching nothing": batch.unmatched,
+        "Sharing records with a hold": batch.deferred,
+    }
+    tell(
+        " ".join(f"{what}: {id_ranges(one.id for one in group)}." for what, group in groups.items() if group)
+        or "No request is open."
+    )
     if batch.removes_records:
         _check_a_model_can_follow(run, batch)
     return batch
 
 
-def scope_of(batch: Batch) -> Scope:
-    return Scope(batch.absent, batch.forget)
+def scope_of(run: Run, batch: Batch) -> Scope:
+    """Most absent records were purged long ago, and the clients need not hear of those again."""
+    return Scope(frozenset(+run.sites.match(batch.absent).records), batch.forget)
 
 
 def _check_a_model_can_follow(run: Run, batch: Batch) -> None:
@@ -34,7 +44,7 @@ def _check_a_model_can_follow(run: Run, batch: Batch) -> None:
         raise InputError(
             "The pretrained model needs these records to unlearn them. Register it first: `rescind train`."
         )
-    if batch.parent and not batch.parent.is_imported and not run.federation.within(scope_of(batch)).count():
+    if batch.parent and not batch.parent.is_imported and not run.federation.within(scope_of(run, batch)).count():
         raise InputError(
             "These requests leave no record to train on, so no model can be made and nothing was changed. "
             "To erase everything, delete the workspace. To go on without one of them, `rescind request refuse` it."

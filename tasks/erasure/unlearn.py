@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass, replace
 
 from ...algorithms.audit.auditor import Auditor
+from ...algorithms.evaluation.sample import sampled
 from ...algorithms.unlearning.apply import Applied, apply
 from ...algorithms.unlearning.escalation import Candidate
 from ...algorithms.unlearning.method import Erasure, Method, Outcome
@@ -20,7 +21,7 @@ from ...domain.progress import progress
 from ...domain.requests import GATE_FAILED, id_ranges
 from ...domain.suppression import lost_suppression
 from ...domain.versions import Status, Version
-from ..context import Run, step
+from ..context import Run, step, tell
 from ..data.side_tables import read_triggers
 from ..release.register import new_token
 from .choose import Choice, choose_methods
@@ -44,6 +45,7 @@ class Escalated:
     attempts: tuple[Attempt, ...]
     notes: tuple[str, ...]
     erasure: Erasure
+    auditor: Auditor
 
 
 def unlearn_and_audit(run: Run, batch: Batch, method_name: str) -> Escalated:
@@ -78,7 +80,7 @@ def unlearn_and_audit(run: Run, batch: Batch, method_name: str) -> Escalated:
         if tried is not best:
             shutil.rmtree(run.workspace.versions / tried.token, ignore_errors=True)
     calibrated = any(tried.applied.outcome.calibrated for tried in results)
-    escalated = Escalated(best, tuple(attempts), tuple(notes), choice.erasure)
+    escalated = Escalated(best, tuple(attempts), tuple(notes), choice.erasure, auditor)
     return withhold_small_groups(escalated, calibrated=calibrated)
 
 
@@ -89,7 +91,16 @@ def _is_final(tried: Tried, goal: Goal) -> bool:
 
 
 def auditor_for(run: Run, choice: Choice) -> Auditor:
-    erasure = choice.erasure
+    erasure, params = choice.erasure, choice.erasure.params
+    is_exact = all(one.method.guarantee is GuaranteeKind.EXACT for one in choice.escalation.candidates)
+    # The gate reads no figure of such an erasure, and measuring them all would cost far more than the erasure.
+    if (
+        is_exact
+        and params.model.head == "kernel"
+        and erasure.goal is Goal.MATCH_RETRAIN
+        and params.audit.level != "thorough"
+    ):
+        erasure = replace(erasure, federation=sampled(erasure.federation))
     return Auditor(erasure, run.audit_cache, read_triggers(run, erasure.params, erasure.model.task))
 
 
@@ -124,6 +135,8 @@ def unlearn(run: Run, erasure: Erasure, method: Method, token: str) -> Applied:
     erasure = replace(erasure, state_store=state_store, resumption=resumption)
     applied = apply(method, erasure)
     applied = replace(applied, outcome=refitted(erasure, applied.outcome))
+    asked = f"{len(applied.contacted)} of {len(erasure.federation.counts)} clients"
+    tell(f"{method.name} took {applied.seconds:.2f} s and asked {asked}. It is {applied.outcome.guarantee.kind}.")
     # No hook would delete a departing client's entries from any other part.
     for part in {name.split("/")[0] for name in state_store.names("")} - {hook.name for hook in erasure.hooks}:
         state_store.remove(part)
@@ -146,6 +159,8 @@ def audit_and_judge(
     if warning and judgement.verdict is Verdict.PASS:
         judgement = Judgement(Verdict.INCONCLUSIVE, (warning,))
     progress.info("The gate's verdict: %s", judgement.verdict)
+    # Its reasons may describe a few people, and are screened only later.
+    tell(f"The gate's verdict on {method.name} is {judgement.verdict}, at the audit level {audit.level}.")
     return audit, judgement
 
 

@@ -31,7 +31,8 @@ class KeptState(Store):
         """The weights of a version that saw the data stay until it is retired, but its state goes now."""
         snapshot, count = self.run.ledger.snapshot(), 0
         erased = {request.id for request in snapshot.erased}
-        for version in snapshot.versions.values():
+        stored = {folder.name for folder in self.workspace.versions.glob("*")}
+        for version in (one for one in snapshot.versions.values() if one.token in stored or one.status.has_weights):
             if version.status.has_weights:
                 self._unregister_lock(version)
             if erased - set(version.excludes) or _has_ended(version):

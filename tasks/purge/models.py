@@ -40,7 +40,10 @@ class Models(Store):
     def delete_unkept(self) -> None:
         """Make MLflow mirror the ledger, and delete the weights of every version that it does not keep."""
         if self._has_used_mlflow:
-            self.run.registry.mirror(self.run.ledger.versions())
+            self.run.registry.mirror(versions := self.run.ledger.versions())
+            if self.run.residence:
+                kept = (version.number for version in versions if version.status.has_weights)
+                self.run.residence.mirrored_below = min(kept, default=0)
         for folder in self._unkept_folders():
             shutil.rmtree(folder)
 

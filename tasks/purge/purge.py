@@ -8,7 +8,7 @@ from ...backends.validation.retained import validate_retained
 from ...domain.lifecycle import Transition
 from ...domain.progress import progress
 from ...domain.requests import Request, id_ranges
-from ..context import Run, step
+from ..context import Run, step, tell
 from .store import Purge, Staged
 from .stores import stores
 
@@ -21,7 +21,9 @@ def stage_retained_data(run: Run, requests: Sequence[Request]) -> Staged | None:
     progress.info("Building and validating the retained data")
     selectors = {request.selector for request in requests}
     sites, replies = run.sites.stage(selectors)
-    return Staged(requests, sites, validate_retained(replies, selectors))
+    removed, rewritten = validate_retained(replies, selectors), sum(not reply.is_untouched for reply in replies)
+    tell(f"Rewrote {rewritten} of {len(replies)} shards without {len(removed):,} records, and validated the result.")
+    return Staged(requests, sites, removed)
 
 
 @step
@@ -33,6 +35,8 @@ def purge(run: Run, retained: Staged | None) -> None:
     ids = {request.id for request in retained.requests}
     detail = purge_stores(run, Purge(f"Erase the data of {id_ranges(ids)}", retained))
     run.ledger.move([request for request in run.ledger.requests() if request.id in ids], Transition.PURGE, detail)
+    files = "; ".join(f"{store}: {count:,}" for store, count in detail["files_deleted"].items())
+    tell(f"Purged the data of {id_ranges(ids)}. Files deleted, by store: {files}.")
 
 
 def purge_stores(run: Run, purge: Purge) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 from ...backends import versioning
 from ...domain.lifecycle import Transition, requests_to_close, versions_to_retire
 from ...domain.params.timing import as_trained
+from ...domain.requests import id_ranges
 from ...domain.versions import Status
 from ...domain.withholding import publishable
 from ...service.decisions import promote
 from ...service.receipts import issue_receipts
 from ...service.review_pages import publish_review, republish_decided
-from ..context import Run, step
+from ..context import Run, step, tell
 from ..purge.models import Models
 
 
@@ -36,11 +37,13 @@ def reconcile(run: Run) -> None:
 def promote_if_allowed(run: Run) -> None:
     if (challenger := run.ledger.snapshot().challenger) and challenger.promotes_itself:
         promote(run.ledger, challenger.number, "automatic", None)
+        tell(f"Promoted version {challenger.number}, as the policy allows.")
 
 
 def retire_exposed_versions(run: Run) -> None:
     for version in versions_to_retire(run.ledger.snapshot()):
         run.ledger.set_status(version, Status.RETIRED)
+        tell(f"Retired version {version.number}, and deleted its weights.")
     Models(run).delete_unkept()
 
 
@@ -50,7 +53,9 @@ def close_requests(run: Run) -> None:
         snapshot = run.ledger.snapshot()
         number = snapshot.champion.number if snapshot.champion else None
         closed = run.ledger.move(requests_to_close(snapshot), Transition.CLOSE, {"version": number}, version=number)
-        issue_receipts(run.workspace, closed)
+        issue_receipts(run.workspace, closed, run.params.issuer)
+    if closed:
+        tell(f"Closed {id_ranges(request.id for request in closed)}, each with a signed receipt.")
 
 
 def write_metrics(run: Run) -> None:
@@ -68,5 +73,5 @@ def record_model(run: Run, message: str) -> None:
     """Tell DVC that the model is current, unless params.yaml has moved on since it was trained."""
     newest = run.ledger.snapshot().newest_live
     if newest and as_trained(run.params, newest.params) == run.params:
-        versioning.record(run.workspace, ["ingest", "validate", "train"], message)
+        versioning.record(run.workspace, "train", message)
         versioning.push(run.workspace)

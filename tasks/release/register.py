@@ -15,7 +15,7 @@ from ...domain.params.parser import as_values
 from ...domain.progress import progress
 from ...domain.requests import PENDING_STATES
 from ...domain.versions import Status, Version
-from ..context import Run, code_version, step
+from ..context import Run, code_version, step, tell
 from .caveats import ingestion_caveats
 
 
@@ -68,4 +68,5 @@ def register(run: Run, draft: Version, records: Mapping[str, int]) -> Version:
         served = [request for request in ledger.requests(*PENDING_STATES) if request.id in made_for]
         ledger.move(served, Transition.UNLEARN, {"version": version.number}, records=records, version=version.number)
     run.registry.mirror(ledger.versions())
+    tell(f"Registered version {version.number} of {run.registry.name}, made by {version.method}, as the challenger.")
     return version

@@ -22,7 +22,7 @@ from ...domain.params.timing import as_trained
 from ...domain.progress import progress
 from ...domain.suppression import lost_suppression
 from ...domain.versions import TRAINED, Version
-from ..context import Run, step
+from ..context import Run, step, tell
 from ..release.register import draft_version, new_token
 
 _MAY_RELEARN = "Further training can bring back what an empirical erasure removed, and no record is left to test that."
@@ -56,6 +56,7 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
     model = resumption.run(fedavg_loop(metered, LocalTrainingConfig.of(params, start.task)), start, rounds)
     seconds = time.perf_counter() - started
 
+    tell(f"Trained version {champion.number} on for {rounds} rounds, in {seconds:.1f} s.")
     snapshot = run.ledger.snapshot()
     # A request that was refused since then no longer keeps its records out.
     unlearned = [

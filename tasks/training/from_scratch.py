@@ -25,7 +25,7 @@ from ...domain.progress import progress
 from ...domain.requests import ERASED_STATES, Request, RequestState, Selector, id_ranges
 from ...domain.suppression import lost_suppression
 from ...domain.versions import TRAINED, Version
-from ..context import Run, step
+from ..context import Run, step, tell
 from ..release.register import draft_version, new_token
 from .imported_models import refuse_a_checkpoint_that_saw_the_data
 
@@ -58,6 +58,7 @@ def train_model(run: Run, grown: Version | None = None, added: frozenset[Selecto
     model = _with_added_records(run, grown, excluded, metered, state_store) if grown and added else None
     model = model or train(metered, run.params, state_store, hooks_for(run.params), resumption=resumption, curve=curve)
     seconds = time.perf_counter() - started
+    tell(f"Trained on {records:,} records of {len(federation.clients())} clients in {seconds:.1f} s.")
     progress.info("Measuring utility")
     utility = measure_utility(federation, model)
     claims = _claims_of_a_checkpoint(excluded) if is_imported else _claims_of_training(run, records)

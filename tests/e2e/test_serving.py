@@ -1,17 +1,15 @@
 """The inbox, due dates and the webhook, and `rescind serve` itself."""
 
-import json
 import os
 import signal
-import threading
 import time
 from datetime import date, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 
-from rescind.backends.params_file import read_params, render_params
+from benchmarks.service.soak import soak
+from rescind.backends.params_file import read_params
 from rescind.domain.errors import InputError, RunFailed
 from rescind.domain.lifecycle import Transition
 from rescind.domain.params.schedule import ScheduleParams
@@ -19,29 +17,21 @@ from rescind.domain.requests import RUN_FAILED
 from rescind.flows.serve import scheduled_erase_flow
 from rescind.service import notifications as notices
 from rescind.service.deadlines import urgent
+from rescind.service.desk import Desk
 from rescind.service.inbox import read_inbox
 from rescind.service.requests import DeletionRequest, file_requests, hold, refuse
 from rescind.service.status import status
-from support.workspaces import PROGRAMS, files_holding, interruptible, request, run, states, stored
+from support.service import set_params
+from support.webhooks import webhook
+from support.workspaces import PROGRAMS, files_holding, interruptible, request, run, states, stored, visits_frame
 
 DAY = 86_400
 
 
 @pytest.fixture
 def hook():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if server.status == 200:
-                server.received.append(body)
-            self.send_response(server.status)
-            self.end_headers()
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.received, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}/hook"
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    yield server
-    server.shutdown()
+    with webhook() as server:
+        yield server
 
 
 def drop(workspace, name, text, seconds_ago=60):
@@ -54,10 +44,6 @@ def drop(workspace, name, text, seconds_ago=60):
 def due_in(workspace, days, subject):
     received = date.today() - timedelta(45 - days)
     return file_requests(workspace, [DeletionRequest("subject", subject, received, "ccpa")])[0].request.id
-
-
-def set_params(workspace, settings):
-    workspace.params_file.write_text(render_params(read_params(workspace.params_file, settings)))
 
 
 def test_the_inbox_files_each_request_once_and_keeps_no_identity(workspace):
@@ -109,10 +95,10 @@ def test_each_notice_arrives_once_even_if_the_webhook_was_down(workspace, hook):
 
     hook.status = 503
     with pytest.raises(RunFailed, match="503"):
-        notices.announce(workspace.ledger, hook.url, ScheduleParams(), datetime.now())
+        notices.announce(Desk([workspace]), workspace, hook.url, ScheduleParams(), datetime.now())
     hook.status = 200
     for _ in range(2):
-        notices.announce(workspace.ledger, hook.url, ScheduleParams(), datetime.now())
+        notices.announce(Desk([workspace]), workspace, hook.url, ScheduleParams(), datetime.now())
     assert [(body["event"], len(body["requests"])) for body in hook.received] == [
         ("promoted", 0),
         ("failed", 5),
@@ -142,3 +128,11 @@ def test_serve_erases_an_urgent_request_from_the_inbox_and_leaves_no_process(wor
     assert (process.returncode, psutil.wait_procs(family, timeout=30)[1]) == (0, [])
     assert (states(workspace), "s123" in set(stored(workspace).subject)) == (["closed"], False)
     assert files_holding(workspace.root, "'s123'", "s123,") == set()
+
+
+def test_tickets_complete_exactly_once_though_the_service_is_killed(tmp_path):
+    rows = visits_frame()
+    rows = rows.assign(patient_nbr=rows.pop("subject"))
+    found = soak(tmp_path, rows, tickets=12, kills=1, settings={"data.columns.subject": "patient_nbr"})
+    assert [count for name, count in found.items() if "tickets" in name or "answers" in name] == [12] * 4
+    assert (found["requests"], found["equals a fresh workspace"]) == ({"closed": 10, "unmatched": 2}, True)

@@ -62,7 +62,7 @@ def test_a_promotion_that_mlflow_cannot_follow_changes_nothing(workspace):
 
 def test_the_page_says_what_retraining_does_and_stops_asking_once_it_has(workspace):
     request(workspace, "client", "c1")
-    erase_flow(str(workspace.root), "finetune", {"gate.max_utility_drop": 1})
+    erase_flow(str(workspace.root), "finetune", {"gate.max_utility_drop": 1, "compare.before_purge": "never"})
     page = review_file(workspace, 2).read_text()
     assert "rescind promote 2" in page and "and the requests close" in page
     erase_flow(str(workspace.root), "retrain")

@@ -162,7 +162,8 @@ def test_a_rule_triggers_one_comparison_and_offers_the_retrained_model(workspace
     offered = erased(workspace, **rule).offered
     assert (offered.method, offered.guarantee.kind, offered.training_records) == ("retrain", "exact", 300)
     assert statuses(workspace) == ["retired", "champion", "challenger"]
-    [comparison] = workspace.ledger.comparisons()
+    before_purge, comparison = workspace.ledger.comparisons()
+    assert (before_purge.audited, before_purge.requests) == (workspace.ledger.version(2).token, ("R1",))
     assert (comparison.version, "25.0% of the training records" in comparison.trigger) == (2, True)
     tests = [version.audit["utility"]["test"] for version in workspace.ledger.versions()[1:]]
     assert [row.test for row in comparison.rows] == tests
@@ -174,7 +175,7 @@ def test_a_promotion_from_python_runs_the_comparison_that_falls_due(workspace):
     params = read_params(workspace.params_file, {"compare.after_removed_share": 0.25})
     workspace.params_file.write_text(render_params(params))
     request(workspace, "client", "c1")
-    erased(workspace, "finetune")
+    erased(workspace, "finetune", **{"compare.before_purge": "never"})
     assert promote(workspace.root, 2, "Accepted.").status == "champion"
     assert (statuses(workspace), len(workspace.ledger.comparisons())) == (["retired", "champion", "challenger"], 1)
 

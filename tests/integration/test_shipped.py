@@ -14,7 +14,7 @@ from rescind.flows.erase import erase, erase_flow
 from rescind.flows.review import promote
 from rescind.flows.train import train_flow
 from rescind.flows.verify import verify
-from rescind.reports.receipt import render_html
+from rescind.reports.receipt_page import render_html
 from rescind.service.receipts import receipt_of
 from rescind.service.review_pages import review_file
 from rescind.tasks.purge import kept_state

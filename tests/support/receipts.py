@@ -12,6 +12,7 @@ from rescind.domain.disclosure import Disclosure
 from rescind.domain.gate import Verdict
 from rescind.domain.guarantees import Guarantee, GuaranteeKind
 from rescind.domain.lifecycle import Transition
+from rescind.domain.params import Params
 from rescind.domain.requests import Request, RequestKind, RequestState, Selector
 from rescind.domain.versions import TRAINED, Status, Version
 from rescind.service import decisions
@@ -41,8 +42,10 @@ class Books:
         self.workspace = Workspace(folder)
         self.workspace.create(commits=False)
         self.ledger = self.workspace.ledger
-        registry = SimpleNamespace(register=lambda draft, *_: draft, mirror=lambda _: None)
-        self.run = SimpleNamespace(workspace=self.workspace, ledger=self.ledger, registry=registry)
+        registry = SimpleNamespace(name="rescind", register=lambda draft, *_: draft, mirror=lambda _: None)
+        self.run = SimpleNamespace(
+            workspace=self.workspace, ledger=self.ledger, registry=registry, params=Params(), residence=None
+        )
 
     def file(self, value="ada", kind=RequestKind.SUBJECT, keyword=False):
         selector = Selector(kind, value if keyword else self.workspace.pseudonym(kind, value), keyword)

@@ -14,6 +14,7 @@ import torch
 from safetensors.numpy import save_file
 from torch import Tensor
 from torch.nn.functional import linear
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from ....domain.keyed import keyed_int
 from ...core.streams import keyed_draws
@@ -27,7 +28,10 @@ _FARTHEST = 8
 _TURN, _FRACTIONS = 1024, 2**20
 _ANGLES = np.arange(_TURN) * (2 * pi / _TURN)
 _WAVES = np.rint(ONE * np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1))
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE, _ROWS_IN_A_CACHE = 1024, 128
+_ROWS_WORTH_KEEPING = range(64, 30_000)
+_expanded = WeakTensorKeyDictionary()
+"""Each entry goes with the records that it was made from."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class KernelHead(SquaredError):
         basis, self.kernel, self.inputs = kernel.basis, kernel, preprocessor.width
         self._groups, self._limit = (
             tuple(groups_of(preprocessor).tolist()),
-            round(_FARTHEST * ONE * preprocessor.indicator),
+            min(round(_FARTHEST * ONE * preprocessor.indicator), 2**15 - 1),
         )
         self._step_places, self._step_levels = np.array(basis.steps, int).reshape(-1, 2).T
         number, category, step, wave = kernel.variances
@@ -100,10 +104,27 @@ class KernelHead(SquaredError):
         )
 
     def outputs(self, tensors: Mapping[str, Tensor], features: Tensor) -> Tensor:
+        if len(features) in _ROWS_WORTH_KEEPING and not tensors["weight"].requires_grad:
+            return self._from_kept(tensors["weight"].numpy() * self.gains, features)
         scaled = (self.whole_numbers(rows) for rows in features.split(_ROWS_AT_ONCE))
         return torch.cat(
             [linear(torch.from_numpy(np.multiply(rows, self.gains, out=rows)), tensors["weight"]) for rows in scaled]
         )
+
+    def _from_kept(self, coefficients: np.ndarray, features: Tensor) -> Tensor:
+        """An audit scores the same records with several models, and making the random features is most of the cost."""
+        basis, chunks, outputs = _expanded.get(features) or (None, [], {})
+        if basis != self.kernel.basis:
+            chunks, outputs = (
+                [self.whole_numbers(rows).astype(np.int16) for rows in features.split(_ROWS_IN_A_CACHE)],
+                {},
+            )
+        if (key := coefficients.tobytes()) not in outputs:
+            outputs = dict([*outputs.items()][-1:]) | {
+                key: np.vstack([rows.astype(float) @ coefficients.T for rows in chunks])
+            }
+        _expanded[features] = self.kernel.basis, chunks, outputs
+        return torch.tensor(outputs[key])
 
     def logits(self, outputs: Tensor) -> Tensor:
         logits = outputs * self.kernel.temperature

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from ....domain import schema
 from ....domain.errors import InputError, RetrainNeeded
-from ....domain.keyed import keyed_int
+from ....domain.keyed import digest_of, keyed_int
 from ....domain.params import Params
 from ....domain.params.model import ModelParams
 from ....domain.records import JsonRecord
@@ -146,6 +147,10 @@ class Supervised(LearningTask[Federation]):
 
     def with_preprocessor(self, preprocessor: Preprocessor) -> Self:
         return type(self)(*vars(replace(self._stored, preprocessor=preprocessor)).values())
+
+    @cached_property
+    def encoding_digest(self) -> str:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return digest_of([self.name, self.to_json() | {"kernel": None}])
 
     def with_kernel(self, kernel: Kernel) -> Self:
         return type(self)(*vars(replace(self._stored, kernel=kernel)).values())

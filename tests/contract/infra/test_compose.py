@@ -6,13 +6,16 @@ import subprocess
 import tomllib
 
 import pytest
+from typer.main import get_command
 
 from rescind.backends import QUIET
 from rescind.backends.params_file import parse_settings
+from rescind.cli.app import app
 from rescind.domain.params import Params
 from rescind.domain.params.parser import overridden, parse
 
 SECRET = re.compile("PASSWORD|SECRET|AUTH_STRING|TOKEN")
+OPTIONAL = ("RESCIND_WEBHOOK_URL", "RESCIND_WEBHOOK_SECRET")
 
 
 def instructions(dockerfile, name):
@@ -26,17 +29,25 @@ def test_ports_are_published_on_loopback_only(services):
     assert not any("network_mode" in service for service in services.values())
 
 
+def test_the_service_listens_on_the_port_that_is_published_and_checked(services):
+    serve = services["serve"]
+    given = get_command(app).commands["serve"].make_context("serve", serve["command"][2:]).params
+    assert (given["host"], serve["ports"]) == ("0.0.0.0", ["127.0.0.1:{port}:{port}".format_map(given)])
+    assert f":{given['port']}/health" in serve["healthcheck"]["test"][-1]
+
+
 def test_every_password_is_required_and_none_ships(checkout, services):
     required = set()
     for service in services.values():
-        secrets = [value for name, value in service["environment"].items() if SECRET.search(name)]
+        variables = service["environment"].items()
+        secrets = [value for name, value in variables if SECRET.search(name) and name not in OPTIONAL]
         assert secrets
         for value in secrets:
             variable = re.fullmatch(r"(?:rescind:)?\$\{(\w+):\?\}", value)
             assert variable, value
             required.add(variable[1])
     lines = (checkout / "infra/.env.example").read_text().splitlines()
-    assert {line for line in lines if line[:1].isalpha()} == {f"{name}=" for name in (*required, "RESCIND_WEBHOOK_URL")}
+    assert {line for line in lines if line[:1].isalpha()} == {f"{name}=" for name in (*required, *OPTIONAL)}
     assert "password" not in re.sub("#.*", "", (checkout / "mlflow/basic_auth.ini").read_text())
 
 

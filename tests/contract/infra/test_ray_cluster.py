@@ -30,8 +30,8 @@ def of_kind(text, kind):
 
 
 def container(group):
-    (only,) = group["template"]["spec"]["containers"]
-    return only
+    """KubeRay starts Ray in the first."""
+    return group["template"]["spec"]["containers"][0]
 
 
 def variables(group):
@@ -89,10 +89,24 @@ def test_the_suggested_settings_fit_the_workers(text, groups):
         assert all("emptyDir" in volume for volume in group["template"]["spec"]["volumes"])
 
 
-def test_the_policies_let_nothing_in_and_name_no_outside_address(text):
+def test_the_service_runs_beside_the_head_and_shares_its_node(text, groups):
+    ray, serve = groups[0]["template"]["spec"]["containers"]
+    (service,), (port,) = of_kind(text, "Service"), serve["ports"]
+    assert f"serve --host=0.0.0.0 --port={port['containerPort']}" in serve["command"][-1]
+    assert service["spec"]["ports"][0]["targetPort"] == port["name"] and "type" not in service["spec"]
+    assert all(serve[key] == ray[key] for key in ("volumeMounts", "env", "image", "securityContext"))
+    assert {"/tmp/ray", "/dev/shm", "/workspace"} <= {mount["mountPath"] for mount in serve["volumeMounts"]}
+
+
+def test_the_policies_let_only_callers_in_and_name_no_outside_address(text):
     nodes = {"matchLabels": {"ray.io/cluster": of_kind(text, "RayCluster")[0]["metadata"]["name"]}}
     policies = [one["spec"] for one in of_kind(text, "NetworkPolicy")]
     assert (policies[0]["podSelector"], policies[0]["policyTypes"]) == (nodes, ["Ingress", "Egress"])
-    assert [rule for one in policies for rule in one.get("ingress", ())] == [{"from": [{"podSelector": nodes}]}]
-    for rule in (rule for one in policies for rule in one["egress"]):
+    among_nodes, from_callers = (rule for one in policies for rule in one.get("ingress", ()))
+    assert (among_nodes, from_callers["ports"]) == (
+        {"from": [{"podSelector": nodes}]},
+        [{"protocol": "TCP", "port": 8080}],
+    )
+    assert all(peer["podSelector"]["matchLabels"] for peer in from_callers["from"])
+    for rule in (rule for one in policies for rule in one.get("egress", ())):
         assert rule["to"] and all(peer["podSelector"]["matchLabels"] for peer in rule["to"])

@@ -17,7 +17,7 @@ from support.network_trace import attempts, isolated
 from support.releases import RELEASES, recorded
 
 CHECKOUT = Path(__file__).parents[3]
-CODE_FOLDERS = ("algorithms", "backends", "cli", "domain", "flows", "reports", "service", "tasks")
+CODE_FOLDERS = ("algorithms", "backends", "cli", "domain", "flows", "reports", "service", "tasks", "web")
 PIP = (sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check", "--no-cache-dir")
 # The build tools and the dependencies are those that run the tests, so nothing is downloaded.
 OFFLINE = ("--no-index", "--no-deps", "--no-build-isolation")

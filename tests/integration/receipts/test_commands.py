@@ -110,5 +110,5 @@ def test_a_users_text_stays_text(books, rescind, tmp_path):
     rescind(*show, "--html", tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;{{ 7*7 }}" in page
-    assert not re.search("<script|src=|href=|url\\(", page)
+    assert not re.search('<script|src=|href=(?!"data:)|url\\(', page)
     assert "cannot be written" in rescind(*show, "--html", tmp_path, status=2)

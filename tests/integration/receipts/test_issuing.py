@@ -41,7 +41,11 @@ def test_a_receipt_holds_the_facts_of_its_erasure(books):
     assert receipt["audit"]["results"]["findings"]["loss"]["after"]["attack"] == asdict(AUDIT.attack)
     assert receipt["audit"]["attacks_run"] == [ATTACKS["loss"].title]
     assert AUDIT.findings["loss"].after.exposed[0].record not in json.dumps(receipt)
-    assert receipt["purged"] == {"batch_files": {"DVC cache": 3}, "versions": [{"version": 1, "digest": "model1"}]}
+    assert receipt["purged"] == {
+        "batch_files": {"DVC cache": 3},
+        "versions": [{"version": 1, "digest": "model1"}],
+        "earlier_versions": 0,
+    }
     assert (receipt["promoted_by"], steps(receipt)) == ("policy", [(2, "fedremoval", True)])
     for place in ("source file", "Backups", "exported", "pre-training"):
         assert any(place in text for text in receipt["not_reached"])

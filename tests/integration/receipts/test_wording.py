@@ -7,7 +7,8 @@ from pathlib import Path
 from rescind.domain.audits import Backdoor, CanaryBound, Rate, Relearning
 from rescind.domain.gate import Verdict
 from rescind.domain.guarantees import BACKBONE_CAVEAT
-from rescind.reports.receipt import render_html, sections, summary
+from rescind.reports.receipt import sections, summary
+from rescind.reports.receipt_page import render_html
 from support.receipts import AUDIT, EMPIRICAL
 
 

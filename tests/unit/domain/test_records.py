@@ -38,6 +38,7 @@ def test_a_comparison_keeps_figures_that_are_not_finite():
     assert [(row.pop("withheld"), row.pop("by_client")) for row in written["rows"]] == [(None, {})] * len(
         comparison.rows
     )
+    assert written.pop("audited") is None
     assert json.dumps(written) == COMPARISON
 
 

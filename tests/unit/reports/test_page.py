@@ -213,11 +213,11 @@ def test_retrained_comes_from_the_newest_comparison_that_concerns_the_version(sh
     assert retrained(erased) == "0.200"
     assert "not the same" not in show(erased).inner_text("#models")
     compare(0.4, requests=("R1",))
-    assert retrained(erased) == "0.400"
-    assert "not the same" in show(erased).inner_text("#models")
+    compare(0.45, requests=("R1", "R2"), audited="another attempt")
+    assert retrained(erased) == "0.200", "those were other batches"
     compare(0.5, requests=(), version=2, trigger="Ten erasures have passed.")
     offered = shelf.erase(audit(names=()), GuaranteeKind.EXACT, method="retrain", requests=())
-    assert retrained(erased) == retrained(offered) == "0.500"
+    assert (retrained(erased), retrained(offered)) == ("0.200", "0.500")
     assert ["Ten erasures" in show(one).inner_text("#summary") for one in (erased, offered)] == [False, True]
 
 

@@ -16,7 +16,7 @@ from support.federations import Trained, params_with, visits
 from support.pictures import PIXELS, digit_images
 
 CHECKOUT = Path(__file__).parents[4]
-PRODUCT = ("domain", "algorithms", "backends", "reports", "tasks", "flows", "cli")
+PRODUCT = ("domain", "algorithms", "backends", "reports", "service", "tasks", "flows", "web", "cli")
 
 
 def test_training_stores_safetensors_under_names_of_its_own(tmp_path):
