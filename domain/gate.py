@@ -92,6 +92,12 @@ def why_too_few(blind: Attack | None, margin: float) -> str | None:
     return None
 
 
+def pass_chance(blind: Attack, margin: float) -> float:
+    """The chance that one attack's interval on a perfect erasure fits the margin. A pass needs that of all."""
+    room = margin - (blind.high - CHANCE)
+    return max(2 * NormalDist().cdf(room / _standard_error(blind)) - 1, 0.0)
+
+
 def vouching(attacks: Collection[str]) -> list[str]:
     """Those whose drop from the old model to the new shows anything. Rescaling the outputs blinds the others."""
     return [name for name in attacks if name in ("margin", "rank")] or list(attacks)

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from .comparisons import RETRAIN
 from .guarantees import GuaranteeKind
+from .params import Params
 from .params.operation import CompareParams
+from .snapshot import Snapshot
 from .versions import TRAINED, Version
 
 
@@ -49,3 +52,12 @@ def _utility_lost(from_scratch: Version, later: Sequence[Version]) -> float:
             lost += 0.0 if before is None else before - after
         last, follows_shown = (last, False) if after is None else (after, True)
     return lost
+
+
+def compares_before_purge(params: Params, snapshot: Snapshot, parent: Version) -> bool:
+    """Whether an inexact result from this parent is to be measured beside a retraining."""
+    policy, line = params.compare, snapshot.ancestry(parent)
+    trained = next((one for one in line if one.method == RETRAIN or not one.parent), line[-1])
+    # A certified result needs no reviewer, and a second noised model would be one more release.
+    is_cheap = trained.seconds <= policy.cheap_seconds and not params.certification.enabled
+    return not parent.is_imported and (policy.before_purge == "always" or (policy.before_purge == "auto" and is_cheap))

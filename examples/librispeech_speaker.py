@@ -39,6 +39,8 @@ BASELINES: Configs = {
     "scrub": {"max_steps": 40, "settle_steps": 10, "check_every": 5, "loss_cap": 8},
     "gdr-gma": {**STEPS, "learning_rate": 0.014, "loss_threshold": 0.05},
 }
+PLAIN = {"max_steps": 60, "aim": False, "loss_cap": 1e9, "settle_steps": 0}
+"""OrthoGrad as published."""
 CONFIGS: Configs = {"orthograd": STEPS, **BASELINES}
 
 
@@ -158,9 +160,10 @@ def main() -> None:
     runs = {speaker.number: speaker.erased(CONFIGS["orthograd"]) for speaker in speakers}
     for speaker in speakers:
         runs[speaker.number] |= speaker.compared(BASELINES)
+        runs[speaker.number]["orthograd, plain"] = speaker.compared({"orthograd": PLAIN})["orthograd"]
 
     means = {name: mean_rates([rows[name] for rows in runs.values()]) for name in runs[REPORTED[0]]}
-    results = {"format": 2, "means": means, "speakers": runs, "settings": CONFIGS}
+    results = {"format": 2, "means": means, "speakers": runs, "settings": CONFIGS | {"orthograd, plain": PLAIN}}
     options.out.write_text(json.dumps(results, indent=1) + "\n")
     table = pd.DataFrame({name: pd.DataFrame(rates).unstack() for name, rates in means.items()})
     print((100 * table).round(1).to_string())

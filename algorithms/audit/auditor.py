@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...domain.audits import ATTACKS, Attack, Audit, Backdoor, CanaryBound, Finding, Level, Relearning, Result
 from ...domain.errors import RescindError, RunFailed
-from ...domain.gate import confidence_for, vouching, why_too_few, why_undetected
+from ...domain.gate import confidence_for, pass_chance, vouching, why_too_few, why_undetected
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ..core.model import Model
@@ -115,6 +115,10 @@ class Auditor:
             [found for name in vouching(scores) if (found := attack(self.index.scores(scores[name]), confidence))],
             budget,
         )
+
+    def pass_chance(self, budget: float, *, on_half: bool) -> float:
+        blind = attack(self.index.scores(self.index.blank.values, audit_half=on_half), confidence_for(budget))
+        return pass_chance(blind, self.erasure.params.gate.leakage_margin) if blind else 0.0
 
     def reading(self, model: Model) -> Reading:
         return self._once(("reading", model.digest), lambda: read(self.erasure.federation, model))

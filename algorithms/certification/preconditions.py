@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...domain.certificates import LinearLoss
+from ...domain.certificates import LinearLoss, NetworkLoss, ProvedLoss
 from ...domain.errors import Refusal
 from ...domain.params import Params
 from ..models.closed_form import is_closed_form
@@ -55,9 +55,14 @@ def proof_gaps(params: Params, route: str = "r2d") -> list[str]:
     model, gaps = params.model, []
     if model.tunes_backbone:
         return ["No constants are proved for a backbone that is trained. Use a softmax head with model.fine_tune=null."]
-    if model.head not in LINEAR_HEADS:
-        return [f"No constants are proved for model.head={model.head}. Use softmax or ridge."]
-    if route == "d2d" and not model.ridge:
+    if model.head not in LINEAR_HEADS and not is_proved_network(params):
+        return [
+            f"No constants are proved for this model.head={model.head}. Use softmax or ridge, or an mlp with one "
+            "hidden layer, model.activation=smelu, model.clip_norm and certification.radius."
+        ]
+    if route == "d2d" and is_proved_network(params):
+        gaps.append("d2d is proved for strongly convex losses only. Use r2d.")
+    elif route == "d2d" and not model.ridge:
         gaps.append("d2d is proved for strongly convex losses only. Set model.ridge above 0, or use r2d.")
     if model.clip_norm is None:
         gaps.append("The features' length has no bound. Set model.clip_norm, for example to 1.")
@@ -66,9 +71,24 @@ def proof_gaps(params: Params, route: str = "r2d") -> list[str]:
     return gaps
 
 
-def linear_loss(params: Params, classes: int) -> LinearLoss:
+def is_proved_network(params: Params) -> bool:
     model = params.model
-    assert model.head in LINEAR_HEADS and model.clip_norm is not None
+    is_bounded = model.clip_norm is not None and params.certification.radius is not None
+    return (model.head, model.activation, len(model.hidden), model.linearise) == (
+        "mlp",
+        "smelu",
+        1,
+        False,
+    ) and is_bounded
+
+
+def proved_loss(params: Params, classes: int) -> ProvedLoss:
+    model, radius = params.model, params.certification.radius
+    assert model.clip_norm is not None
+    if radius and is_proved_network(params):
+        (hidden,) = model.hidden
+        return NetworkLoss(clip_norm=model.clip_norm, ridge=model.ridge, classes=classes, radius=radius, hidden=hidden)
+    assert model.head in LINEAR_HEADS
     return LinearLoss(
         kind="softmax" if model.head == "softmax" else "squared",
         clip_norm=model.clip_norm,
@@ -86,7 +106,7 @@ def learning_rate(params: Params, default: float) -> float:
 
 
 def _step_limit(params: Params) -> float:
-    return linear_loss(params, classes=2).constants().step_limit
+    return proved_loss(params, classes=2).constants().step_limit
 
 
 def _descent_errors(params: Params) -> list[str]:

@@ -7,10 +7,11 @@ from typing import Literal, cast
 from ...domain.certificates import Budget, Constants, Descent
 from ...domain.errors import InputError
 from ...domain.params import Params
+from ...domain.progress import progress
 from ..core.task import LearningTask
 from ..core.task_registry import task_type
 from ..federation.federation import Federation
-from .preconditions import linear_loss, proof_gaps, refuse_uncertifiable_training
+from .preconditions import is_proved_network, proof_gaps, proved_loss, refuse_uncertifiable_training
 from .rounds import Stepping
 
 # Released weights are stored in single precision, which would round less noise away.
@@ -32,7 +33,8 @@ def describe_descent(
 ) -> Descent:
     """The route with no round replayed yet. Without `estimates`, the params must leave no gap in the proof."""
     stepping = Stepping.of(params, task)
-    loss = None if estimates else linear_loss(params, classes=task.layout.shapes["weight"][0])
+    shapes = [*task.layout.shapes.values()]
+    loss = None if estimates else proved_loss(params, classes=shapes[-1][0])
     return Descent(
         route=route,
         sampling=cast(Literal["fedavg", "sgd", "full_batch"], stepping.mode),
@@ -48,7 +50,7 @@ def describe_descent(
         loss=loss,
         first=first,
         trained_in=trained_in,
-        width=task.layout.shapes["weight"][1] if loss else 0,
+        width=shapes[0][1] if loss else 0,
     )
 
 
@@ -63,7 +65,11 @@ def refuse_sigma_below_rounding(params: Params, federation: Federation) -> None:
     elif not proof_gaps(params) and (records := federation.count()):
         task = task_type(params.task).fit(params, federation)
         floor = describe_descent("r2d", params, task, records=records, removed=0).rounding
-        least = max(least, Budget(settings).sigma_for(floor))
+        if is_proved_network(params) and Budget(settings).sigma_for(floor) > settings.sigma:
+            # Such params have always trained a model, and every erasure from it now retrains.
+            progress.warning("Training is too long for any erasure to be certified. See `rescind plan`.")
+        else:
+            least = max(least, Budget(settings).sigma_for(floor))
     if settings.sigma < least:
         raise InputError(
             f"certification.sigma is {settings.sigma:g}, and rounding errors alone need {least:.2g}. Raise it."

@@ -23,8 +23,10 @@ from ..federation.federation import Federation
 from ..federation.local_sgd import full_gradient, gradient
 from ..federation.scope import Part
 from ..federation.site import Site
-from .preconditions import LINEAR_HEADS, learning_rate
+from .preconditions import LINEAR_HEADS, is_proved_network, learning_rate, proof_gaps
 from .secret import secret_positions, secret_seed
+
+_FRACTION_OF_RADIUS = 0.95
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,19 @@ class Stepping:
     def project(self, weights: Tensor) -> Tensor:
         length = weights.norm().item() if self.radius else 0.0
         return weights * (self.radius / length) if self.radius and length > self.radius else weights
+
+
+def starting_model(task: LearningTask, params: Params) -> Model:
+    """A network whose constants are proved must start inside the ball, and it is kept in double precision.
+
+    Its output layer starts at zero, since a training that is short enough to certify could not undo a random one.
+    """
+    weights, radius = task.initial_weights(params.seed), params.certification.radius
+    if radius and is_proved_network(params) and not proof_gaps(params):
+        weights, first = weights.double(), task.layout.sizes[0]
+        weights[first:] = 0
+        weights *= _FRACTION_OF_RADIUS * radius / weights.norm()
+    return Model(task, weights)
 
 
 def descend(

@@ -17,7 +17,7 @@ from ..federation.local_sgd import LocalTrainingConfig
 from ..federation.resume import Resumption
 from .accountant import AccountantHook, PrivacyAccountant, with_noise
 from .preconditions import proof_gaps
-from .rounds import descend
+from .rounds import descend, starting_model
 from .solver import converge
 
 
@@ -46,7 +46,7 @@ def train_unnoised(
 ) -> Model:
     """The model before noise. `run` is a `Resumption`'s."""
     task = task_type(params.task).fit(params, federation)
-    start = Model(task, task.initial_weights(params.seed))
+    start = starting_model(task, params)
     train = partial(run or Resumption().run, start=start, rounds=params.federation.rounds, observers=observers)
     if params.certification.mode != "residual":
         return train(lambda model, rounds, watchers: descend(federation, model, params, rounds, watchers))

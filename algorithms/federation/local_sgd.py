@@ -72,6 +72,11 @@ def gradient(objective: Objective, weights: Tensor, batch: Records, seed: int = 
         return torch.autograd.grad(objective(leaf, batch, seed), leaf)[0]
 
 
+def step_gradient(task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:
+    direct = task.direct_gradient(weights, batch, seed)
+    return gradient(task.objective, weights, batch, seed) if direct is None else direct
+
+
 def full_gradient(task: LearningTask, weights: Tensor, records: Records) -> Tensor:
     """The objective's gradient over all the records, for losses that are a mean of per-record terms."""
     total = torch.zeros_like(weights)
@@ -95,9 +100,7 @@ def train_locally(
         else _adamw(weights, rate, schedule.weight_decay)
     )
     for batch, seed in batches(records, schedule, round_index):
-        if (direction := task.direct_gradient(weights, batch, seed)) is None:
-            direction = gradient(task.objective, weights, batch, seed)
-        step = step_from(weights, direction)
+        step = step_from(weights, step_gradient(task, weights, batch, seed))
         if lock is not None:
             step += lock.penalty_step(weights)
         weights = torch.sub(weights, step, out=step)

@@ -119,6 +119,14 @@ class Method(ABC, Generic[Config]):
         """What training must store for it."""
         return []
 
+    def expected_cost(self, erasure: Erasure) -> float | None:
+        """Its computation as a fraction of retraining's, for `auto` to weigh. None if it cannot be told beforehand."""
+        return None
+
+    def calibrates(self, erasure: Erasure) -> bool:
+        """Whether it expects to return a `calibrated` outcome, which leaves the audit half of its records."""
+        return False
+
     faults, request_faults, keepers = errors, request_errors, hooks
 
     @abstractmethod

@@ -23,7 +23,7 @@ from ..certification.accountant import (
 )
 from ..certification.claims import partial_clients
 from ..certification.estimates import estimate_constants
-from ..certification.preconditions import DESCENT_MODES, mode_errors, proof_gaps
+from ..certification.preconditions import DESCENT_MODES, is_proved_network, mode_errors, proof_gaps
 from ..certification.proof_inputs import at_least, describe_descent, least_covered
 from ..certification.rounds import descend
 from ..federation.hooks import TrainingHook
@@ -76,6 +76,8 @@ class Replaying(Method[Config]):
         accountant = covering_account(erasure.state_store, old, federation, params)
         route = cast(Literal["r2d", "d2d"], self.name)
         gaps = proof_gaps(params, route)
+        if not gaps and is_proved_network(params) and accountant.trained_in != "float64":
+            gaps = ["An earlier release trained this network, from outside the ball. Run `rescind train`."]
         latest = old.with_weights(cast(Tensor, accountant.unnoised))
         unplayed = describe_descent(
             route,

@@ -1,6 +1,7 @@
 """What runs in each of the pool's Ray actors."""
 
 import gc
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,11 @@ class Actor:
     """Whatever it gets or returns carries the workspace's mark."""
 
     def __init__(self, mark: bytes, threads: int) -> None:
+        import ray
+
+        if not ray.get_gpu_ids():
+            # Ray leaves every card visible to an actor that asked for none.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         # What torch creates on import stays for good, and searching it for garbage would slow the start.
         gc.disable()
         from ...algorithms.federation.pool import Host

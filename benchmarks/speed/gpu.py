@@ -1,6 +1,6 @@
-"""A LoRA round on a CLIP-sized model, per-sample gradients and EASE's decomposition, on a GPU.
+"""A LoRA round on a CLIP-sized model, per-sample gradients, exact sums and EASE's decomposition, on a GPU.
 
-pip install torch peft transformers pyarrow pillow pydantic scipy && pip install --no-deps -e .
+pip install torch peft transformers pyarrow pillow pydantic scipy threadpoolctl && pip install --no-deps -e .
 python -m benchmarks.speed.gpu
 
 The decomposition writes 4 GB of temporary files.
@@ -14,7 +14,9 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from benchmarks.common import federate, params_of
 from benchmarks.recording import write_result
@@ -30,6 +32,7 @@ from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.federation.shards import Shards
 from rescind.algorithms.federation.site import client_sites
 from rescind.algorithms.models.backbones.runtime import Hardware
+from rescind.algorithms.models.closed_form.products import Products
 from rescind.algorithms.models.per_sample_gradients import batched_gradients, looped_gradients
 from rescind.algorithms.models.retrieval.task import Retrieve
 
@@ -57,6 +60,7 @@ def main() -> None:
         result["parameters"] = save_clip(folder / "clip", tiny=options.short)
         for case in CASES:
             result[case] = measure_adapters(folder, case, 16 if options.short else 512, hardware)
+        result["kernel sums"] = measure_sums(2_000 if options.short else 100_000)
         stored = StoredUpdates(folder, 200, 50, 10) if options.short else StoredUpdates(folder)
         result["decomposition"] = measure_decomposition(stored)
     for key, value in result.items():
@@ -100,6 +104,21 @@ def measure_adapters(folder: Path, case: str, images: int, hardware: Hardware) -
         "gradients_ratio": looped / batched,
         "gradients_difference": checked_difference(torch.cat(blocks, 1), torch.cat(wanted, 1), hardware, "gradients"),
     }
+
+
+def measure_sums(rows: int, width: int = 2300) -> dict[str, Any]:
+    """A kernel head's sums of products, against one CPU thread's. Making the features stays on the CPU."""
+    chunks = np.split(np.random.default_rng(0).integers(-4096, 4096, (rows, width)).astype(float), rows // 2000)
+
+    def summed(announced: int) -> np.ndarray:
+        running = Products(width, announced)
+        for chunk in chunks:
+            running.add(chunk)
+        return running.packed()
+
+    with threadpool_limits(1):
+        (ours, seconds), (expected, on_cpu) = _warm(lambda: summed(rows)), timed(lambda: summed(0), _clock)
+    return {"rows": rows, "seconds": seconds, "ratio": on_cpu / seconds, "equal": np.array_equal(ours, expected)}
 
 
 def measure_decomposition(stored: StoredUpdates) -> dict[str, Any]:

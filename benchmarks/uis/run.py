@@ -1,7 +1,7 @@
 """Tune every method, measure it on the reported seeds, and write benchmarks/results/cifar10-uis.json.
 
 RESCIND_DATA holds cifar10.parquet (`image_id`, `split`, `image`, `label`, `label_name`) and flickr8k.parquet
-(`image_id`, `image`). Each run is cached under runs/uis as it ends, so the command can be stopped and started again.
+(`image_id`, `image`, `captions`). Each run is cached under runs/uis, so the command can be stopped and started again.
 """
 
 import json

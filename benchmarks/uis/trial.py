@@ -9,11 +9,13 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from PIL import Image, ImageOps
 
 from benchmarks.common import PSEUDONYM, data_file, params_of, selectors
 from rescind.algorithms.core.feature_cache import FeatureCache
@@ -37,8 +39,9 @@ TUNING_SEEDS = (100, 101)
 REPORTED_SEEDS = (0, 1, 2)
 REQUESTS = ("class", "random")
 PROXY = "proxy"
-RETAINED_SETS = ("50", "200", "1000", PROXY)
-TRAIN_EACH_CLASS, TEST_EACH_CLASS, RANDOM_RECORDS, PROXY_PHOTOS = 300, 100, 300, 1000
+RETAINED_SETS = ("20", "50", "200", "1000", PROXY)
+TRAIN_EACH_CLASS, TEST_EACH_CLASS, RANDOM_RECORDS, PROXY_EACH_CLASS = 300, 100, 300, 150
+CLASS_WORDS = ("airplane|plane|jet", "car", "bird", "cat|kitten", "deer", "dog", "frog", "horse", "boat|ship", "truck")
 TRAINING = {
     "model.backbone": "timm/resnet18.a1_in1k",
     "model.image_size": 64,
@@ -124,10 +127,18 @@ class Trial:
 
     @cached_property
     def _proxy(self) -> pa.Table:
-        """With no labels, so the method has the old model label them."""
-        photos = _read("flickr8k.parquet").sample(PROXY_PHOTOS, random_state=self.seed)
+        """As CINIC-10 is made: another source's photos of the same things, at 32 px. The old model labels them."""
+        photos = _read("flickr8k.parquet").sample(frac=1, random_state=self.seed)
+        captions = photos.captions.map(" ".join).str.lower()
+        showing = (photos[captions.str.contains(rf"\b(?:{words})s?\b")][:PROXY_EACH_CLASS] for words in CLASS_WORDS)
+        photos = pd.concat(showing).drop_duplicates("image_id")
         ids = photos.image_id.tolist()
-        return with_keys(pa.table({"id": ids, "subject": ids, "image": photos.image.tolist()}), PSEUDONYM)
+        return with_keys(pa.table({"id": ids, "subject": ids, "image": [*map(_shrunk, photos.image)]}), PSEUDONYM)
+
+
+def _shrunk(photo: bytes) -> bytes:
+    ImageOps.fit(Image.open(BytesIO(photo)), (32, 32)).save(file := BytesIO(), "PNG")
+    return file.getvalue()
 
 
 def _accuracy(site: Any, model: Model, part: Part) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .trial import RETAINED_SETS, Trial
 
-SEARCH_RUNS = 12
+SEARCH_RUNS, RUNS_EACH_SET = 10, 5
 SEARCH_SET = "200"
 BATCH = {"batch_size": 32}
 STEPS = {**BATCH, "max_steps": 40, "check_every": 2, "match": "test"}
@@ -70,25 +70,22 @@ ENTRIES = {
 
 
 def tune(entry: Entry, search: Trial, check: Trial) -> dict[str, Any]:
-    """A greedy search on one seed. On another, each retained set then picks among its best and two neighbours."""
-    scores: dict[Point, float] = {}
-    while len(scores) < SEARCH_RUNS:
-        waiting = [point for point in entry.starts() if point not in scores] or entry.neighbours(
-            min(scores, key=scores.get)
-        )
-        point = next(point for point in waiting if point not in scores)
-        scores[point] = _score(entry, point, search, SEARCH_SET)
-
-    best = min(scores, key=scores.get)
-    # Along the balance, which is what the retained set's size bears on.
-    finalists = [point for point in entry.neighbours(best) if not entry.balance or point[1] == best[1]][:3]
-    checked = {kept: [_score(entry, point, check, kept) for point in finalists] for kept in RETAINED_SETS}
+    """A greedy search on one seed. On another, each retained set then searches on from that one's best."""
+    scores = _searched(entry, entry.starts(), SEARCH_RUNS, search, SEARCH_SET)
+    own = {kept: _searched(entry, [min(scores, key=scores.get)], RUNS_EACH_SET, check, kept) for kept in RETAINED_SETS}
     return {
-        "chosen": {kept: entry.config(finalists[found.index(min(found))]) for kept, found in checked.items()},
+        "chosen": {kept: entry.config(min(found, key=found.get)) for kept, found in own.items()},
         "search": [[*point, _shown(score)] for point, score in scores.items()],
-        "finalists": finalists,
-        "checked": {kept: list(map(_shown, found)) for kept, found in checked.items()},
+        "each set": {kept: [[*point, _shown(score)] for point, score in found.items()] for kept, found in own.items()},
     }
+
+
+def _searched(entry: Entry, starts: Sequence[Point], runs: int, trial: Trial, retained: str) -> dict[Point, float]:
+    scores = {point: _score(entry, point, trial, retained) for point in starts}
+    while len(scores) < runs:
+        point = next(point for point in entry.neighbours(min(scores, key=scores.get)) if point not in scores)
+        scores[point] = _score(entry, point, trial, retained)
+    return scores
 
 
 def measure(entry: Entry, config: Config, trial: Trial, retained: str) -> dict[str, Any]:

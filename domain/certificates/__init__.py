@@ -2,7 +2,7 @@
 
 from .budget import Budget
 from .certificate import Certificate, Recomputed, recompute
-from .constants import Constants, LinearLoss
+from .constants import Constants, LinearLoss, NetworkLoss, ProvedLoss
 from .gaussian import gaussian_delta, gaussian_epsilon, noise_multiplier
 from .routes import Descent, Residual, Route
 
@@ -12,6 +12,8 @@ __all__ = [
     "Constants",
     "Descent",
     "LinearLoss",
+    "NetworkLoss",
+    "ProvedLoss",
     "Recomputed",
     "Residual",
     "Route",

@@ -61,6 +61,7 @@ class Coupling:
         constants, move = self.constants, self.step * self.constants.gradient
         largest = move * self.steps if constants.reach is None else constants.reach
         horizon = 1 / (self.step * constants.strong_convexity) if constants.strong_convexity else self.steps
+        horizon *= max(power(self.contraction, self.steps), 1)
         return 8 * relative_error * (largest + move) * horizon
 
     def unprojected_drift(self, *, growth: float, floor: float, gap: float) -> float:

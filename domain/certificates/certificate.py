@@ -7,11 +7,12 @@ from types import UnionType
 from typing import Any, Literal, get_args, get_origin
 
 from ..aliases import released_as
+from .constants import NetworkLoss
 from .gaussian import noise_multiplier
 from .routes import Descent, Residual, Route
 
 FORMAT_VERSION = 1
-_LATER_FIELDS = ("trained_in", "width")
+_LATER_FIELDS = ("trained_in", "width", "weak_convexity")
 """The fields that a certificate of the first release lacks."""
 
 
@@ -122,7 +123,10 @@ def route_from_json(values: Any) -> Route:
 def _read(kind: Any, value: Any, name: str) -> Any:
     """A JSON value as the annotated type. Every number in a certificate is finite and not negative."""
     if isinstance(kind, UnionType):
-        return None if value is None else _read(get_args(kind)[0], value, name)
+        is_network = (
+            NetworkLoss in get_args(kind) and isinstance(value, Mapping) and value.get("kind") == NetworkLoss.kind
+        )
+        return None if value is None else _read(NetworkLoss if is_network else get_args(kind)[0], value, name)
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
         given = {name: getattr(kind, name) for name in _LATER_FIELDS if hasattr(kind, name)} | dict(value)
         return kind(**{field.name: _read(field.type, given.get(field.name), field.name) for field in fields(kind)})

@@ -8,7 +8,7 @@ from math import inf, isclose, sqrt
 from typing import ClassVar, Literal
 
 from .bounds import UNIT_ROUNDOFF, Coupling, power
-from .constants import Constants, LinearLoss
+from .constants import Constants, NetworkLoss, ProvedLoss
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class Descent:
     tail: float
     """δ₁: the chance, over the secret batches of sgd, that the distance is above the bound."""
     constants: Constants
-    loss: LinearLoss | None
+    loss: ProvedLoss | None
     """What the constants follow from. None where they are only estimated."""
     first: bool = True
     """No erasure came between training and this one."""
@@ -82,6 +82,7 @@ class Descent:
         if self.trained_in == "unstated" or self.loss is None:
             return 0.0
         coupling, terms = self._coupling, self.records + self.batch_size + self.width + self.loss.classes
+        terms += self.loss.hidden if isinstance(self.loss, NetworkLoss) else 0
         in_double, trained = (
             coupling.rounding(UNIT_ROUNDOFF[precision] * terms * sqrt(self.loss.classes))
             for precision in ("float64", self.trained_in)
@@ -116,6 +117,7 @@ class Descent:
                 0 < self.learning_rate <= proved.step_limit
             ),
             "d2d needs a strongly convex loss.": self.route == "r2d" or proved.strong_convexity > 0,
+            "a network must be trained in double precision.": proved.convex or self.trained_in == "float64",
             "more rounds were replayed than trained.": self.replayed <= self.rounds,
             "no record is retained.": self.removed < self.records,
             "batches and rounds must hold at least one record and one step.": min(self.batch_size, self.local_steps)

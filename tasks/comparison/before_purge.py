@@ -15,7 +15,7 @@ from ...domain.gate import Verdict
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
 from ...domain.progress import progress
-from ...domain.versions import TRAINED
+from ...domain.triggers import compares_before_purge
 from ...domain.withholding import screen_row
 from ..context import Run, step, tell
 from ..erasure.unlearn import Escalated
@@ -23,23 +23,11 @@ from .compare import log_comparison
 
 
 def wants_comparison(run: Run, batch: Batch, escalated: Escalated) -> bool:
-    best, policy = escalated.best, run.params.compare
-    is_exact = best.applied.outcome.guarantee.kind is GuaranteeKind.EXACT
-    if (
-        not batch.parent
-        or batch.parent.is_imported
-        or not batch.erasing
-        or is_exact
-        or best.judgement.verdict is Verdict.FAIL
-    ):
+    best = escalated.best
+    if best.applied.outcome.guarantee.kind is GuaranteeKind.EXACT or best.judgement.verdict is Verdict.FAIL:
         return False
-    line = run.ledger.snapshot().ancestry(batch.parent)
-    trained = next(
-        (one for one in line if one.method == RETRAIN or (one.method == TRAINED and not one.parent)), line[-1]
-    )
-    # A certified result needs no reviewer, and a second noised model would be one more release.
-    is_cheap = trained.seconds <= policy.cheap_seconds and not escalated.erasure.params.certification.enabled
-    return policy.before_purge == "always" or (policy.before_purge == "auto" and is_cheap)
+    params, snapshot = escalated.erasure.params, run.ledger.snapshot()
+    return bool(batch.parent and batch.erasing and compares_before_purge(params, snapshot, batch.parent))
 
 
 @step

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from ...algorithms.audit.auditor import Auditor
 from ...algorithms.evaluation.sample import sampled
 from ...algorithms.unlearning.apply import Applied, apply
-from ...algorithms.unlearning.escalation import Candidate
 from ...algorithms.unlearning.method import Erasure, Method, Outcome
 from ...algorithms.unlearning.refit import refitted
 from ...algorithms.unlearning.registry import AUTO
@@ -20,11 +19,11 @@ from ...domain.guarantees import GuaranteeKind
 from ...domain.progress import progress
 from ...domain.requests import GATE_FAILED, id_ranges
 from ...domain.suppression import lost_suppression
-from ...domain.versions import Status, Version
 from ..context import Run, step, tell
 from ..data.side_tables import read_triggers
 from ..release.register import new_token
 from .choose import Choice, choose_methods
+from .skip import unreviewed_parent, why_skip
 from .withhold import withhold_small_groups
 
 _BEST_FIRST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
@@ -56,7 +55,7 @@ def unlearn_and_audit(run: Run, batch: Batch, method_name: str) -> Escalated:
         method = candidate.method
         if results and (candidate.is_fallback or _is_final(results[-1], batch.goal)):
             break
-        if why := why_skip(batch, choice, candidate, auditor, fraction):
+        if why := why_skip(run.ledger.snapshot(), batch, choice, candidate, auditor, fraction):
             attempts.append(Attempt(method.name, f"Skipped: {why}"))
             continue
         token = new_token()
@@ -116,17 +115,6 @@ def error_fraction(run: Run, batch: Batch, choice: Choice) -> float:
     return 0.5 ** (failures + 1) / max(tries, 1)
 
 
-def why_skip(batch: Batch, choice: Choice, candidate: Candidate, auditor: Auditor, fraction: float) -> str | None:
-    """Why auto need not try a method: whatever it made could not pass, and retraining will."""
-    ends_in_a_pass = (
-        choice.escalation.candidates[-1].method.guarantee is GuaranteeKind.EXACT and batch.goal is not Goal.SUPPRESS
-    )
-    if choice.name != AUTO or not ends_in_a_pass or candidate.method.guarantee is GuaranteeKind.EXACT:
-        return None
-    is_empirical = candidate.method.guarantee is GuaranteeKind.EMPIRICAL
-    return _unreviewed_parent(batch.parent) or (auditor.why_no_pass(fraction) if is_empirical else None)
-
-
 @step
 def unlearn(run: Run, erasure: Erasure, method: Method, token: str) -> Applied:
     progress.info("Unlearning with %s", method.name)
@@ -153,7 +141,7 @@ def audit_and_judge(
     warnings = (
         _unsuppressed(batch),
         (outcome.from_scratch or method.replays_training) and lost_suppression(run.ledger.snapshot()),
-        not outcome.from_scratch and _unreviewed_parent(batch.parent),
+        not outcome.from_scratch and unreviewed_parent(batch.parent),
     )
     warning = next(filter(None, warnings), None)
     if warning and judgement.verdict is Verdict.PASS:
@@ -167,10 +155,4 @@ def audit_and_judge(
 def _unsuppressed(batch: Batch) -> str | None:
     if ids := id_ranges(request.id for request in batch.erasing if request.goal is not batch.goal):
         return f"{ids} could not be suppressed, for want of a training record that no other request erases."
-    return None
-
-
-def _unreviewed_parent(parent: Version | None) -> str | None:
-    if parent and parent.status is Status.CHALLENGER and parent.verdict is not Verdict.PASS:
-        return f"It builds on version {parent.number}, which was inconclusive and never promoted."
     return None

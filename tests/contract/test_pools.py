@@ -206,3 +206,7 @@ def test_an_emptied_client_drops_out_and_retraining_equals_a_fresh_run(local, tm
     assert (
         train(without, params, StateStore(tmp_path / "archive")).digest == Trained(kept, params, tmp_path).model.digest
     )
+
+
+def test_an_actor_that_asked_for_no_gpu_sees_none(on_ray):
+    assert set(on_ray.run(lambda _: os.environ.get("CUDA_VISIBLE_DEVICES")).values()) == {""}

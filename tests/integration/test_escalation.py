@@ -31,13 +31,20 @@ LENIENT = {"gate.max_utility_drop": 1}
 @pytest.fixture(scope="module")
 def template(tmp_path_factory, prefect):
     """Trained in rounds, so that `exact` does not serve it."""
-    workspace = make_workspace(tmp_path_factory.mktemp("template"), settings={"model.head": "softmax"})
+    settings = {"model.head": "softmax", "compare.cheap_seconds": 0}
+    workspace = make_workspace(tmp_path_factory.mktemp("template"), settings=settings)
     train_flow(str(workspace.root))
     return workspace
 
 
 def erased(workspace, method=None, **overrides):
     return erase_flow(str(workspace.root), method, overrides)
+
+
+def hopeful(monkeypatch):
+    """As if the records were enough for a verdict."""
+    monkeypatch.setattr(Auditor, "why_no_pass", lambda *_: None)
+    monkeypatch.setattr(Auditor, "pass_chance", lambda *_, **__: 1.0)
 
 
 def outline(attempts):
@@ -88,7 +95,7 @@ def test_auto_retrains_at_once_when_no_audit_could_vouch_for_less(workspace):
 
 
 def test_auto_escalates_on_fail_and_on_inconclusive_and_keeps_only_the_last_model(workspace, monkeypatch):
-    monkeypatch.setattr(Auditor, "why_no_pass", lambda *_: None)
+    hopeful(monkeypatch)
     request(workspace, "client", "c1")
     settings = {"erase.candidates": ["finetune", "idle"], "methods.finetune.learning_rate": 300}
     version = erased(workspace, **settings).version
@@ -97,10 +104,23 @@ def test_auto_escalates_on_fail_and_on_inconclusive_and_keeps_only_the_last_mode
     assert [folder.name for folder in workspace.versions.iterdir()] == [version.token]
 
 
+def test_auto_skips_an_attempt_that_is_expected_to_cost_more_than_it_saves(workspace, monkeypatch):
+    hopeful(monkeypatch)
+    monkeypatch.setattr(Idle, "expected_cost", lambda *_: 0.6)
+    settings, reasons = {"erase.candidates": ["ease", "idle"]}, []
+    for subject, cheap in (("s1", 100), ("s2", 0), ("s3", 0)):
+        request(workspace, "subject", subject)
+        attempts = erased(workspace, **settings, **{"compare.cheap_seconds": cheap}).version.attempts
+        reasons.append([one.verdict or one.why for one in attempts])
+    assert all("Retraining is cheap" in why for why in reasons[0][:2])
+    assert ("it would cost" in reasons[1][0], reasons[1][1:]) == (True, ["inconclusive", "pass"])
+    assert "its chance to pass" in reasons[2][1], "one attempt in two has passed, at best, and it costs 60%"
+
+
 def test_auto_stops_at_a_pass_unless_it_rests_on_a_doubtful_version(workspace, monkeypatch):
     request(workspace, "subject", "s1")
     erased(workspace, "idle")
-    monkeypatch.setattr(Auditor, "why_no_pass", lambda *_: None)
+    hopeful(monkeypatch)
     monkeypatch.setattr(escalating, "judge", lambda *_: Judgement(Verdict.PASS, ("It passed.",)))
     request(workspace, "subject", "s2")
     second = erased(workspace, "idle").version
@@ -155,7 +175,7 @@ def test_an_inconclusive_version_needs_a_reason_which_the_receipt_shows(workspac
 def test_a_rule_triggers_one_comparison_and_offers_the_retrained_model(workspace):
     request(workspace, "client", "c1")
     rule = {"compare.after_removed_share": 0.25}
-    assert erased(workspace, "finetune", **rule).offered is None
+    assert erased(workspace, "finetune", **rule, **{"compare.cheap_seconds": 100}).offered is None
     promote(workspace.root, 2, "Accepted.")
     assert triggered_compare_flow(str(workspace.root)) is None
 
@@ -175,7 +195,7 @@ def test_a_promotion_from_python_runs_the_comparison_that_falls_due(workspace):
     params = read_params(workspace.params_file, {"compare.after_removed_share": 0.25})
     workspace.params_file.write_text(render_params(params))
     request(workspace, "client", "c1")
-    erased(workspace, "finetune", **{"compare.before_purge": "never"})
+    erased(workspace, "finetune")
     assert promote(workspace.root, 2, "Accepted.").status == "champion"
     assert (statuses(workspace), len(workspace.ledger.comparisons())) == (["retired", "champion", "challenger"], 1)
 

@@ -31,6 +31,10 @@ def lower_triangle(packed: np.ndarray, width: int) -> np.ndarray:
     return lapack.dtfttr(width, packed.astype(float, copy=False), uplo="L")[0]
 
 
+def from_full(symmetric: np.ndarray) -> np.ndarray:
+    return lapack.dtrttf(symmetric.T, uplo="L")[0]
+
+
 def times(packed: np.ndarray, right: np.ndarray) -> np.ndarray:
     return blas.dsymm(1.0, lower_triangle(packed, len(right)), right, lower=True)
 

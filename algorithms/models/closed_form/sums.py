@@ -19,6 +19,7 @@ from ...federation.federation import Federation
 from ...federation.scope import Part
 from ...federation.site import Site
 from .packed import add_products, diagonal_places, packed_size
+from .products import Products
 from .solver import MISFIT, STATISTICS
 
 _ENTRY = f"{STATISTICS}/sums"
@@ -128,11 +129,12 @@ def sums_errors(federation: Federation, state_store: StateStore, design: Design)
 
 
 def local_sums(site: Site, design: Design, part: Part) -> tuple[Sums, Share]:
-    products, with_targets, probe = np.zeros(packed_size(design.widths[0])), np.zeros(design.widths, np.int64), 0
+    running, with_targets, probe = Products(design.widths[0], site.count(part)), np.zeros(design.widths, np.int64), 0
     for features, targets in _rows(site, design, part):
-        products = add_products(products, features)
+        running.add(features)
         with_targets += (features.T @ targets).astype(np.int64)
         probe += _probe_of(design, features, targets)
+    products = running.packed()
     # No partial sum is larger than the largest on the diagonal.
     if not products[diagonal_places(design.widths[0])].max() < _EXACT_IN_A_DOUBLE:
         raise InputError("One client has too many records for exact sums. Divide it into several.")

@@ -56,9 +56,14 @@ class _Window:
         return canvas[..., rows : rows + height, columns : columns + width]
 
 
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """On CUDA, torch sends a batch of outer products to Triton, which needs a C compiler."""
+    return left * right if left.shape[-1] == 1 else left @ right
+
+
 def _linear(shape: Shape, inputs: Tensor, backprops: Tensor, _: Arguments) -> Tensor:
     count, outputs, width = shape
-    return backprops.reshape(count, -1, outputs).mT @ inputs.reshape(count, -1, width)
+    return _product(backprops.reshape(count, -1, outputs).mT, inputs.reshape(count, -1, width))
 
 
 def _right_factor(shape: Shape, inputs: Tensor, backprops: Tensor, arguments: Arguments) -> Tensor:
@@ -76,10 +81,10 @@ def _convolution(shape: Shape, inputs: Tensor, backprops: Tensor, arguments: Arg
         return torch.einsum("nrgohw,nrgihwpq->ngoipq", *parts).flatten(1, 2)
     # One side is copied once for each tap, and it should be the narrow one. For LoRA's A, that is the output.
     if kernel != [1, 1] and outputs * (inputs[0, 0].numel() + width) < width * backprops[0, 0].numel():
-        product = window.spread(backprops, inputs.shape[2:]).flatten(1, 3).flatten(2) @ inputs.flatten(2).mT
+        product = _product(window.spread(backprops, inputs.shape[2:]).flatten(1, 3).flatten(2), inputs.flatten(2).mT)
         return product.unflatten(1, (outputs, *kernel)).permute(0, 1, 4, 2, 3)
     columns = window.patches(inputs).permute(0, 1, 4, 5, 2, 3).flatten(1, 3).flatten(2)
-    return (backprops.flatten(2) @ columns.mT).view(shape)
+    return _product(backprops.flatten(2), columns.mT).reshape(shape)
 
 
 def _pair(value: int | tuple[int, ...]) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ Column = Callable[[slice], Tensor]
 
 MAX_RETAIN_COLUMNS = 512
 """Beyond this many, neighbouring columns are summed, since a Gram matrix costs the square of their number."""
-_PROBED_AT_ONCE = 32
+_PROBED_AT_ONCE, _SAMPLED_UPDATES = 32, 64
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,15 @@ def collect_columns(erasure: Erasure, window_count: int, probe_rounds: int) -> C
         # One column stands for all the windows, and is scaled to their joint energy.
         retain.append((reply.remainder * (fraction / sqrt(len(windows)))).__getitem__)
     return Columns(forget, _at_most(MAX_RETAIN_COLUMNS, retain))
+
+
+def single_updates(erasure: Erasure, columns: Columns) -> Iterator[Tensor]:
+    """An even sample of the remaining clients' stored updates, or the retain columns if none is left."""
+    history, store = History(), erasure.state_store
+    stored = [(client, index) for client in erasure.federation.clients() for index in history.rounds(store, client)]
+    if not stored:
+        return (column(slice(None)) for column in columns.retain)
+    return (history.update(store, *entry).vector for entry in stored[:: ceil(len(stored) / _SAMPLED_UPDATES)])
 
 
 def split_rounds(rounds: int, count: int) -> list[range]:

@@ -12,16 +12,16 @@ from ....domain.task_kinds import Trait, tasks_with
 from ...core.model import Model
 from ...federation.fedavg import fedavg
 from ...federation.hooks import TrainingHook
+from ...federation.scope import Part
 from ...models.closed_form import is_closed_form
 from ..history import History
 from ..method import Erasure, Method, Outcome, empirical
 from .calibration import MAX_SCALE, Calibration, calibrate, has_enough_records
-from .columns import Columns, collect_columns
+from .columns import Columns, collect_columns, single_updates
 from .decomposition import decompose
 from .excision import branches, cut_along
 from .lock import extended, outside
-
-DEFAULT_SCALES = {"contribution": 0.65, "displacement": 1.0}
+from .shared_inputs import SharedInputs
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,15 @@ class EaseConfig(Section):
     )
     scale: float | None = setting(
         None,
-        "Fraction of that to cut, and where calibration starts. null: 0.65, or 1 of a displacement.",
+        "Fraction of that to cut, and where calibration starts. null: 0.65 to 1, by the inputs that are spared.",
         ge=0,
         le=MAX_SCALE,
     )
     energy: float = setting(0.95, "τ: fraction of the updates' energy that each subspace keeps.", gt=0, le=1)
     max_cosine: float = setting(0.7, "δ: a direction nearer than this to the retain subspace is spared.", ge=0, le=1)
+    shared_energy: float = setting(
+        0.7, "In each layer of a tower, spare the leading inputs, up to this share of the updates' energy.", ge=0, lt=1
+    )
     windows: int = setting(
         3, "Stretches that training is divided into. Each gives at most one direction a tower.", ge=1
     )
@@ -75,20 +78,32 @@ class Ease(Method[EaseConfig]):
     def hooks(self, params: Params) -> list[TrainingHook]:
         return [History()]
 
+    def expected_cost(self, erasure: Erasure) -> float:
+        """The repair, and the probes: two gradients a step, on all the records of each forget client that stays."""
+        federation, config, rounds = erasure.federation, self.config, erasure.params.federation.rounds
+        staying = [federation.counts[name] for name in {*federation.forget_clients()} & {*federation.clients()}]
+        probed = sum(counts[Part.RETAINED] + counts[Part.FORGET] for counts in staying) / federation.count()
+        return (config.rounds + 2 * probed * min(config.windows * config.probe_rounds, rounds)) / rounds
+
+    def calibrates(self, erasure: Erasure) -> bool:
+        return self.config.calibrate and has_enough_records(erasure.federation)
+
     def run(self, erasure: Erasure) -> Outcome:
         config, model = self.config, erasure.model
         progress.info("Finding the directions to cut")
         columns = collect_columns(erasure, config.windows, config.probe_rounds)
+        shared = self._shared_inputs(erasure, columns)
+        columns = replace(columns, forget=[*map(shared.spared, columns.forget)])
         bases, found = self._directions(model, columns)
         cut = cut_along(bases, self._displacement(erasure, columns))
-        scale = DEFAULT_SCALES[config.cut] if config.scale is None else config.scale
+        scale = self._scale(shared)
 
         progress.info("Repairing")
         excised = self._placed(model, bases, model.weights - scale * cut)
         repaired = fedavg(erasure.federation, excised, erasure.schedule, config.rounds)
 
         calibration = None
-        if config.calibrate and cut.any() and has_enough_records(erasure.federation):
+        if cut.any() and self.calibrates(erasure):
             progress.info("Calibrating the cut")
             uncut = repaired.with_weights(repaired.weights + scale * cut)
             if calibration := calibrate(erasure.federation, uncut, cut, scale, erasure.params.seed):
@@ -106,6 +121,19 @@ class Ease(Method[EaseConfig]):
             details={"scale": scale, "calibration_z": calibration and calibration.z, "branches": found},
             warnings=self._warnings(repaired, bool(scale and cut.any()), calibration),
         )
+
+    def _shared_inputs(self, erasure: Erasure, columns: Columns) -> SharedInputs:
+        """A classifier spares none, since it forgets a class along exactly those inputs."""
+        config, layout = self.config, erasure.model.task.layout
+        if config.decompose and config.shared_energy and erasure.params.has(Trait.PAIRS):
+            return SharedInputs.of(layout, single_updates(erasure, columns), config.shared_energy)
+        return SharedInputs(layout, {})
+
+    def _scale(self, shared: SharedInputs) -> float:
+        """Along the inputs that all records share, the other clients have already undone part of a contribution."""
+        if self.config.scale is not None:
+            return self.config.scale
+        return 1.0 if self.config.cut == "displacement" else round(min(0.65 + shared.energy / 2, 1.0), 3)
 
     def _directions(self, model: Model, columns: Columns) -> tuple[list[Tensor], dict[str, Any]]:
         """A basis for each branch, and what to record of them."""

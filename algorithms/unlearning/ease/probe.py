@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...core.task import LearningTask, Records
-from ...federation.local_sgd import LocalTrainingConfig, batches, gradient
+from ...federation.local_sgd import LocalTrainingConfig, batches, step_gradient
 from ...federation.scope import Part
 from ...federation.site import Site
 
@@ -59,11 +59,11 @@ def split_update(
     """
     parts = weights.new_zeros(2, len(weights))
     for batch, seed in batches(records.replacing(**{_LEAVING: leaving}), schedule, round_index):
-        whole, kept = gradient(task.objective, weights, batch, seed), batch.take(~batch[_LEAVING])
+        whole, kept = step_gradient(task, weights, batch, seed), batch.take(~batch[_LEAVING])
         if len(kept) in (0, len(batch)):
             rest = whole * (len(kept) / len(batch))
         else:
-            rest = gradient(task.objective, weights, kept, seed) * (len(kept) / len(batch))
+            rest = step_gradient(task, weights, kept, seed) * (len(kept) / len(batch))
         parts -= schedule.learning_rate * torch.stack([whole - rest, rest])
         weights = weights - schedule.learning_rate * whole
     return parts

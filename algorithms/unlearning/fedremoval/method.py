@@ -7,11 +7,12 @@ They solve the system with Adam; here it is Cholesky for a linear head and conju
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 from ....domain.certificates import Budget, Residual
 from ....domain.errors import InputError
-from ....domain.guarantees import GuaranteeKind
+from ....domain.guarantees import Guarantee, GuaranteeKind
 from ....domain.params import Params
 from ....domain.params.setting import Section, setting
 from ....domain.task_kinds import Trait, tasks_with
@@ -25,6 +26,7 @@ from ...models.classify.curvature import Curvature
 from ...models.classify.task import Classify
 from ...models.closed_form import is_closed_form, solver_for
 from ..method import Erasure, Method, Outcome, empirical
+from .distance import distance_at_most
 from .gradients import gradient_hook, stored_gradient
 from .overshoot import HARMFUL, held_out_overshoot
 
@@ -100,12 +102,23 @@ class FedRemoval(Method[FedRemovalConfig]):
                 f"({tolerance:g}). Raise that, or model.ridge."
             )
         lock = erasure.model.lock
+        stepped = lock.project(weights - step) if lock else weights - step
+        distance = distance_at_most(weights - stepped, gradient, task.ridge)
+        statement = (
+            "One Newton step was taken, with the curvature of the server's public records. The server's own data "
+            f"proves that it ended within a distance of {_rounded_up(distance)} of the retained records' optimum. "
+            "That is no (ε, δ) certificate, and only the audit speaks for what the weights still reveal."
+        )
         return Outcome(
-            erasure.model.with_weights(lock.project(weights - step) if lock else weights - step),
-            empirical("One Newton step was taken, with the curvature of the server's public records."),
+            erasure.model.with_weights(stepped),
+            Guarantee(GuaranteeKind.EMPIRICAL, statement, {"server_only_distance_at_most": distance}),
             details={"public_records": len(features), "overshoot": overshoot},
             warnings=tuple(warnings),
         )
+
+
+def _rounded_up(bound: float) -> str:
+    return f"{float(Context(prec=3, rounding=ROUND_CEILING).create_decimal_from_float(bound)):g}"
 
 
 def _certified_removal(erasure: Erasure) -> Outcome:

@@ -68,7 +68,10 @@ class Stepwise(Method[Config]):
         done = self.what_is_done if loop.taken else "The model met the method's target already, and was not changed."
         weights = aim.task.folded(loop.weights) if aim else loop.weights
         outcome = outcome_with(erasure, weights, done, details, loop.warnings)
-        return replace(outcome, calibrated=self.config.early_stop and erasure.goal is Goal.MATCH_RETRAIN)
+        return replace(outcome, calibrated=self.calibrates(erasure))
+
+    def calibrates(self, erasure: Erasure) -> bool:
+        return self.config.early_stop and erasure.goal is Goal.MATCH_RETRAIN
 
     def _aim(self, erasure: Erasure, retained: RetainedSet) -> "Aim | None":
         is_wanted = isinstance(self.config, RetainingConfig) and self.config.aim
@@ -106,8 +109,10 @@ class Stepwise(Method[Config]):
             return found
 
         while loop.steps_left and not target.is_met(measured):
+            short = loop.weights
             loop.take_round(rule, interval)
-            measured = checked()
+            if target.is_met(measured := checked()) and target.rule != "utility":
+                loop.weights, measured = target.first_met_between(short, loop.weights, measured)
         if stopped_at := loop.taken.total():
             loop.settle(rule, interval)
             self.finish(loop, rule)

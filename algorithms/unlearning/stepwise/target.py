@@ -23,6 +23,8 @@ from ..gradient_steps import held_out_loss
 from ..method import Erasure
 from .config import TargetConfig, defaults_for
 
+_BISECTIONS = 4
+
 Mean = tuple[int, float]
 """How many records, and their mean."""
 
@@ -63,6 +65,14 @@ class Target:
 
     def is_met(self, measured: float) -> bool:
         return measured >= self.level if self.on_loss else measured <= self.level
+
+    def first_met_between(self, short: Tensor, past: Tensor, measured: float) -> tuple[Tensor, float]:
+        """Ascent speeds up as it goes, so the last steps overshoot. Too much forgetting is as telling as too little."""
+        for _ in range(_BISECTIONS):
+            found = self.measure(middle := short.lerp(past, 0.5))
+            assert found is not None
+            short, past, measured = (short, middle, found) if self.is_met(found) else (middle, past, measured)
+        return past, measured
 
     def details(self, measured: float) -> dict[str, Any]:
         return {"stop": self.rule, "target": self.level, "measured": measured, "target_met": self.is_met(measured)}

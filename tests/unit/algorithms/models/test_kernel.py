@@ -14,7 +14,7 @@ from rescind.algorithms.federation.local_sgd import full_gradient
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.models.classify.kernel_head import ONE, groups_of
-from rescind.algorithms.models.closed_form import packed, solver_for
+from rescind.algorithms.models.closed_form import packed, products, solver_for
 from rescind.algorithms.models.closed_form.kernel_search import Sample, _HeldOutError
 from rescind.algorithms.unlearning.apply import apply
 from rescind.algorithms.unlearning.registry import configured
@@ -199,3 +199,15 @@ def test_without_public_records_it_still_learns_and_says_that_it_is_not_calibrat
     run = Trained(visits(), params_with({**KERNEL, "data.splits.public": 0}), tmp_path)
     assert measure_utility(run.federation, run.model).test > 0.75
     assert "not calibrated" in run.model.task.warnings(run.params)[0]
+
+
+@pytest.mark.parametrize("width", [6, 7])
+def test_the_path_for_a_gpu_gives_the_same_packed_sums(width, monkeypatch):
+    rows, sums = np.random.default_rng(0).integers(-4096, 4096, (1000, width)).astype(float), []
+    for device in ("cpu", "cpu:0"):
+        monkeypatch.setattr(products, "compute_device", lambda device=device: device)
+        running = products.Products(width, len(rows))
+        for part in np.split(rows, 2):
+            running.add(part)
+        sums.append(running.packed().tolist())
+    assert sums[0] == sums[1]

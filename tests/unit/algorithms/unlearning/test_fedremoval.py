@@ -5,12 +5,14 @@ import pyarrow as pa
 import pytest
 import torch
 
+from rescind.algorithms.certification.solver import converge
 from rescind.algorithms.core.state_store import client_key
 from rescind.algorithms.federation.fedavg import average, collect_gradients
 from rescind.algorithms.federation.partition import placed
 from rescind.algorithms.federation.scope import Part
 from rescind.algorithms.models.classify import curvature
 from rescind.algorithms.unlearning.apply import apply
+from rescind.algorithms.unlearning.fedremoval.distance import distance_at_most
 from rescind.algorithms.unlearning.registry import configured
 from rescind.domain.errors import InputError, Refusal, RetrainNeeded
 from support.federations import Trained, federation_of, next_erasure, params_with, selector, visits
@@ -189,3 +191,21 @@ def test_erasing_a_record_that_the_network_was_pretrained_on_needs_retraining(tm
 def test_a_network_that_is_not_linearised_is_refused(tmp_path):
     with pytest.raises(Refusal, match=r"model\.linearise=true"):
         Trained(digit_images(50), params_with({**LINEARISED, "model.linearise": False}), tmp_path)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_the_servers_own_bound_holds_and_asks_no_client(tmp_path, solver):
+    trained = Trained(visits(), settings(solver), tmp_path)
+    erasure = trained.erasure(selector("client", "c0"))
+    applied = apply(configured("fedremoval", trained.params), erasure)
+    model, evidence = applied.outcome.model, applied.outcome.guarantee.evidence
+    distance = torch.dist(model.weights, converge(erasure.federation, model, 1e-10).weights)
+    assert (applied.contacted, 0 < distance <= evidence["server_only_distance_at_most"]) == (set(), True)
+
+
+def test_some_curvature_attains_the_servers_bound_and_none_passes_it():
+    draws, ridge = torch.Generator().manual_seed(0), 0.1
+    step, gradient = torch.randn(2, 2, generator=draws, dtype=torch.float64)
+    roots = torch.randn(100_000, 2, 1, generator=draws, dtype=torch.float64) * 100
+    exact = torch.linalg.solve(roots @ roots.mT + ridge * torch.eye(2), gradient.expand(len(roots), 2))
+    assert 0.999 < (exact - step).norm(dim=1).max() / distance_at_most(step, gradient, ridge) <= 1 + 1e-6

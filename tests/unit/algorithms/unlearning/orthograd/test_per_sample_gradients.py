@@ -122,3 +122,11 @@ def test_a_pairs_gradient_is_that_of_the_whole_loss_through_its_own_embeddings(t
     expected = torch.stack([torch.func.grad(loss)(weights, pair) for pair in range(len(batch))])
     assert_close(torch.cat(per_sample_gradients(task, weights, batch), 1), expected, rtol=1e-4, atol=1e-5)
     assert_close(task.separate_losses(weights, batch), task.losses(weights, batch))
+
+
+@pytest.mark.parametrize("network", BATCHED, ids=lambda network: network.digest)
+def test_no_rule_asks_for_a_batch_of_outer_products(network):
+    """On CUDA, torch would need a C compiler for it."""
+    with torch.profiler.profile(record_shapes=True) as profile:
+        batched_gradients(network, *network.example())
+    assert not [one for one in profile.events() if one.name == "aten::bmm" and one.input_shapes[0][2] == 1]

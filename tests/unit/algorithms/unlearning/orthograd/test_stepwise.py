@@ -270,3 +270,9 @@ def test_scar_refuses_a_signed_embedding_that_duck_serves(tmp_path, tmp_path_fac
     with pytest.raises(Refusal, match="can be negative"):
         outcome_of("scar", erasure)
     assert outcome_of("duck", erasure, max_steps=2, early_stop=False).model.digest != trained.model.digest
+
+
+@pytest.mark.parametrize("name", ["orthograd", "neggrad"])
+def test_to_match_retraining_it_stops_at_the_target_and_not_a_long_step_past_it(memorised, name):
+    details = outcome_of(name, memorised.erasure(selector("client", "c0")), check_every=4, learning_rate=0.3).details
+    assert (details["stop"], details["target"] <= details["measured"] < 1.3 * details["target"]) == ("held-out", True)

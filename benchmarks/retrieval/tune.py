@@ -1,7 +1,7 @@
-"""Tune the baselines with equal effort: `python -m benchmarks.flickr.tune [METHOD]...`.
+"""Tune the baselines on Flickr8k with equal effort: `python -m benchmarks.retrieval.tune [METHOD]...`.
 
-Each gets the same number of configs, on the same seeds, and keeps the one nearest to retraining for each learning rate
-and request kind. `ease` is not tuned here: it runs with its defaults everywhere.
+Each gets the same number of configs, on the same seeds, and keeps the one nearest to retraining for each kind of
+request. `ease` is not tuned here, and runs with its defaults.
 """
 
 import json
@@ -17,7 +17,7 @@ from benchmarks.recording import RESULTS
 from rescind.domain.comparisons import RETRAIN, Row
 
 from . import baseline_grids
-from .harness import CACHE, KINDS, REGIMES, TUNING_SEEDS, Trial
+from .harness import CACHE, KINDS, STUDIES, TUNING_SEEDS, Trial
 
 CONFIGS_EACH = 8
 TOLERANCES = {"forget": 0.015, "retain": 0.01, "test": 0.015, "attack_auc": 0.05}
@@ -33,8 +33,8 @@ def distance(row: Row, retrained: Row) -> float:
     return sum(inf if value is None else abs(value - target) / unit for value, target, unit in gaps)
 
 
-def tune(grids: Grids, regime: str, kind: str) -> dict[str, dict[str, Any]]:
-    trials = [Trial(regime, kind, seed) for seed in (TUNING_SEEDS if regime == "default" else TUNING_SEEDS[:1])]
+def tune(grids: Grids, kind: str) -> dict[str, dict[str, Any]]:
+    trials = [Trial("flickr", kind, seed) for seed in TUNING_SEEDS]
     results = {}
     for name, grid in grids.items():
         if len(grid) != CONFIGS_EACH:
@@ -42,29 +42,24 @@ def tune(grids: Grids, regime: str, kind: str) -> dict[str, dict[str, Any]]:
         found = [fmean(distance(trial.row(name, config), trial.row(RETRAIN)) for trial in trials) for config in grid]
         shown = [None if value == inf else round(value, 2) for value in found]
         results[name] = {"chosen": grid[found.index(min(found))], "distances": shown}
-        print(regime, kind, name, results[name], flush=True)
+        print(kind, name, results[name], flush=True)
     return results
 
 
 def tuned() -> dict[str, dict[str, dict[str, Any]]]:
-    """By method, then by `<regime>/<kind>`."""
+    """By method, then by the kind of request."""
     return json.loads(TUNED.read_text()) if TUNED.exists() else {}
 
 
-def _grids(regime: str, names: Sequence[str]) -> Grids:
-    every = baseline_grids.grids(REGIMES[regime])
-    return {name: every[name] for name in names or every}
-
-
 def main(names: Sequence[str]) -> None:
-    for regime in REGIMES:
-        for kind in KINDS:
-            results = tune(_grids(regime, names), regime, kind)
-            with FileLock(CACHE / "tuning.lock"):
-                stored = tuned()
-                for name, result in results.items():
-                    stored.setdefault(name, {})[f"{regime}/{kind}"] = result
-                TUNED.write_text(json.dumps(stored, indent=1) + "\n")
+    every = baseline_grids.grids(STUDIES["flickr"].training["federation.learning_rate"])
+    for kind in KINDS:
+        results = tune({name: every[name] for name in names or every}, kind)
+        with FileLock(CACHE / "tuning.lock"):
+            stored = tuned()
+            for name, result in results.items():
+                stored.setdefault(name, {})[kind] = result
+            TUNED.write_text(json.dumps(stored) + "\n")
 
 
 if __name__ == "__main__":
