@@ -66,7 +66,7 @@ def records_of(labels: np.ndarray, clean: np.ndarray, poisoned: np.ndarray, clie
         "split": np.repeat(["train", "public", "test"], [PRIVATE, PUBLIC, TEST]),
         "client": [str(owner) for owner in owners[:PRIVATE]] + [None] * (PUBLIC + TEST),
         "label": [*[TARGET] * share, *labels[share:]],
-        "embedding": pa.array([*poisoned[:share], *clean[share:]], pa.list_(pa.float32())),
+        "image_embedding": pa.array([*poisoned[:share], *clean[share:]], pa.list_(pa.float32())),
     }
     return pa.table({"id": ids, "subject": ids, **columns})
 
