@@ -9,6 +9,7 @@ from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from uuid import uuid4
 
 import pyarrow.parquet as pq
 
@@ -29,7 +30,9 @@ SETTINGS = {"pool.backend": "local", "compare.before_purge": "never", "methods.e
 
 
 def erased(trained: Path, kind: str, values: list[str], method: str) -> dict[str, Any]:
-    root = shutil.copytree(trained, trained.with_name("copy"), symlinks=True, ignore=shutil.ignore_patterns("prefect"))
+    # MLflow keeps a connection for each path, so no path may be used twice.
+    root = trained.with_name(uuid4().hex)
+    shutil.copytree(trained, root, symlinks=True, ignore=shutil.ignore_patterns("prefect"))
     file_requests(Workspace.open(root), [DeletionRequest(RequestKind(kind), value, date.today()) for value in values])
     started = time.perf_counter()
     attempts = erase_flow(str(root), method).version.attempts
