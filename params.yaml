@@ -51,6 +51,7 @@ model:  # Takes effect at the next `rescind train`.
   fit_on: "clients"  # Whose records the scaler, vocabulary and class list are fitted on.
   max_categories: 100  # Most frequent categories kept for each column.
   min_category_records: 2  # Records that a category needs to get a feature.
+  min_category_subjects: 1  # A client names a category or class only if so many people share it.
   lora:  # classify and retrieve: the LoRA adapters of a backbone.
     depth: "output"  # Where they sit: a number k (the last k blocks), all, or output (the embeddings; classify: as 1).
     layers: "mlp"  # Which layers of a block get one: mlp_output (the cheapest), mlp, or all (attention too).
@@ -95,6 +96,12 @@ pool:  # Where the clients run.
   cpus: 1.0  # CPUs for each actor; rounded up, also its thread count.
   gpus: null  # GPUs for each actor, such as 0.25. null: an even part of those present.
   retries: 2  # Further tries for a failed client, before the run fails.
+
+sites:  # How a coordinator reaches the sites that keep their own data.
+  transport: "ray"  # ray within one organisation, flare between organisations, or local for sites in this process.
+  flare_admin: null  # flare: the folder of the admin's startup kit.
+  timeout_seconds: 600.0  # How long a site may take to answer one message.
+  max_reply_megabytes: 1024.0  # A larger reply fails the run.
 
 erase:  # What `rescind erase` does.
   method: "auto"  # The default method. auto escalates from the cheapest that can pass the gate.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..domain.audits import Utility
 from ..domain.comparisons import ORIGINAL, RETRAIN, Row
-from ..domain.errors import InputError, RescindError
+from ..domain.errors import InputError, RescindError, SiteFailed
 from ..domain.gate import judge
 from ..domain.goals import Goal
 from ..domain.guarantees import Guarantee
@@ -102,6 +102,8 @@ def attempt(method: Method, erasure: Erasure, scratch: Path) -> Entrant:
     try:
         with TemporaryDirectory(dir=scratch) as folder:
             applied = apply(method, replace(erasure, state_store=erasure.state_store.copy_to(Path(folder, "state"))))
+    except SiteFailed:
+        raise
     except RescindError as error:
         return Entrant(Row(method.name, note=error.one_line))
     except Exception as error:

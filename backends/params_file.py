@@ -20,7 +20,7 @@ from .limits import MAX_PARAMS_BYTES
 from .text_files import read_text
 from .user_paths import code_path, with_absolute_paths
 
-_PATHS = ("retain.proxy", "audit.triggers", "model.checkpoint")
+_PATHS = ("retain.proxy", "audit.triggers", "model.checkpoint", "sites.flare_admin")
 """In params.yaml they start at the workspace, and on the command line at the current folder."""
 _DEEPEST, _MOST_VALUES = 20, 50_000
 _SLIPS = {
@@ -37,14 +37,17 @@ def read_params(path: Path, overrides: Mapping[str, Any] | None = None) -> Param
         raise InputError(f"{key} cannot be set for one run. Change it in params.yaml.")
     if not path.is_file():
         raise InputError(f"{path} is missing. Restore it with `git checkout {path.name}`.")
+    return with_absolute_paths(parse(Params, overridden(read_values(path), overrides or {})), path.absolute().parent)
+
+
+def read_values(path: Path) -> dict[str, Any]:
     values = deepcopy(_load_file(read_text(path, MAX_PARAMS_BYTES), str(path))) or {}
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
-    params = parse(Params, overridden({key: item for key, item in values.items() if item is not None}, overrides or {}))
-    return with_absolute_paths(params, path.absolute().parent)
+    return {key: item for key, item in values.items() if item is not None}
 
 
-def render_params(params: Params) -> str:
+def render_params(params: Section) -> str:
     """Every parameter, with its description as a comment."""
     return "\n".join(["# Rescind's parameters. An unknown key is an error.", *_lines(params, "")]) + "\n"
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..domain.errors import InputError
 from ..domain.receipts.documents import Keyring, Verifier, parse, signed_bytes
 from ..domain.receipts.pages import embedded_json, is_page
+from ..domain.receipts.site_statements import SiteKeys
 from .keys.signing import PUBLIC_KEY, PublicKey
 
 _LARGEST_FILE = 2**30
@@ -43,7 +44,14 @@ def _earlier(listing: Any) -> dict[Verifier, int]:
     return {PublicKey(entry["key"]): int(entry["last_receipt"]) for entry in listing.get("earlier_keys", ())}
 
 
-def read_public_key(given: str) -> Verifier:
+def read_site_keys(given: Iterable[str]) -> SiteKeys:
+    pairs = [text.partition("=") for text in given]
+    if not all(site and key for site, _, key in pairs):
+        raise InputError("--site-key takes a site's name and its public key, such as north=KEY.")
+    return SiteKeys(PublicKey, {site: read_public_key(key, "--site-key") for site, _, key in pairs})
+
+
+def read_public_key(given: str, option: str = "--key") -> Verifier:
     """Read the key from its own text, or else from the file of that name, which may list earlier keys too."""
     text = given.strip() if PUBLIC_KEY.fullmatch(given.strip()) else None
     try:
@@ -56,7 +64,7 @@ def read_public_key(given: str) -> Verifier:
     if not PUBLIC_KEY.fullmatch(text):
         shown = "a private key" if "PRIVATE KEY" in given else repr(given)
         raise InputError(
-            f"--key is {shown}, which is neither a public key nor a readable file that holds just one. "
+            f"{option} is {shown}, which is neither a public key nor a readable file that holds just one. "
             "Give the 64 hexadecimal digits that `rescind receipt key` prints."
         )
     return PublicKey(text.lower())

@@ -19,12 +19,14 @@ from ..domain.formats import reading_stored, refuse_newer
 from ..domain.params.servers import STORES, ServersParams
 from ..domain.pseudonyms import Pseudonymiser
 from ..domain.receipts.documents import Keyring, Verifier
+from ..domain.sites import Role
 from .keys.signing import PublicKey, SigningKey
 from .ledger import Ledger
 from .ledger.database import Database, PostgresSchema, SqliteFile
 from .ledger.ledger import Fact
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only a coordinator or a site has format 2. A release that knows no roles would erase nothing there."""
 IGNORED_BY_GIT = ("/.rescind/", "/data/shards/", "/mlflow.db*", "/mlruns/", "/inbox/")
 _kept_open: dict[Path, "Workspace"] = {}
 
@@ -42,16 +44,19 @@ class Workspace:
         refuse_newer(f"The workspace {workspace.root}", workspace._description["format"], FORMAT_VERSION)
         return workspace
 
-    def create(self, *, commits: bool, servers: ServersParams | None = None) -> None:
-        """`commits` says whether Rescind records its runs in the folder's git repository."""
+    def create(
+        self, *, commits: bool, servers: ServersParams | None = None, role: Role = Role.WHOLE, key: str | None = None
+    ) -> None:
+        """`commits` says whether Rescind records its runs in the folder's git repository. A site is given its `key`."""
         self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.keys.mkdir(mode=0o700, exist_ok=True)
         self._key_file.touch(mode=0o600)
-        self._key_file.write_text(secrets.token_hex(32))
+        self._key_file.write_text(key or secrets.token_hex(32))
         on_servers = [name for name in STORES if servers and getattr(servers, name)]
         self._database(servers.ledger if servers else None).create()
         SigningKey.create(self._signing_key_file)
-        description = {"format": FORMAT_VERSION, "commits": commits, "on_servers": on_servers, "key": self.id}
+        description = {"format": 1, "commits": commits, "on_servers": on_servers, "key": self.id}
+        description |= {} if role is Role.WHOLE else {"format": FORMAT_VERSION, "role": role}
         self._description_file.write_text(json.dumps(description))
 
     def address_of(self, store: str) -> str | None:
@@ -78,6 +83,19 @@ class Workspace:
     @property
     def commits(self) -> bool:
         return self._description["commits"]
+
+    @property
+    def role(self) -> Role:
+        return Role(self._description.get("role", Role.WHOLE))
+
+    def require(self, role: Role) -> None:
+        if self.role is not role:
+            made_by = "rescind site init" if role is Role.SITE else "rescind init --sites"
+            raise InputError(f"This is for a {role}'s folder, which `{made_by}` makes, and {self.root} is none.")
+
+    def refuse_at_a_site(self) -> None:
+        if self.role is Role.SITE:
+            raise InputError(f"{self.root} is a site's folder. Its coordinator files requests, trains and erases.")
 
     @property
     def private(self) -> Path:

@@ -21,6 +21,7 @@ from . import (
     review,
     serve,
     setup,
+    sites,
     spellings,
     tokens,
     verify,
@@ -74,6 +75,9 @@ app.command()(verify.verify)
 app.command()(nodes.nodes)
 app.command()(serve.serve)
 app.add_typer(receipts.app, name="receipt")
+sites.app.command(help="At a site: add records. Those of anyone erased are kept out.")(setup.ingest)
+sites.app.command(help="At a site: search its own stores for erased data.")(verify.verify)
+app.add_typer(sites.app, name="site")
 app.add_typer(tokens.app, name="token")
 app.command()(review.ui)
 app.command(hidden=True)(setup.stage)

@@ -17,14 +17,18 @@ from .progress import working
 def demo(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to make its workspace.")] = Path("demo"),
+    sites: Annotated[
+        bool, typer.Option("--sites", help="Keep each site's data in a folder and a process of its own.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train on digits, then erase a poisoned client and one person."""
     folder = context.obj / folder
     with working(None):
-        from ..flows.demo import demo
+        from ..flows.demo import demo, demo_at_sites
 
-        story = demo(folder)
+        story = (demo_at_sites if sites else demo)(folder)
+    at_sites, folder = (folder / "sites" / "site-0", folder / "coordinator") if sites else (None, folder)
     before, after, erasure = story.before, story.after, story.erasure
     if as_json:
         paths = {"workspace": str(story.workspace), "review": str(story.review)}
@@ -49,6 +53,9 @@ def demo(
     prefix = "" if shutil.which("rescind") == str(programs / "rescind") else prefix
     commands = [f"rescind -C {where} {command}" for command in ("status", "lineage 2", "request show R2")]
     commands += [f"rescind -C {where} ui", f"dvc --cd {where} metrics show"]
+    if at_sites:
+        commands += [f"rescind -C {where} {command}" for command in ("site list", "receipt show R2")]
+        commands += [f"rescind -C {shlex.quote(str(at_sites))} site log"]
     say("", "Look next:", *(f"  {prefix}{command}" for command in commands))
     say("", "The review of this erasure is a page:", f"  {story.review.as_uri()}")
     return say("", "To open the console on this workspace, signed in:", f"  {prefix}rescind -C {where} serve --open")

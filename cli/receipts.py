@@ -87,16 +87,20 @@ def check(
     key: Annotated[
         str | None, typer.Option(metavar="PUBLIC", help="The public key, or its file. By default the workspace's.")
     ] = None,
+    site_key: Annotated[
+        list[str] | None, typer.Option(metavar="SITE=PUBLIC", help="A site's public key, or its file. Repeatable.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check signatures, the chain and each certificate. Needs no workspace."""
-    from ..backends.receipt_files import read_document, read_page, read_public_key, with_earlier_keys
+    """Check signatures, the chain, each certificate and each site's statement. Needs no workspace."""
+    from ..backends.receipt_files import read_document, read_page, read_public_key, read_site_keys, with_earlier_keys
     from ..domain.receipts.checks import check
 
-    public = None if key is None else read_public_key(key)
+    public, site_keys = None if key is None else read_public_key(key), read_site_keys(site_key or ())
     documents = [(str(path), read_document(path)) for path in files or ()]
     if public and documents:
-        findings = check(documents, with_earlier_keys(public, [document for _, document in documents]))
+        keys = with_earlier_keys(public, [document for _, document in documents])
+        findings = check(documents, keys, site_keys=site_keys)
     else:
         from ..service.receipts import check_ledger
 
@@ -105,7 +109,9 @@ def check(
         except InputError as error:
             raise InputError(f"Without a workspace, give both FILE and --key PUBLIC. {error}") from None
         public = public or workspace.public_keys()
-        findings = check(documents, public) if documents else check_ledger(workspace, public)
+        findings = (
+            check(documents, public, site_keys=site_keys) if documents else check_ledger(workspace, public, site_keys)
+        )
     for path, (_, document) in zip(files or (), documents, strict=True):
         if (page := read_page(path)) and not findings.errors:
             from ..reports.receipt_page import with_page_checked

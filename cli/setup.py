@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from ..domain import schema
+from ..domain.errors import InputError
 from ..domain.task_kinds import CLASSIFY
 from .options import AsJson, Encoding, Settings, workspace_of
 from .output import complain, counted, say, say_json
@@ -24,9 +25,14 @@ _CLIENTS_DRAWN = (
 def init(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the workspace.")],
-    data: Annotated[str, typer.Option(metavar="PATH", help="A table, a caption file or a folder of images.")],
+    data: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A table, a caption file or a folder of images.")
+    ] = None,
     task: Annotated[str, typer.Option(help="classify, regress, retrieve, transcribe or a plug-in's.")] = CLASSIFY.name,
     settings: Settings = None,
+    sites: Annotated[
+        bool, typer.Option("--sites", help="Make a coordinator, whose sites keep their own data. Any --data is public.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make a workspace from your data. Validates it, and stores it as one shard for each client.
@@ -37,6 +43,19 @@ def init(
     from ..backends.params_file import parse_settings
     from ..service.status import data_summary
 
+    if sites:
+        with working(None):
+            from ..flows.sites import init_coordinator
+
+            workspace = init_coordinator(context.obj / folder, data, task, parse_settings(settings or ()))
+        following = f"Next: rescind -C {shlex.quote(str(context.obj / folder))} site invite invitation.json"
+        return (
+            say_json({"workspace": str(workspace.root)})
+            if as_json
+            else say(f"Made the coordinator {workspace.root}.", following)
+        )
+    if data is None:
+        raise InputError("Give your data with --data PATH, or make a coordinator with --sites.")
     with working(None):
         from ..flows.init import init_and_report
 

@@ -55,6 +55,14 @@ class RunFailed(RescindError):
     """Work that was asked for correctly could not be finished."""
 
 
+class NotAtSites(InputError):
+    """A site will not do this work: its operator has switched it off, or it is no named operation."""
+
+
+class SiteFailed(RunFailed):
+    """A site did not answer, or answered badly. No other method would fare better."""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """The sentence that follows an unknown name: its near match, or else all the choices."""
     known = sorted(choices)

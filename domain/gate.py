@@ -200,7 +200,7 @@ def _leakage(audit: Audit, margin: float) -> Checks:
         if ATTACKS[name].gates:
             yield Verdict.INCONCLUSIVE, f"{ATTACKS[name].title}: no result. {audit.not_run[name]}"
     if not audit.findings:
-        yield Verdict.INCONCLUSIVE, NO_RECORDS
+        yield Verdict.INCONCLUSIVE, audit.not_run.get("loss", NO_RECORDS)
         return
     statistics, detected, witnesses = len(_statistics(audit)), False, vouching(audit.findings)
     # A passing check's sentence is shown only if every other check passes too.

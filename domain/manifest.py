@@ -38,6 +38,8 @@ class Ingestion:
     """The ids that it had before each addition of records. The earlier records kept their splits and clients."""
     reading: int = 1
     """The rules by which its cells were read. Those of the first release let one row decide how others are stored."""
+    site: str | None = None
+    """In a site's own folder, its name. Its one shard then holds its test records too."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,10 @@ class Manifest(JsonRecord):
             return cls.from_json(values)
 
     def write(self, folder: Path) -> None:
-        (folder / FILE_NAME).write_text(json.dumps({"format": FORMAT_VERSION, **self.to_json()}, indent=1))
+        values = self.to_json()
+        if self.ingestion.site is None:
+            del values["ingestion"]["site"]
+        (folder / FILE_NAME).write_text(json.dumps({"format": FORMAT_VERSION, **values}, indent=1))
 
 
 def shard_file(client_pseudonym: str) -> str:

@@ -41,6 +41,9 @@ def pseudonym_column(kind: RequestKind) -> str:
     return f"{kind}_pseudonym"
 
 
+KEY_COLUMNS = [*map(pseudonym_column, RequestKind), RECORD_STREAM, SUBJECT_STREAM]
+
+
 class Split(StrEnum):
     TRAIN = "train"
     HOLDOUT = "holdout"

@@ -104,7 +104,7 @@ def _run_name() -> str:
 def erase_flow(workspace: str, method: str | None = None, overrides: dict[str, Any] | None = None) -> Erased:
     with Run.open(workspace, overrides) as run:
         file_other_spellings(run.workspace)
-        note_near_spellings(run.workspace)
+        note_near_spellings(run.workspace, run.remote.near_spellings if run.remote else None)
         before, method = run.ledger.snapshot(), method or run.params.erase.method
         erased_again = recover(run)
         result = erase_batch(run, resolve_requests(run), method)
@@ -142,7 +142,7 @@ def erase_batch(run: Run, batch: Batch, method: str) -> BatchResult:
 def preview(folder: Folder, method: str | None = None, overrides: Mapping[str, Any] | None = None) -> Preview:
     """What `erase` would do. Changes nothing, and starts no server."""
     workspace = _checked(folder, method, overrides)
-    with Run.open(str(workspace.root), {**(overrides or {}), "pool.backend": "local"}) as run:
+    with Run.open(str(workspace.root), {**(overrides or {}), "pool.backend": "local"}, changes_nothing=True) as run:
         return preview_erasure(run, method or run.params.erase.method)
 
 
@@ -163,6 +163,7 @@ def _summary(before: Snapshot, after: Snapshot, result: BatchResult) -> Erased:
 
 def _checked(folder: Folder, method: str | None, overrides: Mapping[str, Any] | None) -> Workspace:
     workspace = Workspace.open(folder)
+    workspace.refuse_at_a_site()
     params = read_params(workspace.params_file, overrides)
     for key in overrides or ():
         if key.split(".")[0] not in AT_ONCE:

@@ -10,6 +10,7 @@ from ..backends.workspace import Workspace
 from ..domain.errors import InputError
 from ..domain.manifest import Manifest
 from ..domain.requests import RequestState
+from ..domain.sites import Role
 from ..domain.versions import Version
 from ..service.spellings import file_other_spellings
 from ..tasks.context import Run
@@ -35,6 +36,10 @@ def ingest(folder: Folder, data: Folder, rounds: int | None = None, encoding: st
     with workspace.locked():
         params, ledger = read_params(workspace.params_file), workspace.ledger
         check_fits_stored_data(workspace, params)
+        if workspace.role is Role.COORDINATOR:
+            raise InputError("Records are added at a site, with its `site ingest`. Then run `rescind train` here.")
+        if workspace.role is Role.SITE:
+            return Ingested(add_records(workspace, params, Path(data), encoding))
         if challenger := ledger.snapshot().challenger:
             raise InputError(f"Version {challenger.number} waits for a decision. Promote or reject it first.")
         if ledger.requests(RequestState.DATA_ERASED):

@@ -9,18 +9,20 @@ from typing import Any
 from ..algorithms.unlearning.registry import prepared_methods
 from ..backends import versioning
 from ..backends.params_file import read_params, render_params
+from ..backends.site_files import save_roster
 from ..backends.user_paths import with_absolute_paths
 from ..backends.workspace import Workspace
 from ..domain import schema
 from ..domain.errors import InputError, RescindError, RunFailed
 from ..domain.params import Params
-from ..domain.params.data import BUNDLED_DIGITS
+from ..domain.params.data import AT_SITES, BUNDLED_DIGITS
 from ..domain.params.idle import idle_settings
 from ..domain.params.parser import overridden, parse
 from ..domain.progress import progress
+from ..domain.sites import Role, Roster
 from ..domain.task_kinds import CLASSIFY, Trait
 from ..tasks.data.defaults import with_suitable_aim, with_suitable_head, with_suitable_metric
-from ..tasks.data.ingest import ingest_again, read_and_validate, store, validate_stored
+from ..tasks.data.ingest import Ingested, ingest_again, read_and_validate, store, validate_stored
 from .services import Folder
 
 _OWN_PATHS = (".rescind", ".dvc", "params.yaml", "dvc.yaml", "dvc.lock", "data/shards", "mlflow.db", "mlruns", "inbox")
@@ -37,17 +39,13 @@ def init_and_report(
     folder: Folder, data: Folder, task: str, overrides: Mapping[str, Any] | None
 ) -> tuple[Workspace, Sequence[str]]:
     """Like `init`, and it returns the warnings about how the data was read."""
-    workspace, overrides = Workspace(Path(folder).resolve()), overrides or {}
-    if workspace.root.is_file() or any((workspace.root / name).exists() for name in _OWN_PATHS):
-        raise InputError(
-            f"{workspace.root} already holds a workspace, or files of the same names. Choose a new folder."
-        )
+    workspace, overrides = unused_workspace(folder), overrides or {}
     given = {"task": task, "data": {"source": str(data)}}
-    params = _anchored(parse(Params, overridden(given, overrides)))
+    params = anchored(parse(Params, overridden(given, overrides)))
     if params.imports_model:
         # The model may have been trained on any row, so one that is drawn into the hold-out is no non-member.
         undrawn = {"data.splits.holdout": 0, "data.splits.public": 0}
-        params = _anchored(parse(Params, overridden(overridden(given, undrawn), overrides)))
+        params = anchored(parse(Params, overridden(overridden(given, undrawn), overrides)))
     prepared_methods(params)
     ingested = read_and_validate(params, Path.cwd())
     roles = ingested.ingestion.roles
@@ -59,12 +57,28 @@ def init_and_report(
         params = replace(params, model=replace(params.model, backbone=None if raw_pixels else params.kind.backbone))
     params = with_suitable_aim(with_suitable_head(params, roles, overrides), ingested.records, overrides)
     params = with_suitable_metric(params, ingested.records, overrides)
-    warnings = [*ingested.warnings, *idle_settings(params, roles)]
+    make_workspace(workspace, params, ingested)
+    return workspace, [*ingested.warnings, *idle_settings(params, roles)]
 
+
+def unused_workspace(folder: Folder) -> Workspace:
+    workspace = Workspace(Path(folder).resolve())
+    if workspace.root.is_file() or any((workspace.root / name).exists() for name in _OWN_PATHS):
+        raise InputError(
+            f"{workspace.root} already holds a workspace, or files of the same names. Choose a new folder."
+        )
+    return workspace
+
+
+def make_workspace(
+    workspace: Workspace, params: Params, ingested: Ingested, role: Role = Role.WHOLE, key: str | None = None
+) -> None:
     progress.info("Writing the shards and versioning them")
     existed = set(workspace.root.iterdir()) if workspace.root.exists() else None
     try:
-        workspace.create(commits=True, servers=params.servers)
+        workspace.create(commits=True, servers=params.servers, role=role, key=key)
+        if role is Role.COORDINATOR:
+            save_roster(workspace, Roster())
         workspace.params_file.write_text(render_params(params), encoding="utf-8")
         store(workspace, ingested)
         versioning.start_versioning(workspace)
@@ -77,7 +91,6 @@ def init_and_report(
         versioning.push(workspace)
     except RescindError as error:
         raise RunFailed(f"{error} The workspace is made, and `rescind train` will push its data.") from error
-    return workspace, warnings
 
 
 def ingest_stage(folder: Folder) -> None:
@@ -101,10 +114,10 @@ def validate_stage(folder: Folder) -> None:
         validate_stored(workspace, read_params(workspace.params_file))
 
 
-def _anchored(params: Params) -> Params:
+def anchored(params: Params) -> Params:
     """The params with absolute paths, since later commands run elsewhere."""
     data, backbone = params.data, params.model.backbone
-    source = data.source if data.source == BUNDLED_DIGITS else str(Path(data.source).absolute())
+    source = data.source if data.source in (BUNDLED_DIGITS, AT_SITES) else str(Path(data.source).absolute())
     data = replace(data, source=source, media_folder=data.media_folder and str(Path(data.media_folder).absolute()))
     backbone = str(Path(backbone).absolute()) if backbone and Path(backbone).is_dir() else backbone
     return with_absolute_paths(replace(params, data=data, model=replace(params.model, backbone=backbone)), Path.cwd())

@@ -8,6 +8,6 @@ from .services import Folder
 
 def verify(folder: Folder) -> dict[str, list[str]]:
     """The errors that each check found."""
-    with Run.open(str(folder), {"pool.backend": "local"}) as run:
+    with Run.open(str(folder), {"pool.backend": "local"}, changes_nothing=True) as run:
         note_verify(run.workspace, errors := verify_workspace(run))
         return errors

@@ -39,11 +39,16 @@ def title(receipt: Document) -> str:
     return f"{'Statement' if is_statement(receipt) else 'Erasure receipt'} for request {receipt['request']['id']}"
 
 
+def deleted_records(receipt: Document) -> int:
+    return receipt["request"]["records"] - receipt.get("unconfirmed", {}).get("records", 0)
+
+
 def summary(receipt: Document) -> str:
     if is_statement(receipt):
         return " ".join([receipt["statement"], *receipt["limits"]])
-    count, guarantee = receipt["request"]["records"], receipt["guarantee"]
-    deleted = f"{count:,} stored record{' was' if count == 1 else 's were'} deleted from the workspace."
+    count, guarantee = deleted_records(receipt), receipt["guarantee"]
+    where = "at the sites and their coordinator" if "sites" in receipt else "from the workspace"
+    deleted = f"{count:,} stored record{' was' if count == 1 else 's were'} deleted {where}."
     if receipt["model"] is None:
         return " ".join([deleted, guarantee["statement"], *receipt.get("limits", ())])
     first = [*receipt["earlier_steps"], receipt][0]
@@ -71,6 +76,7 @@ def sections(receipt: Document) -> list[Section]:
     return [
         *found,
         Section("Purged", _purged(receipt)),
+        *([Section("Signed by the sites", _sites(receipt))] if receipt.get("sites") else []),
         Section("Not reached", [("", text) for text in receipt["not_reached"]]),
         Section("Signature", _texts(*chain, ("Ed25519 key", receipt["key"]), ("Signature", receipt["signature"]))),
     ]
@@ -188,12 +194,22 @@ def _purged(receipt: Document) -> list[tuple[str, str]]:
     purged = receipt["purged"]
     files = "; ".join(f"{store}: {count:,}" for store, count in purged["batch_files"].items())
     return _texts(
-        ("Records of this request", f"{receipt['request']['records']:,}"),
+        ("Records of this request", f"{deleted_records(receipt):,}"),
+        ("Not confirmed deleted", receipt.get("unconfirmed", {}).get("records") or None),
         ("Data hash before", receipt["data"]["before"]),
         ("Data hash after", receipt["data"]["after"]),
         ("Files, for the whole batch", files),
         *((f"Weights of version {version['version']}", version["digest"]) for version in purged["versions"]),
     )
+
+
+def _sites(receipt: Document) -> list[tuple[str, str]]:
+    rows = [
+        (one["site"], f"Records deleted on {one['date']}: {one['records']:,}. Ed25519 key {one['key']}")
+        for one in receipt["sites"]
+    ]
+    limits = dict.fromkeys(str(text) for one in receipt["sites"] for text in one["not_reached"])
+    return [*rows, *(("Not reached at a site", text) for text in limits)]
 
 
 def _change(before: str | None, after: str | None) -> str:

@@ -15,7 +15,7 @@ from ..domain.receipts.compose import NEVER_REACHED
 from ..domain.receipts.documents import Document, parse
 from ..domain.receipts.pages import PAGE_MARK, Page
 from ..domain.receipts.statements import is_statement
-from .receipt import sections, summary, title
+from .receipt import deleted_records, sections, summary, title
 from .templates import render
 
 _WHOSE = {
@@ -84,12 +84,13 @@ def with_page_checked(findings: Findings, source: str, html: str, receipt: Docum
 
 def _of_a_receipt(receipt: Document) -> dict[str, Any]:
     request, dates = receipt["request"], receipt["dates"]
-    count, first = request["records"], [*receipt["earlier_steps"], receipt][0]
+    count, first = deleted_records(receipt), [*receipt["earlier_steps"], receipt][0]
     deleted = (
         f"On {_day(dates['data_erased'])} we deleted {count:,} record{'s' * (count != 1)} {_WHOSE[request['kind']]}"
     )
+    headline = "Your data has been deleted" if request["kind"] == "subject" else "The data has been deleted"
     return {
-        "headline": "Your data has been deleted" if request["kind"] == "subject" else "The data has been deleted",
+        "headline": "The data has been taken out of the model" if count < request["records"] else headline,
         "What was deleted": [
             f"{deleted} from the data that our model learns from. We received the request on {_day(dates['received'])}."
         ],

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from datetime import date
 from itertools import takewhile
 
+from ..backends.keys.signing import PublicKey
 from ..backends.ledger import Ledger
 from ..backends.ledger.ledger import Event, now
 from ..backends.workspace import Workspace
@@ -14,8 +15,10 @@ from ..domain.params.service import IssuerParams
 from ..domain.receipts.checks import Findings, check
 from ..domain.receipts.compose import COPIES, REGISTERED_LOCK, Models, Purge, compose
 from ..domain.receipts.documents import Chain, Document, Verifier, signed
+from ..domain.receipts.site_statements import SiteKeys
 from ..domain.receipts.statements import nothing_held
-from ..domain.requests import COPIES_FOUND, Request, RequestState, id_ranges
+from ..domain.requests import COPIES_FOUND, Request, RequestState, Selector, id_ranges
+from ..domain.sites import SITE_STATEMENTS
 from ..domain.versions import FORGET_LOCK, Status, Version
 from .lineage import local_day
 from .near_spellings import open_near_spellings
@@ -41,7 +44,9 @@ def issue_receipts(workspace: Workspace, closed: Sequence[Request], issuer: Issu
     histories, near = ledger.histories(closed), open_near_spellings(ledger)
     for request in closed:
         purge = replace(_purge(histories[request.id], models), near_spellings=sum(near.get(request.id, {}).values()))
-        ledger.add_receipt(request, chain.extend(compose(request, _pseudonym(workspace, request), purge, models)))
+        ledger.add_receipt(
+            request, chain.extend(compose(request, _pseudonym(workspace, request.selector), purge, models))
+        )
 
 
 def statement_of(workspace: Workspace, request: Request) -> Document:
@@ -49,15 +54,22 @@ def statement_of(workspace: Workspace, request: Request) -> Document:
     ledger = workspace.ledger
     searched = [event for event in ledger.events(request) if event.what == RequestState.UNMATCHED][-1]
     near = sum(open_near_spellings(ledger).get(request.id, {}).values())
-    facts = _pseudonym(workspace, request), date.fromisoformat(searched.at[:10]), searched.detail.get("data"), near
-    return signed(
-        workspace.signing_key(), nothing_held(request, *facts) | {"issuer": searched.detail.get("issuer", {})}
+    facts = (
+        _pseudonym(workspace, request.selector),
+        date.fromisoformat(searched.at[:10]),
+        searched.detail.get("data"),
+        near,
     )
+    statement = nothing_held(request, *facts, searched.detail.get("unsearched", ()))
+    return signed(workspace.signing_key(), statement | {"issuer": searched.detail.get("issuer", {})})
 
 
-def _pseudonym(workspace: Workspace, request: Request) -> str:
+def named_in_statements(workspace: Workspace, request_id: str, selector: Selector) -> dict[str, str]:
+    return {"id": request_id, "kind": selector.kind.value, "pseudonym": _pseudonym(workspace, selector)}
+
+
+def _pseudonym(workspace: Workspace, selector: Selector) -> str:
     """A keyword is stored as it was typed, and may be someone's name."""
-    selector = request.selector
     return workspace.pseudonym(selector.kind, selector.key) if selector.keyword else selector.key
 
 
@@ -79,14 +91,14 @@ def checked_receipt(workspace: Workspace, request_id: str) -> tuple[Document, st
         key = workspace.public_keys()
     except InputError as error:
         return receipt, f"This receipt was not checked. {error}"
-    if errors := check([(f"The ledger's receipt of {request_id}", receipt)], key).errors:
+    if errors := check([(f"The ledger's receipt of {request_id}", receipt)], key, site_keys=SiteKeys(PublicKey)).errors:
         raise CheckFailed(" ".join(errors))
     return receipt, None
 
 
-def check_ledger(workspace: Workspace, key: Verifier | None = None) -> Findings:
+def check_ledger(workspace: Workspace, key: Verifier | None = None, site_keys: SiteKeys | None = None) -> Findings:
     """Check the whole chain, and that the closed requests, and no others, have their receipts in it."""
-    return _read_and_check(workspace, key or workspace.public_keys())[1]
+    return _read_and_check(workspace, key or workspace.public_keys(), site_keys)[1]
 
 
 def export_chain(workspace: Workspace) -> Document:
@@ -97,11 +109,14 @@ def export_chain(workspace: Workspace) -> Document:
     return Chain(key, receipts[-1] if receipts else None).export(receipts, now(), keys.to_json())
 
 
-def _read_and_check(workspace: Workspace, key: Verifier) -> tuple[list[Document], Findings]:
+def _read_and_check(
+    workspace: Workspace, key: Verifier, site_keys: SiteKeys | None = None
+) -> tuple[list[Document], Findings]:
     ledger = workspace.ledger
     with ledger.transaction():
         receipts, closed = ledger.receipts(), {request.id for request in ledger.requests(RequestState.CLOSED)}
-    findings = check([(f"the ledger's {name}", receipt) for name, receipt in receipts.items()], key, whole=True)
+    documents = [(f"the ledger's {name}", receipt) for name, receipt in receipts.items()]
+    findings = check(documents, key, whole=True, site_keys=site_keys or SiteKeys(PublicKey))
     sound = {name for name, checked in zip(receipts, findings.receipts, strict=True) if checked.request == name}
     errors = list(findings.chain_errors)
     if lacking := closed - sound:
@@ -149,4 +164,6 @@ def _purge(events: Sequence[Event], models: Models) -> Purge:
     made = {event.detail["version"] for event in later if event.what == "unlearned"}
     copies = [COPIES.format(len(event.detail["records"])) for event in earlier if event.what == COPIES_FOUND]
     detail = purged.detail
-    return Purge(before, detail["data_after"], detail["files_deleted"], made, [*copies, *detail["not_reached"]])
+    sites = next((event.detail for event in reversed(earlier) if event.what == SITE_STATEMENTS), None)
+    not_reached = [*copies, *detail["not_reached"]]
+    return Purge(before, detail["data_after"], detail["files_deleted"], made, not_reached, sites=sites)

@@ -7,6 +7,7 @@ from datetime import date
 from itertools import product
 
 from ..backends.limits import check_request_count
+from ..backends.site_files import roster_of
 from ..backends.workspace import Workspace
 from ..domain import schema
 from ..domain.deadlines import Regime, due_date
@@ -16,6 +17,7 @@ from ..domain.lifecycle import Transition, check_extension, check_officer_move
 from ..domain.manifest import READING, Manifest, shard_file
 from ..domain.pseudonyms import canonical, identity
 from ..domain.requests import PENDING_STATES, Request, RequestKind, RequestState, Selector
+from ..domain.sites import Roster
 from ..domain.spellings import NearMiss
 from ..domain.task_kinds import Trait, tasks_with
 from .near_misses import NEAR_MISS, find_near_misses, hint_for
@@ -48,6 +50,7 @@ class Filed:
 
 def file_requests(workspace: Workspace, wishes: Sequence[DeletionRequest], by: str | None = None) -> list[Filed]:
     """Files all or none. A request that is already pending, or was filed with the same date, is not filed twice."""
+    workspace.refuse_at_a_site()
     check_request_count("The batch", len(wishes))
     for asked in wishes:
         check_request(asked)
@@ -167,10 +170,17 @@ def selector_for(workspace: Workspace, manifest: Manifest, kind: RequestKind, va
     key = workspace.pseudonym(kind, value)
     shown = key[:SHOWN_DIGITS]
     if kind is RequestKind.CLIENT:
-        shown = next((client.name for client in manifest.clients if client.file == shard_file(key)), shown)
+        shown = client_names(workspace, manifest).get(shard_file(key), shown)
     elif kind is RequestKind.CLASS and not manifest.ingestion.classes_are_people:
         shown = value
     return Selector(kind, key), shown
+
+
+def client_names(workspace: Workspace, manifest: Manifest) -> dict[str, str]:
+    """By the file that each one's shard has, or would have if it were not at a site."""
+    sites = (roster_of(workspace) or Roster()).members
+    at_sites = {shard_file(workspace.pseudonym(RequestKind.CLIENT, site.name)): site.name for site in sites}
+    return {client.file: client.name for client in manifest.clients} | at_sites
 
 
 def hold(workspace: Workspace, request_id: str, reason: str | None = None, by: str | None = None) -> Request:

@@ -116,23 +116,15 @@ def other_spellings(workspace: Workspace) -> Iterator[tuple[Request, Selector, d
 
 def file_other_spellings(workspace: Workspace) -> list[Request]:
     """File what `other_spellings` finds, with the dates of the request that it follows from."""
-    filed = []
-    for request, selector, keys in list(other_spellings(workspace)):
-        is_pseudonym = request.selector.key.startswith(request.shown)
-        follower = Request(
-            "",
-            selector,
-            selector.key[:SHOWN_DIGITS] if is_pseudonym else request.shown,
-            RequestState.OPEN,
-            request.regime,
-            request.received,
-            request.due,
-            request.extended,
-            f"Another spelling of {request.id}.",
-        )
-        follower = replace(follower, goal=request.goal, reference=request.reference)
-        filed.append(workspace.ledger.add_request(follower, {**keys, "follows": request.id}))
-    return filed
+    return [file_follower(workspace, *found) for found in list(other_spellings(workspace))]
+
+
+def file_follower(workspace: Workspace, request: Request, selector: Selector, keys: dict[str, str]) -> Request:
+    shown = selector.key[:SHOWN_DIGITS] if request.selector.key.startswith(request.shown) else request.shown
+    dates = request.regime, request.received, request.due, request.extended
+    follower = Request("", selector, shown, RequestState.OPEN, *dates, f"Another spelling of {request.id}.")
+    follower = replace(follower, goal=request.goal, reference=request.reference)
+    return workspace.ledger.add_request(follower, {**keys, "follows": request.id})
 
 
 def _missed_by_keyword(workspace: Workspace) -> Iterator[tuple[Request, Selector, dict[str, str]]]:

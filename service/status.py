@@ -23,6 +23,7 @@ from .inbox import waiting_files
 from .lineage import request_rows, version_row
 from .near_misses import hint_lines, hints
 from .near_spellings import near_spelling_lines
+from .sites import site_warnings
 
 
 def status(workspace: Workspace) -> dict[str, Any]:
@@ -39,6 +40,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "warnings": [
             *moved_aliases(workspace),
             *made_in_mlflow(workspace),
+            *site_warnings(workspace),
             *_backlog(workspace, pending),
             *hint_lines(hints(workspace.ledger)),
             *near_spelling_lines(workspace.ledger),

@@ -1,7 +1,7 @@
 """What the steps of one flow share: the run, the `step` decorator and the version of the code."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -27,15 +27,21 @@ from ..backends.params_file import read_params
 from ..backends.ray.nodes import mark_of
 from ..backends.ray.pool import NodeCache, RayPool
 from ..backends.ray.runtime import ray_runtime
+from ..backends.site_files import roster_of
 from ..backends.sites import Sites
+from ..backends.sites.connections import keeping_link
+from ..backends.sites.remote import RemoteSites
 from ..backends.tracking.registry import Registry
 from ..backends.warm import of_file
 from ..backends.workspace import Workspace
+from ..domain.batching import Matches
 from ..domain.errors import InputError
 from ..domain.keyed import digest_of
 from ..domain.params import Params
 from ..domain.params.parser import as_values
 from ..domain.params.timing import AT_ONCE
+from ..domain.requests import Selector
+from ..domain.sites import Role
 from ..domain.versions import Version
 from .residence import residence_of
 
@@ -70,16 +76,22 @@ def code_version() -> str:
 class Run:
     """Holds the workspace's lock. Prefect sees only this handle, never the data behind it."""
 
-    def __init__(self, workspace: Workspace, params: Params, resources: ExitStack) -> None:
+    def __init__(
+        self, workspace: Workspace, params: Params, resources: ExitStack, *, changes_nothing: bool = False
+    ) -> None:
         self.workspace = workspace
         self.ledger = workspace.ledger
         self.params = params
-        self.residence = residence_of(workspace)
-        self._resources = resources
+        # What a coordinator's sites hold can change at any time, so nothing of them is kept between runs.
+        self.residence = residence_of(workspace) if workspace.role is Role.WHOLE else None
+        self._resources, self._changes_nothing = resources, changes_nothing
 
     @classmethod
     @contextmanager
-    def open(cls, folder: str, overrides: Mapping[str, Any] | None = None) -> Iterator["Run"]:
+    def open(
+        cls, folder: str, overrides: Mapping[str, Any] | None = None, *, changes_nothing: bool = False
+    ) -> Iterator["Run"]:
+        """`changes_nothing` keeps it from making a coordinator's sites catch up on their erasures."""
         workspace = Workspace.open(folder)
         params = read_params(workspace.params_file, overrides)
         prepared_methods(params)
@@ -88,12 +100,40 @@ class Run:
             for version in workspace.ledger.versions()[:1]:
                 if (name := version.params["registry"]["name"]) != params.registry.name:
                     raise InputError(f"This workspace's models are registered as {name!r}. Restore registry.name.")
-            yield cls(workspace, params, resources)
+            yield cls(workspace, params, resources, changes_nothing=changes_nothing)
 
     @cached_property
     def sites(self) -> Sites:
         """The stored data, as it was when first asked for."""
         return Sites.open(self.workspace)
+
+    @cached_property
+    def remote(self) -> RemoteSites | None:
+        """A coordinator's sites. Any other workspace has none."""
+        if (roster := roster_of(self.workspace)) is None:
+            return None
+        link = self._resources.enter_context(keeping_link(self.workspace)).link(self.workspace, self.params, roster)
+        return RemoteSites(self.workspace, self.params, link)
+
+    @property
+    def data_digest(self) -> str:
+        """Of all stored data, with that of any sites as they last reported it."""
+        return roster.data(self.sites.digest) if (roster := roster_of(self.workspace)) else self.sites.digest
+
+    @property
+    def ingestion_id(self) -> str:
+        own = self.sites.manifest.ingestion.id
+        return roster.ingestion(own) if (roster := roster_of(self.workspace)) else own
+
+    def match(self, selectors: Collection[Selector], held: Collection[Selector] = ()) -> Matches:
+        """Count each selector's records, wherever they are stored."""
+        remote = self._remote_in_order()
+        return self.sites.match(selectors, held) + (remote.match(selectors, held) if remote else Matches())
+
+    def _remote_in_order(self) -> RemoteSites | None:
+        if self.remote and not self._changes_nothing:
+            self.remote.catch_up()
+        return self.remote
 
     @cached_property
     def registry(self) -> Registry:
@@ -103,6 +143,10 @@ class Run:
 
     @cached_property
     def pool(self) -> ClientPool:
+        if remote := self._remote_in_order():
+            if not remote.roster.members:
+                raise InputError("No site has joined yet. Add one's card with `rescind site add`.")
+            return remote.pool()
         settings, sites = self.params.pool, client_sites(self.sites.shards, FeatureCache(self.workspace.features))
         if self.residence:
             return self.residence.pool(sites, settings, lambda: self._started_pool(sites))
@@ -133,7 +177,7 @@ class Run:
     @property
     def audit_cache(self) -> Path:
         """The shadow models' folder. It is named after the stored data, so that those of any other stand out."""
-        return self.workspace.audits / self.sites.digest[:16]
+        return self.workspace.audits / self.data_digest[:16]
 
     def resumption(self, params: Params, scope: Scope) -> Resumption:
         """Where a training of those records with these params goes on from. Its folder is named like `audit_cache`."""

@@ -33,6 +33,7 @@ EVENTS = {
     "resolved": "Records found",
     "unlearned": "A new model was made without the records",
     "copies_found": "Identical files were found in other records",
+    "site_statements": "The sites signed for what they deleted",
     "data_erased": "Stored records deleted",
     "rejected": "A reviewer rejected the new model",
     "gate_failed": "The new model failed its checks",

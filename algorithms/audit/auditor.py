@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from ...domain.audits import ATTACKS, Attack, Audit, Backdoor, CanaryBound, Finding, Level, Relearning, Result
-from ...domain.errors import RescindError, RunFailed
+from ...domain.errors import RescindError, RunFailed, SiteFailed
 from ...domain.gate import confidence_for, pass_chance, vouching, why_too_few, why_undetected
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
+from ...domain.sites import OperationKind
 from ..core.model import Model
 from ..evaluation.membership import attack, rescaled
 from ..evaluation.metrics import Reading, Signals, constant_predictor, read, signals_of, suppressed_by_request
@@ -68,6 +69,8 @@ class Auditor:
         for name in (name for name in ATTACKS if name not in skipped):
             try:
                 found[name] = others.get(name, partial(finding, name))()
+            except SiteFailed:
+                raise
             except RescindError as error:
                 failed[name] = error.one_line
         findings: dict[str, Finding] = {name: value for name, value in found.items() if name not in others}
@@ -102,13 +105,17 @@ class Auditor:
         """Why no empirical result could pass, whatever the method. None if one might, and under the goal suppress."""
         if self.erasure.goal is Goal.SUPPRESS:
             return None
-        confidence = confidence_for(budget)
+        confidence, federation = confidence_for(budget), self.erasure.federation
+        if reason := federation.pool.refusal(OperationKind.SCORES, federation.forget_clients()):
+            return f"No attack can test its result. {reason}"
         if reason := why_too_few(attack(self.index.blank, confidence), self.erasure.params.gate.leakage_margin):
             return reason
         skipped, old = self._not_run(GuaranteeKind.EMPIRICAL), self.reading(self.erasure.model)
         try:
             gating = [name for name, kind in ATTACKS.items() if kind.gates and name not in skipped]
             scores = {name: self._scores(name, old, skipped) for name in gating}
+        except SiteFailed:
+            raise
         except RescindError as error:
             return f"An attack that the gate needs gives no result. {error.one_line}"
         return why_undetected(

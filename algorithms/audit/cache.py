@@ -14,8 +14,10 @@ from torch import Tensor
 from ...domain.keyed import digest_of
 from ...domain.params.parser import as_values
 from ...domain.params.timing import AT_ONCE
+from ...domain.sites import OperationKind
 from ..core.model import Model
 from ..core.state_store import StateStore
+from ..federation.operations import operation
 from ..federation.site import Site
 from ..unlearning.method import Erasure, Method
 
@@ -82,6 +84,7 @@ def method_key(method: Method, erasure: Erasure) -> str:
     ]
 
 
+@operation(OperationKind.COUNTS)
 def _shard_digest(site: Site) -> str:
     with site.open() as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

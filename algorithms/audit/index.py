@@ -10,10 +10,12 @@ from torch import Tensor
 
 from ...domain import schema
 from ...domain.requests import RequestKind
+from ...domain.sites import OperationKind
 from ..core.task import LearningTask
 from ..evaluation.membership import Scores
-from ..evaluation.metrics import AUDITED, blank_scores, calibration_half
+from ..evaluation.metrics import AUDITED, audited_count, blank_scores, calibration_half
 from ..federation.federation import Federation
+from ..federation.operations import operation
 from ..federation.site import Site
 
 _SHOWN_CHARACTERS = 12
@@ -53,6 +55,13 @@ def subject_numbers(keys: pa.Table) -> Tensor:
     return torch.tensor([int(pseudonym[:15], 16) for pseudonym in pseudonyms], dtype=torch.int64)
 
 
+@operation(
+    OperationKind.SCORES,
+    lambda index, asked: (
+        index.blank.has_length(audited_count(asked))
+        and len(index.records) == len(index.calibrating) == audited_count(asked)
+    ),
+)
 def _client_index(site: Site, task: LearningTask, seed: int) -> AuditIndex:
     blank, keys = blank_scores(site, task), site.keys.take(np.concatenate([site.mask(p).nonzero()[0] for p in AUDITED]))
     records = keys[schema.pseudonym_column(RequestKind.RECORD)].to_pylist()

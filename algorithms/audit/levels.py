@@ -6,6 +6,7 @@ from ...domain.audits import ATTACKS, LEVELS, AuditCost, Level
 from ...domain.gate import NO_RECORDS
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
+from ...domain.sites import OperationKind
 from ...domain.task_kinds import Trait
 from ..federation.scope import Part
 from ..models.closed_form import is_closed_form
@@ -30,6 +31,7 @@ def not_run(erasure: Erasure, level: Level, guarantee: GuaranteeKind, *, has_tri
     can_compare = any(federation.counts[name][Part.NON_MEMBERS] for name in federation.forget_clients())
     short = ["reference"] if reference_kind(erasure, level) == "short" else []
     attacks_decide = guarantee is GuaranteeKind.EMPIRICAL and erasure.goal is Goal.MATCH_RETRAIN
+    unscored = federation.pool.refusal(OperationKind.SCORES, federation.forget_clients())
     rules = [
         (not params.has(Trait.PAIRS), ["cosine"], "The records are not pairs of image and text."),
         (not has_triggers, ["backdoor"], "audit.triggers names no inputs with a trigger."),
@@ -37,12 +39,14 @@ def not_run(erasure: Erasure, level: Level, guarantee: GuaranteeKind, *, has_tri
         (not federation.forget_clients(), ["relearning", "canary"], "The requests match no training record."),
         (params.imports_model, ["reference", *_ON_SHADOWS, "canary"], _OWN_MODEL),
         (level != "thorough", [*_ON_SHADOWS, "relearning", "canary"], "It needs audit.level=thorough."),
+        (unscored, [*membership, "relearning", "canary"], unscored),
+        (federation.pool.named_operations_only, [*_ON_SHADOWS, "canary"], "Sites do not train shadow models."),
         (not federation.server.count(Part.TEST), ["rmia"], "There are no test records to rank against."),
         (is_closed_form(params) or not short_rounds(params), short, "Training has no short form: use level thorough."),
         (not attacks_decide, short, "The verdict does not rest on it, so only level thorough trains its reference."),
         (level == "quick", short, "It needs audit.level=standard."),
     ]
-    reasons = {name: reason for applies, names, reason in reversed(rules) if applies for name in names}
+    reasons = {name: str(reason) for applies, names, reason in reversed(rules) if applies for name in names}
     return {name: reasons[name] for name in ATTACKS if name in reasons}
 
 

@@ -14,11 +14,13 @@ from ...domain.errors import RetrainNeeded
 from ...domain.guarantees import Guarantee, GuaranteeKind
 from ...domain.params import Params
 from ...domain.params.parser import as_values, flattened
+from ...domain.sites import OperationKind
 from ..core.model import Model
 from ..core.state_store import StateStore
 from ..core.streams import keyed_draws
 from ..federation.federation import Federation
 from ..federation.hooks import TrainingHook
+from ..federation.operations import operation
 from ..federation.scope import Part
 from ..federation.site import Site
 from .secret import noised
@@ -170,6 +172,7 @@ def _client_roll(federation: Federation, part: Part) -> int:
     return sum(federation.metered().run(_roll, federation.clients(part), part=part).values()) % _MODULUS
 
 
+@operation(OperationKind.COUNTS)
 def _roll(site: Site, part: Part) -> int:
     streams = site.read([schema.RECORD_STREAM])[schema.RECORD_STREAM].to_numpy()
     return sum(keyed_draws(torch.tensor(streams[site.mask(part)]), site.stream).tolist()) % _MODULUS

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from ...domain.certificates import Budget, Certificate, Descent, Residual, recompute
 from ...domain.params import Params
+from ...domain.sites import OperationKind
 from ..core.model import Model
 from ..core.task import LearningTask
 from ..federation.fedavg import Update
 from ..federation.federation import Federation
+from ..federation.operations import operation
 from ..federation.site import Site
 from ..federation.traffic import Traffic, payload_bytes
 from .accountant import PrivacyAccountant
@@ -117,5 +119,6 @@ def _descent_errors(
     return []
 
 
+@operation(OperationKind.STATISTICS)
 def _longest_features(site: Site, task: LearningTask) -> float:
     return site.records(task)["features"].double().norm(dim=1).max().item()

@@ -7,11 +7,13 @@ from torch import Tensor
 
 from ...domain.certificates import Constants
 from ...domain.params import Params
+from ...domain.sites import OperationKind
 from ..core.model import Model
 from ..core.streams import first_drawn
 from ..core.task import LearningTask
 from ..federation.federation import Federation
 from ..federation.local_sgd import gradient
+from ..federation.operations import operation
 from ..federation.site import Site
 from .preconditions import LINEAR_HEADS
 from .rounds import Stepping
@@ -30,6 +32,7 @@ def estimate_constants(federation: Federation, model: Model, params: Params) -> 
     return convex if params.model.head in LINEAR_HEADS and stable else general
 
 
+@operation(OperationKind.STATISTICS)
 def _measure(site: Site, task: LearningTask, weights: Tensor, seed: int) -> tuple[float, float]:
     """The longest gradient of one record, and the sample's sharpest curvature, by power iteration."""
     records = site.records(task)

@@ -14,6 +14,7 @@ from ...domain.params import Params
 from ...domain.plans import Option, Plan
 from ...domain.progress import progress
 from ..core.model import Model
+from ..evaluation.metrics import utility_on_test
 from ..federation.federation import Federation
 from ..federation.scope import Part
 from .checkpoints import round_choices
@@ -80,15 +81,14 @@ def refuse_unplannable(params: Params, fraction: float) -> None:
 
 def noisy_accuracy(federation: Federation, model: Model, sigma: float, seed: int) -> float:
     """The mean test accuracy under noise. The draws are seeded, as none is released, and each takes both signs."""
-    task, weights, random = model.task, model.weights, torch.Generator().manual_seed(seed)
-    test = federation.server.records(task, Part.TEST)
+    weights, random = model.weights, torch.Generator().manual_seed(seed)
     draws = (torch.randn(len(weights), generator=random).to(weights) for _ in range(_NOISE_DRAWS if sigma else 1))
     noisy = (weights + sign * sigma * draw for draw in draws for sign in ((1, -1) if sigma else (1,)))
-    return fmean(task.assess(draw, test).metrics[task.utility_metric].mean() for draw in noisy)
+    return fmean(utility_on_test(federation, model.with_weights(draw)) for draw in noisy)
 
 
 def _removed_records(federation: Federation, fraction: float) -> int:
-    if not federation.server.count(Part.TEST):
+    if not federation.server.count(Part.TEST) + federation.count(Part.TEST):
         raise InputError("A plan measures accuracy on the test records, and there are none. Raise data.splits.test.")
     if (removed := max(ceil(round(fraction * federation.count(), 9)), 1)) >= federation.count():
         raise InputError(f"A share of {fraction:g} leaves none of the {federation.count():,} records. Lower it.")

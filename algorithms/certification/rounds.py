@@ -15,12 +15,14 @@ from torch import Tensor
 
 from ...domain.keyed import keyed_int
 from ...domain.params import Params
+from ...domain.sites import OperationKind
 from ..core.model import Model
 from ..core.streams import first_drawn
 from ..core.task import LearningTask
-from ..federation.fedavg import Observer, Update, collect_gradients, finite_updates, run_rounds
+from ..federation.fedavg import Observer, Update, collect_gradients, finite_updates, run_rounds, update_fits
 from ..federation.federation import Federation
 from ..federation.local_sgd import full_gradient, gradient
+from ..federation.operations import operation
 from ..federation.scope import Part
 from ..federation.site import Site
 from .preconditions import LINEAR_HEADS, is_proved_network, learning_rate, proof_gaps
@@ -105,12 +107,14 @@ def _draw_batch(federation: Federation, size: int) -> dict[str, dict[str, Tensor
     }
 
 
+@operation(OperationKind.UPDATES, update_fits)
 def _drawn_gradient(site: Site, task: LearningTask, weights: Tensor, rows: Tensor) -> Update:
     if not len(rows):
         return Update(torch.zeros_like(weights), 0)
     return Update(full_gradient(task, weights, site.records(task).take(rows)), len(rows))
 
 
+@operation(OperationKind.UPDATES, update_fits)
 def _local_steps(site: Site, task: LearningTask, weights: Tensor, stepping: Stepping, seed: int) -> Update:
     records, trained = site.records(task), weights
     for step in range(stepping.local_steps):

@@ -4,10 +4,12 @@ from torch import Tensor
 
 from ...domain.metrics import usual
 from ...domain.requests import RequestKind
-from ...domain.schema import pseudonym_column
+from ...domain.schema import Split, pseudonym_column
+from ...domain.sites import OperationKind
 from ..core.model import Model
 from ..core.task import LearningTask, Records
 from ..federation.federation import Federation
+from ..federation.operations import operation
 from ..federation.scope import Part
 from ..federation.site import Site
 from .metrics import gallery_of
@@ -26,15 +28,19 @@ def metrics_by_client(federation: Federation, model: Model, min_subjects: int) -
     return {name: metrics for name, metrics in replies.items() if metrics}
 
 
+@operation(OperationKind.COUNTS)
 def _on_held_out(
     site: Site, task: LearningTask, weights: Tensor, gallery: Records | None, min_subjects: int
 ) -> dict[str, float]:
     records = site.records(task, Part.HOLDOUT)
     # Beside the last version's figures, these would describe the few held-out people who have just left.
-    leaving = site.keys.filter(site.mask(Part.FORGET_UNSEEN))[pseudonym_column(RequestKind.SUBJECT)].unique()
+    leaving = site.keys.filter(site.mask(Part.FORGET_UNSEEN) & site.in_split(Split.HOLDOUT))[
+        pseudonym_column(RequestKind.SUBJECT)
+    ].unique()
     if len(records.subjects.unique()) < min_subjects or 0 < len(leaving) < min_subjects:
         return {}
     means = {
-        name: values.double().mean().item() for name, values in task.assess(weights, records, gallery).metrics.items()
+        name: values.double().mean().item()
+        for name, values in task.assess(weights, records, site.gallery(task, gallery)).metrics.items()
     }
     return usual(means | dict(task.score(weights, records).metrics))

@@ -28,6 +28,9 @@ class Scores:
         empty = cls(*(torch.empty(0, dtype=kind) for kind in (torch.float64, torch.bool, torch.int64, torch.int64)))
         return cls(*(torch.cat([vars(part)[name] for part in (empty, *parts)]) for name in vars(empty)))
 
+    def has_length(self, count: int) -> bool:
+        return all(column.shape == (count,) for column in vars(self).values()) and self.members.dtype == torch.bool
+
     def take(self, which: Tensor) -> "Scores":
         return Scores(*(column[which] for column in vars(self).values()))
 

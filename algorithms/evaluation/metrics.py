@@ -1,8 +1,9 @@
 """Ask the clients how a model does on their records. Only sums and scores come back."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,10 +11,12 @@ from torch import Tensor
 
 from ...domain.audits import ConstantPredictor, Suppressed, Utility
 from ...domain.keyed import keyed_int
+from ...domain.sites import OperationKind
 from ..core.model import Model
 from ..core.streams import keyed_draws
 from ..core.task import Assessment, LearningTask, Records, Scored
 from ..federation.federation import Federation
+from ..federation.operations import Asked, operation
 from ..federation.scope import Part
 from ..federation.site import Site
 from .membership import Scores
@@ -21,10 +24,11 @@ from .membership import Scores
 AUDITED = (Part.FORGET, Part.NON_MEMBERS)
 """The order of a forget client's records in every list of scores."""
 
-_AT_CLIENTS = {"forget": Part.FORGET, "retain": Part.RETAINED, "unseen": Part.FORGET_UNSEEN}
+_AT_CLIENTS = {"forget": Part.FORGET, "retain": Part.RETAINED, "unseen": Part.FORGET_UNSEEN, "test": Part.TEST}
 _REQUESTED = {"forget": Part.FORGET, "unseen": Part.FORGET_UNSEEN}
 _AT_SERVER = {"test": Part.TEST, "unseen": Part.FORGET_UNSEEN}
 
+T = TypeVar("T")
 Sums = tuple[int, Mapping[str, float]]
 Assessor = Callable[[Part], Assessment]
 
@@ -47,6 +51,9 @@ class Signals:
         losses = torch.cat([torch.empty(0), *(part.losses for part in parts)]).double()
         return cls(losses, join("cosines"), join("margins"), join("ranks"))
 
+    def has_length(self, count: int) -> bool:
+        return all(values.shape == (count,) for values in vars(self).values() if values is not None)
+
     def take(self, which: Tensor) -> "Signals":
         others = (self.cosines, self.margins, self.ranks)
         return Signals(self.losses[which], *(None if values is None else values[which] for values in others))
@@ -67,21 +74,27 @@ class _Reply:
     sums: Mapping[str, Sums]
     of_removed_class: Sequence[Sums]
     signals: Signals
+    scored: Mapping[str, float] = field(default_factory=dict)
+    """The metrics of a site's own test records that are no mean over records."""
 
 
 def read(federation: Federation, model: Model, *, with_signals: bool = True) -> Reading:
     task, server, gallery = model.task, federation.server, gallery_of(federation, model.task)
     asked = [name for name, counts in federation.counts.items() if any(map(counts.get, _AT_CLIENTS.values()))]
-    shared = {"task": task, "weights": model.weights, "gallery": gallery, "with_signals": with_signals}
+    shared = {"task": task, "weights": model.weights, "gallery": gallery}
+    gives_scores = with_signals and not federation.pool.refusal(OperationKind.SCORES, federation.forget_clients())
+    scoring = federation.forget_clients() if gives_scores else []
+    at_clients = federation.run(_sums_and_signals, scoring, **shared)
+    at_clients |= federation.run(_metric_sums, [name for name in asked if name not in at_clients], **shared)
     at_server = _assessor(task.assess, server, task, model.weights, gallery)
-    replies = [*federation.run(_client_reply, asked, **shared).values(), _sums_of(server, at_server, _AT_SERVER)]
+    replies = [*(at_clients[name] for name in asked), _sums_of(server, at_server, _AT_SERVER)]
     means = {
         name: _means([reply.sums[name] for reply in replies if name in reply.sums]) for name in _AT_CLIENTS | _AT_SERVER
     }
     headline = {name: metrics.get(task.utility_metric) for name, metrics in means.items()}
     of_class = _means([sums for reply in replies for sums in reply.of_removed_class])
     scored = task.score(model.weights, server.records(task, Part.TEST)) if server.count(Part.TEST) else Scored({})
-    means["test"] |= scored.metrics
+    means["test"] |= scored.metrics or _pooled_scores(replies)
     return Reading(
         Utility(task.utility_metric, metrics=means, calibration=tuple(scored.calibration), **headline),
         Signals.joined([reply.signals for reply in replies]),
@@ -96,12 +109,41 @@ def measure_utility(federation: Federation, model: Model) -> Utility:
 
 def constant_predictor(federation: Federation, old: Model, model: Model) -> ConstantPredictor | None:
     """None if there are no test records, or the task does not know its best constant."""
-    task, server = model.task, federation.server
-    records = server.records(task, Part.TEST) if server.count(Part.TEST) else None
-    if records is None or (utility := task.constant_utility(records)) is None:
+    shared = {"tasks": (model.task, old.task), "weights": (model.weights, old.weights)}
+    if not (found := [one for one in _on_test_records(federation, _constant_predictor, **shared) if one]):
         return None
-    was_outranked = old.task.outranks_constant(old.weights, server.records(old.task, Part.TEST))
-    return ConstantPredictor(utility, len(records), task.outranks_constant(model.weights, records), was_outranked)
+    # Each site has its own best constant, which sets a higher bar than one for all. The largest site's test decides.
+    records = sum(one.records for one in found)
+    utility = found[0].utility if len(found) == 1 else sum(one.utility * one.records for one in found) / records
+    return replace(max(found, key=lambda one: one.records), utility=utility, records=records)
+
+
+def utility_on_test(federation: Federation, model: Model) -> float:
+    shared = {"task": model.task, "weights": model.weights}
+    return _means(_on_test_records(federation, _test_sums, **shared))[model.task.utility_metric]
+
+
+def _on_test_records(federation: Federation, work: Callable[..., T], **shared: Any) -> list[T]:
+    at_server = [work(federation.server, **shared)] if federation.server.count(Part.TEST) else []
+    return [*at_server, *federation.metered().run(work, federation.clients(Part.TEST), **shared).values()]
+
+
+@operation(OperationKind.COUNTS)
+def _constant_predictor(
+    site: Site, tasks: tuple[LearningTask, LearningTask], weights: tuple[Tensor, Tensor]
+) -> ConstantPredictor | None:
+    """Of the new model and the old one."""
+    if (utility := tasks[0].constant_utility(site.records(tasks[0], Part.TEST))) is None:
+        return None
+    new, old = (
+        task.outranks_constant(at, site.records(task, Part.TEST)) for task, at in zip(tasks, weights, strict=True)
+    )
+    return ConstantPredictor(utility, site.count(Part.TEST), new, old)
+
+
+@operation(OperationKind.COUNTS)
+def _test_sums(site: Site, task: LearningTask, weights: Tensor) -> Sums:
+    return _sums(_assessor(task.assess, site, task, weights, None)(Part.TEST), torch.ones(site.count(Part.TEST)).bool())
 
 
 def suppressed_by_request(federation: Federation, model: Model) -> tuple[Suppressed, ...]:
@@ -138,6 +180,7 @@ def membership_scores(federation: Federation, model: Model, reference: Model | N
     return replace(blank, values=baseline - signals_of(federation, model).losses)
 
 
+@operation(OperationKind.SCORES, lambda scores, asked: scores.has_length(audited_count(asked)))
 def blank_scores(site: Site, task: LearningTask) -> Scores:
     """Scores of zero for a forget client's audited records."""
     return Scores.joined(
@@ -165,23 +208,53 @@ def strata_of(site: Site, part: Part) -> Tensor:
 
 
 def gallery_of(federation: Federation, task: LearningTask) -> Records | None:
-    return federation.server.records(task, Part.TEST) if task.needs_gallery else None
+    """None too where the sites keep their own test records, and rank against those."""
+    is_sent = task.needs_gallery and not federation.count(Part.TEST)
+    return federation.server.records(task, Part.TEST) if is_sent else None
 
 
-def _client_reply(
-    site: Site, task: LearningTask, weights: Tensor, gallery: Records | None, with_signals: bool
-) -> _Reply:
+def audited_count(asked: Asked) -> int:
+    return sum(asked.counts[part] for part in AUDITED)
+
+
+def _reply_fits(reply: _Reply, asked: Asked, signals: int = 0) -> bool:
+    counts = {name: asked.counts[part] for name, part in _AT_CLIENTS.items() if asked.counts[part]}
+    has_metric = all(asked.task.utility_metric in sums for _, sums in reply.sums.values())
+    return has_metric and reply.signals.has_length(signals) and counts == {n: c for n, (c, _) in reply.sums.items()}
+
+
+@operation(OperationKind.COUNTS, _reply_fits)
+def _metric_sums(site: Site, task: LearningTask, weights: Tensor, gallery: Records | None) -> _Reply:
+    return _measured(site, _assessor(task.assess, site, task, weights, gallery), task, weights)
+
+
+@operation(OperationKind.SCORES, lambda reply, asked: _reply_fits(reply, asked, audited_count(asked)))
+def _sums_and_signals(site: Site, task: LearningTask, weights: Tensor, gallery: Records | None) -> _Reply:
     assess = _assessor(task.assess, site, task, weights, gallery)
-    reply = _sums_of(site, assess, _AT_CLIENTS)
-    if with_signals and site.count(Part.FORGET):
-        return replace(reply, signals=_signals(site, assess, task, weights, gallery))
-    return reply
+    return replace(_measured(site, assess, task, weights), signals=_signals(site, assess, task, weights, gallery))
 
 
+def _measured(site: Site, assess: Assessor, task: LearningTask, weights: Tensor) -> _Reply:
+    scored = task.score(weights, site.records(task, Part.TEST)).metrics if site.count(Part.TEST) else {}
+    return replace(_sums_of(site, assess, _AT_CLIENTS), scored=scored)
+
+
+def _pooled_scores(replies: Sequence[_Reply]) -> dict[str, float]:
+    """Means of the sites' own figures, weighted by test records. A pooled AUROC would need each record's score."""
+    pooled = {}
+    for name in dict.fromkeys(name for reply in replies for name in reply.scored):
+        values, counts = np.array([(one.scored[name], one.sums["test"][0]) for one in replies if name in one.scored]).T
+        power = 2 if name == "rmse" else 1
+        pooled[name] = float(np.average(values**power, weights=counts) ** (1 / power))
+    return pooled
+
+
+@operation(OperationKind.COUNTS)
 def _requested_sums(site: Site, task: LearningTask, weights: Tensor, gallery: Records | None) -> Mapping[str, Sums]:
     return _sums_of(site, _assessor(task.assess, site, task, weights, gallery), _REQUESTED).sums
 
 
+@operation(OperationKind.SCORES, lambda signals, asked: signals.has_length(audited_count(asked)))
 def _client_signals(site: Site, task: LearningTask, weights: Tensor, gallery: Records | None) -> Signals:
     return _signals(site, _assessor(task.assess_losses, site, task, weights, gallery), task, weights, gallery)
 
@@ -190,7 +263,7 @@ def _assessor(
     assess: Callable[..., Assessment], site: Site, task: LearningTask, weights: Tensor, gallery: Records | None
 ) -> Assessor:
     def of(part: Part) -> Assessment:
-        found = [assess(weights, records, gallery) for records in site.in_turn(task, part)]
+        found = [assess(weights, records, site.gallery(task, gallery)) for records in site.in_turn(task, part)]
         metrics = {name: torch.cat([chunk.metrics[name] for chunk in found]) for name in found[0].metrics}
         return Assessment(metrics=metrics, **vars(Signals.joined(found)))
 
@@ -205,7 +278,7 @@ def _signals(site: Site, assess: Assessor, task: LearningTask, weights: Tensor, 
         parts.append(Signals.joined([assess(Part.FORGET_UNSEEN)]).take(torch.from_numpy(held_out[unseen])))
     if is_new.any():
         others = site.records(task, Part.NON_MEMBERS).take(torch.from_numpy(is_new))
-        parts.append(Signals.joined([task.assess_losses(weights, others, gallery)]))
+        parts.append(Signals.joined([task.assess_losses(weights, others, site.gallery(task, gallery))]))
     places = np.concatenate([np.arange(-site.count(Part.FORGET), 0), np.flatnonzero(~is_new), np.flatnonzero(is_new)])
     return Signals.joined(parts).take(torch.from_numpy(places.argsort()))
 

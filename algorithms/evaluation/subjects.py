@@ -9,7 +9,9 @@ from ...domain import schema
 from ...domain.disclosure import SubjectCounts
 from ...domain.goals import Goal
 from ...domain.requests import RequestKind
+from ...domain.sites import OperationKind
 from ..federation.federation import Federation
+from ..federation.operations import operation
 from ..federation.scope import Part
 from ..federation.site import Site, stream_of
 from .metrics import calibration_half
@@ -24,24 +26,39 @@ def count_subjects(federation: Federation, goal: Goal, seed: int, *, calibrated:
     """`calibrated` says that a method tuned itself on half of the subjects, which leaves the attacks the others."""
     shared = {"goal": goal, "seed": seed, "calibrated": calibrated}
     asked = dict.fromkeys([*federation.forget_clients(), *federation.clients(Part.FORGET_UNSEEN)])
-    at_server, people = _people(federation.server, **shared), defaultdict(set)
-    at_clients = list(federation.metered().run(_people, asked, **shared).values())
-    for reply in (*at_clients, at_server):
+    replies, people = [_people(federation.server, **shared)], defaultdict(set)
+    if federation.pool.refusal(OperationKind.SCORES, asked):
+        # Without pseudonyms it is not known who is at several sites, so the largest count stands as a lower bound.
+        counts = [
+            _head_counts(federation.server, **shared),
+            *federation.metered().run(_head_counts, asked, **shared).values(),
+        ]
+        replies = [{group: set(map(str, range(count))) for group, count in reply.items()} for reply in counts]
+    else:
+        replies += federation.metered().run(_people, asked, **shared).values()
+    for reply in replies:
         for group, pseudonyms in reply.items():
             people[group] |= pseudonyms
     return SubjectCounts(
         forget=len(people["forget",]),
-        holdout=len(set().union(*(reply["unseen",] for reply in at_clients))),
-        test=len(at_server["unseen",]),
+        holdout=len(people["holdout",]),
+        test=len(people["test",]),
         unseen=len(people["unseen",]),
         attacked=tuple(len(found) for group, found in people.items() if group[0] == _ATTACKED),
         by_request=tuple(len(found) for group, found in people.items() if group[0] == _BY_REQUEST),
     )
 
 
+@operation(OperationKind.COUNTS, lambda counts, asked: max(counts.values()) <= sum(asked.counts.values()))
+def _head_counts(site: Site, goal: Goal, seed: int, calibrated: bool) -> dict[tuple[str | int, ...], int]:
+    return {group: len(people) for group, people in _people(site, goal, seed, calibrated).items()}
+
+
+@operation(OperationKind.SCORES)
 def _people(site: Site, goal: Goal, seed: int, calibrated: bool) -> People:
     forget, unseen, by_class = site.mask(Part.FORGET), site.mask(Part.FORGET_UNSEEN), site.scope.by_class(site.keys)
     groups: dict[tuple[str | int, ...], np.ndarray] = {("forget",): forget, ("unseen",): unseen}
+    groups |= {(split.value,): unseen & site.in_split(split) for split in (schema.Split.HOLDOUT, schema.Split.TEST)}
 
     # An attack leaves out the records that have no held-out ones of their stratum.
     held_out, halves = site.mask(Part.NON_MEMBERS), [np.ones_like(forget)]

@@ -10,11 +10,13 @@ from torch import Tensor
 from ...domain.errors import RunFailed
 from ...domain.keyed import keyed_int
 from ...domain.progress import progress
+from ...domain.sites import OperationKind
 from ..core.forget_lock import ForgetLock
 from ..core.model import Model
 from ..core.task import LearningTask
 from .federation import Federation
 from .local_sgd import LocalTrainingConfig, batches, full_gradient, train_locally
+from .operations import Asked, is_like, operation
 from .scope import Part
 from .site import Site
 
@@ -25,6 +27,10 @@ class Update:
 
     vector: Tensor
     records: int
+
+
+def update_fits(update: Update, asked: Asked) -> bool:
+    return is_like(update.vector, asked.weights) and 0 <= update.records <= sum(asked.counts.values())
 
 
 @dataclass(frozen=True)
@@ -149,6 +155,7 @@ def average(updates: Iterable[Update]) -> Tensor:
     return mean
 
 
+@operation(OperationKind.UPDATES, update_fits)
 def _local_update(
     site: Site,
     task: LearningTask,
@@ -163,11 +170,13 @@ def _local_update(
     return Update(trained - weights, len(records))
 
 
+@operation(OperationKind.UPDATES, update_fits)
 def _local_gradient(site: Site, task: LearningTask, weights: Tensor, part: Part) -> Update:
     records = site.records(task, part)
     return Update(full_gradient(task, weights, records), len(records))
 
 
+@operation(OperationKind.UPDATES, update_fits)
 def _local_buffers(site: Site, task: LearningTask, weights: Tensor, schedule: LocalTrainingConfig) -> Update:
     records = site.records(task)
     return Update(task.measured_buffers(weights, batches(records, replace(schedule, local_epochs=1), 0)), len(records))

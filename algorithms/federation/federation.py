@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from ...domain.aliases import released_as
+from ...domain.sites import OperationKind
 from ..core.forget_lock import ForgetLock
 from ..core.task import LearningTask
+from .operations import operation
 from .pool import Assignments, ClientPool, Job
 from .scope import Part, Scope
 from .site import Site
@@ -14,13 +16,15 @@ from .traffic import Traffic, payload_bytes
 
 Reply = TypeVar("Reply")
 
+_COUNTED = Part.RETAINED, Part.FORGET, Part.NON_MEMBERS, Part.FORGET_UNSEEN, Part.HOLDOUT, Part.ADDED, Part.TEST
+
 
 @released_as(holders="forget_clients")
 @dataclass(frozen=True)
 class Federation:
     pool: ClientPool
     server: Site
-    """The site that holds the `test` and `public` splits."""
+    """It holds the `public` split, and the `test` split unless the clients are sites that keep their own."""
     scope: Scope
     counts: Mapping[str, Mapping[Part, int]]
     traffic: Traffic = field(default_factory=Traffic)
@@ -29,7 +33,7 @@ class Federation:
     def open(cls, pool: ClientPool, server: Site, scope: Scope | None = None) -> "Federation":
         """Tell the clients which records are meant, and learn how many each has."""
         scope = scope or Scope()
-        counts = pool.run(Job(_count_parts, scope, {}), {name: {} for name in pool.names})
+        counts = pool.run(Job(count_parts, scope, {}), {name: {} for name in pool.names})
         return cls(pool, server.within(scope), scope, counts)
 
     def within(self, scope: Scope) -> "Federation":
@@ -82,6 +86,6 @@ class Federation:
                     self.traffic.bytes_down += payload_bytes(lock)
 
 
-def _count_parts(site: Site) -> dict[Part, int]:
-    parts = Part.RETAINED, Part.FORGET, Part.NON_MEMBERS, Part.FORGET_UNSEEN, Part.HOLDOUT, Part.ADDED
-    return {part: site.count(part) for part in parts}
+@operation(OperationKind.COUNTS, lambda counts, _: {*counts} == {*_COUNTED} and min(counts.values()) >= 0)
+def count_parts(site: Site) -> dict[Part, int]:
+    return {part: site.count(part) for part in _COUNTED}

@@ -3,13 +3,16 @@
 import logging
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from ...domain.errors import RescindError, RunFailed
+from ...domain.manifest import ClientShard
+from ...domain.sites import OperationKind
 from .scope import Scope
 from .site import Site
 
@@ -37,7 +40,10 @@ Assignments = Mapping[str, Mapping[str, Any]]
 
 
 class ClientPool(ABC):
-    def __init__(self, sites: Sequence[Site], *, retries: int = 2) -> None:
+    named_operations_only = False
+    """Whether its clients are sites that run nothing but `operations`."""
+
+    def __init__(self, sites: Sequence[Site | ClientShard], *, retries: int = 2) -> None:
         self.names = tuple(site.name for site in sites)
         self.streams = {site.name: site.stream for site in sites}
         self.retries = retries
@@ -45,6 +51,10 @@ class ClientPool(ABC):
     @abstractmethod
     def attempt(self, job: Job, assignments: Assignments) -> dict[str, Any]:
         """One try on each client: its reply or a `Failure`, in any order."""
+
+    def refusal(self, kind: OperationKind, clients: Iterable[str]) -> str | None:
+        """Why one of these clients will not do such work."""
+        return None
 
     def renew(self, sites: Sequence[Site]) -> None:
         """Put these in place of the clients of the same names, and let go of all that came from their old rows."""
@@ -70,6 +80,17 @@ class ClientPool(ABC):
         raise RunFailed(f"Stopped after {self.retries + 1} tries, with nothing averaged or registered. {reasons}")
 
 
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """The thread count decides the order of a matrix product's sums, and so its last bits."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 class Host:
     """Runs jobs for the clients that share one process."""
 
@@ -78,13 +99,8 @@ class Host:
         self.threads = threads
 
     def attempt(self, job: Job, assignments: Assignments) -> dict[str, Any]:
-        # The thread count decides the order of a matrix product's sums, and so its last bits.
-        threads_before = torch.get_num_threads()
-        torch.set_num_threads(self.threads)
-        try:
+        with using_threads(self.threads):
             return {name: self._attempt_one(job, name, own) for name, own in assignments.items()}
-        finally:
-            torch.set_num_threads(threads_before)
 
     def _attempt_one(self, job: Job, name: str, own: Mapping[str, Any]) -> Any:
         try:

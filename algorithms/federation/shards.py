@@ -63,7 +63,8 @@ def distribute(
 ) -> Iterator[tuple[ClientShard | None, pa.Table]]:
     """The server's rows and then each client's, in the order of their ids and with their keys."""
     order = pc.sort_indices(records[schema.ID]).to_numpy()
-    at_server = pc.is_in(records[schema.SPLIT], pa.array([split.value for split in schema.SERVER_SPLITS]))
+    server_splits = () if ingestion and ingestion.site else schema.SERVER_SPLITS
+    at_server = pc.is_in(records[schema.SPLIT], pa.array([split.value for split in server_splits], pa.string()))
     if pc.any(pc.and_not(pc.is_null(records[schema.CLIENT]), at_server)).as_py():
         raise ValueError("A record that is not the server's has no client.")
     homes = pc.if_else(at_server, None, records[schema.CLIENT].cast(pa.string())).take(order)

@@ -14,10 +14,11 @@ import pyarrow.parquet as pq
 import torch
 
 from ...domain import schema
+from ...domain.errors import NotAtSites
 from ..core.feature_cache import FeatureCache
 from ..core.streams import first_drawn
 from ..core.task import LearningTask, Records
-from .chunks import only, read_chunks
+from .chunks import only, pc, read_chunks
 from .scope import Part, Scope, key_columns
 from .shards import SERVER_FILE, Shards
 
@@ -38,6 +39,8 @@ class Site:
     scope: Scope = field(default_factory=Scope)
     content: bytes | None = field(default=None, repr=False)
     """The shard itself, on a machine that does not have the file."""
+    min_subjects: int = 1
+    """How many of its subjects must share a category before the name may leave it."""
     _results: OrderedDict[Hashable, Any] = field(default_factory=OrderedDict, repr=False, compare=False)
     _masks: OrderedDict[Hashable, Any] = field(default_factory=OrderedDict, repr=False, compare=False)
 
@@ -65,6 +68,20 @@ class Site:
 
     def count(self, part: Part) -> int:
         return int(self.mask(part).sum())
+
+    def in_split(self, split: schema.Split) -> np.ndarray:
+        return pc.equal(self.keys[schema.SPLIT], split.value).to_numpy()
+
+    def gallery(self, task: LearningTask, sent: Records | None) -> Records | None:
+        """What records are ranked against: the server's test records, or the site's own where it keeps them."""
+        return self.records(task, Part.TEST) if sent is None and task.needs_gallery else sent
+
+    def check_min_subjects(self, asked: int) -> None:
+        if asked < self.min_subjects:
+            raise NotAtSites(
+                f"It names a category only if {self.min_subjects} of its subjects share it. "
+                f"Train with model.min_category_subjects={self.min_subjects} or more."
+            )
 
     def chunks(self, part: Part, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The part's rows, with few enough images or clips at a time. There is always a chunk, if only an empty one."""

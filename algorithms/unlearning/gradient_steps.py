@@ -5,11 +5,13 @@ from collections.abc import Callable
 from torch import Tensor
 
 from ..core.task import LearningTask, Records
+from ..federation.codec import sendable
 
 Losses = Callable[[LearningTask, Tensor, Records, int], Tensor]
 """(task, weights, batch, the step's seed) to a loss for each record."""
 
 
+@sendable
 def task_losses(task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:
     return task.losses(weights, batch, seed)
 

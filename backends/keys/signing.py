@@ -20,7 +20,7 @@ class PublicKey:
     text: str
 
     def verifies(self, signature: object, message: bytes) -> bool:
-        if not (isinstance(signature, str) and _SIGNATURE.fullmatch(signature)):
+        if not (isinstance(signature, str) and _SIGNATURE.fullmatch(signature) and PUBLIC_KEY.fullmatch(self.text)):
             return False
         try:
             Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.text)).verify(bytes.fromhex(signature), message)

@@ -15,6 +15,7 @@ from .schedule import ScheduleParams
 from .servers import ServersParams
 from .service import IssuerParams, ServiceParams
 from .setting import Section, setting
+from .sites import SitesParams
 
 
 @released_as(brings_own_model="imports_model")
@@ -27,6 +28,7 @@ class Params(Section):
     federation: FederationParams = setting(FederationParams(), "The clients and their training.")
     certification: CertificationParams = setting(CertificationParams(), "Takes effect at the next `rescind train`.")
     pool: PoolParams = setting(PoolParams(), "Where the clients run.")
+    sites: SitesParams = setting(SitesParams(), "How a coordinator reaches the sites that keep their own data.")
     erase: EraseParams = setting(EraseParams(), "What `rescind erase` does.")
     retain: RetainParams = setting(RetainParams(), "What orthograd and its baselines are given to keep.")
     audit: AuditParams = setting(AuditParams(), "Which attacks test a result.")

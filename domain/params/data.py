@@ -6,6 +6,7 @@ from typing import Literal
 from .setting import Section, setting
 
 BUNDLED_DIGITS = "bundled:digits"
+AT_SITES = "at:sites"
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ class ModelParams(Section):
     )
     max_categories: int = setting(100, "Most frequent categories kept for each column.", ge=1)
     min_category_records: int = setting(2, "Records that a category needs to get a feature.", ge=1)
+    min_category_subjects: int = setting(1, "A client names a category or class only if so many people share it.", ge=1)
     lora: LoraParams = setting(LoraParams(), "classify and retrieve: the LoRA adapters of a backbone.")
     speech: SpeechParams = setting(SpeechParams(), "transcribe: the language, and the LoRA adapters of Whisper.")
 
@@ -87,6 +88,11 @@ class ModelParams(Section):
             raise ValueError("checkpoint needs factory, which builds the module that the weights belong to")
         if self.changes_loss and (self.has_closed_form or self.linearise):
             raise ValueError("loss and class_weight need training in rounds, such as head=softmax, and no linearise")
+        if self.min_category_subjects > 1 and self.head == "ridge" and self.has_closed_form:
+            raise ValueError(
+                "a ridge head in closed form needs every category, so with min_category_subjects above 1 "
+                "use head=kernel or solver=fedavg"
+            )
         if self.class_weight and self.tunes_backbone:
             raise ValueError("class_weight is not available when the backbone is trained")
         if self.fine_tune and self.head not in ("softmax", "pretrained"):

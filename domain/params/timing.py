@@ -9,6 +9,7 @@ from .parser import as_values, flattened, parse
 
 AT_ONCE = (
     "pool",
+    "sites",
     "erase",
     "retain",
     "audit",
@@ -26,6 +27,12 @@ _AT_INGESTION = ("seed", "task", "data.", "federation.clients", "federation.part
 
 def ingestion_settings(params: Params) -> dict[str, Any]:
     return {key: value for key, value in flattened(as_values(params)).items() if key.startswith(_AT_INGESTION)}
+
+
+def shared_with_sites(params: Params) -> dict[str, Any]:
+    """The params that a site takes from its coordinator. Its operator may change those that describe its own file."""
+    of_the_file = ("data.source", "data.media_folder", "data.encoding", "data.decimal_mark")
+    return {key: value for key, value in ingestion_settings(params).items() if key not in of_the_file}
 
 
 def as_trained(current: Params, trained: Mapping[str, Any]) -> Params:

@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..guarantees import GuaranteeKind
 from .consistency import ROUTES, contradictions
 from .documents import FORMAT_VERSION, NO_MODEL, Document, Keyring, Verifier, digest, signed_bytes
+from .site_statements import SiteKeys
 from .statements import FORMAT_KEY, is_statement
 
 _SIGNERS_WORD = (
@@ -60,7 +61,9 @@ class _Link:
     request: str = field(compare=False)
 
 
-def check(documents: Sequence[tuple[str, Any]], key: Verifier, *, whole: bool = False) -> Findings:
+def check(
+    documents: Sequence[tuple[str, Any]], key: Verifier, *, whole: bool = False, site_keys: SiteKeys | None = None
+) -> Findings:
     """`documents` are receipts and exports, each with the name of its source. Together they must leave no gap.
 
     `whole` says that they are the chain from its start.
@@ -69,7 +72,7 @@ def check(documents: Sequence[tuple[str, Any]], key: Verifier, *, whole: bool = 
     for source, document in documents:
         is_export = isinstance(document, dict) and "export_format" in document
         listed = _listed(source, document) if is_export else [(source, document)]
-        results = [_check_receipt(name, receipt, key) for name, receipt in listed]
+        results = [_check_receipt(name, receipt, key, site_keys) for name, receipt in listed]
         own_links = {link for _, link in results if link}
         checked += [result for result, _ in results]
         links |= own_links
@@ -106,7 +109,9 @@ def _require_format(source: str, document: Any, name: str) -> None:
         )
 
 
-def _check_receipt(source: str, receipt: Any, key: Verifier) -> tuple[Checked, _Link | None]:
+def _check_receipt(
+    source: str, receipt: Any, key: Verifier, site_keys: SiteKeys | None
+) -> tuple[Checked, _Link | None]:
     _require_format(source, receipt, FORMAT_KEY if is_statement(receipt) else "receipt_format")
     message = signed_bytes(receipt)
     if error := _signature_error(receipt, message, key.key_of(receipt) if isinstance(key, Keyring) else key):
@@ -127,6 +132,11 @@ def _check_receipt(source: str, receipt: Any, key: Verifier) -> tuple[Checked, _
                 numbers = {name: guarantee[name] for name in ("epsilon", "delta", "sigma")}
                 numbers |= {"sensitivity": again.sensitivity, "least_sigma": again.least_sigma}
                 caveats = tuple(_caveats(Certificate.from_json(guarantee), receipt["method"]))
+            if site_keys:
+                errors += site_keys.errors(receipt)
+                caveats += tuple(site_keys.caveats(receipt))
+            elif receipt.get("sites"):
+                caveats += ("The signatures of the sites' statements.",)
             link = _Link(sequence, digest(message), previous, request)
             return Checked(source, errors, request, sequence, kind, numbers, caveats), link
     return Checked(source, ["it is signed, but lacks its place in the chain, its request or its guarantee."]), None

@@ -12,6 +12,7 @@ from ..requests import Request, RequestState
 from ..versions import TRAINED, Status, Version, state_end
 from ..withholding import publishable
 from .documents import NO_MODEL, Document
+from .site_statements import UNCONFIRMED
 
 OTHER_ATTACKS = (
     "attribute inference",
@@ -78,6 +79,8 @@ class Purge:
     not_reached: Sequence[str] = ()
     near_spellings: int = 0
     """The records that remain under an id which is nearly the request's, and that nobody has settled."""
+    sites: Mapping[str, Any] | None = None
+    """On a coordinator: the sites' `statements`, those that are `unconfirmed`, and their count of `records`."""
 
 
 def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> Document:
@@ -120,7 +123,11 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
         **(steps[-1] if steps else _without_model(models)),
         "promoted_by": models.promoted_by,
         "accepted_because": next(filter(None, reasons), None),
-        "limits": _limits(request, line) + [NEAR_SPELLINGS.format(purge.near_spellings)] * bool(purge.near_spellings),
+        "limits": [
+            *_limits(request, line),
+            *[NEAR_SPELLINGS.format(purge.near_spellings)] * bool(purge.near_spellings),
+            *map(UNCONFIRMED.format, purge.sites["unconfirmed"] if purge.sites else ()),
+        ],
         "earlier_steps": steps[:-1],
         "purged": {
             "batch_files": dict(purge.files_deleted),
@@ -130,7 +137,13 @@ def compose(request: Request, pseudonym: str, purge: Purge, models: Models) -> D
             "earlier_versions": len(deleted[:-_VERSIONS_LISTED]),
         },
         "not_reached": [*NEVER_REACHED, *purge.not_reached, *_kept(models)],
+        **(_of_sites(purge.sites) if purge.sites else {}),
     }
+
+
+def _of_sites(sites: Mapping[str, Any]) -> Document:
+    unconfirmed = {"sites": list(sites["unconfirmed"]), "records": sites["records"]}
+    return {"sites": list(sites["statements"]), "unconfirmed": unconfirmed}
 
 
 def _is_later(request: Request, ids: Sequence[str]) -> bool:

@@ -1,10 +1,12 @@
 """The answer to a request that matched nothing. It is signed like a receipt, and is no part of the chain."""
 
+from collections.abc import Sequence
 from datetime import date
 
 from ..requests import Request
 from .compose import NEAR_SPELLINGS
 from .documents import FORMAT_VERSION, Document
+from .site_statements import UNCONFIRMED
 
 FORMAT_KEY = "statement_format"
 NOTHING_HELD = "nothing_held"
@@ -15,8 +17,15 @@ _NOT_SEARCHED = (
 )
 
 
-def nothing_held(request: Request, pseudonym: str, searched: date, data: str | None, near_spellings: int) -> Document:
-    """`data` is the digest of the data that was searched."""
+def nothing_held(
+    request: Request,
+    pseudonym: str,
+    searched: date,
+    data: str | None,
+    near_spellings: int,
+    unsearched: Sequence[str] = (),
+) -> Document:
+    """`data` is the digest of the data that was searched, and `unsearched` are sites that left with theirs."""
     dates = {"received": request.received, "due": request.due, "searched": max(searched, request.received)}
     return {
         FORMAT_KEY: FORMAT_VERSION,
@@ -31,7 +40,11 @@ def nothing_held(request: Request, pseudonym: str, searched: date, data: str | N
         "data": data,
         "finding": NOTHING_HELD,
         "statement": _STATEMENT,
-        "limits": [*[NEAR_SPELLINGS.format(near_spellings)] * bool(near_spellings), _NOT_SEARCHED],
+        "limits": [
+            *[NEAR_SPELLINGS.format(near_spellings)] * bool(near_spellings),
+            *map(UNCONFIRMED.format, unsearched),
+            _NOT_SEARCHED,
+        ],
     }
 
 

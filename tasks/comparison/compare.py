@@ -72,7 +72,7 @@ def log_comparison(run: Run, comparison: Comparison, by_seed: dict[int, list[Row
         store.client.set_terminated(run_id)
         return run_id
 
-    facts = {"kinds": ",".join(comparison.kinds), "goal": comparison.goal, "data": run.sites.digest}
+    facts = {"kinds": ",".join(comparison.kinds), "goal": comparison.goal, "data": run.data_digest}
     tags = {f"rescind.{key}": value for key, value in (facts | {"trigger": comparison.trigger}).items() if value}
     top, means = store.log_run("compare", as_values(run.params), {}, tags), comparison.rows
     for place, mean in enumerate(means):

@@ -29,9 +29,9 @@ from ...service.near_spellings import near_spelling_lines, note_near_spellings
 from ...service.spellings import requested
 from .doubts import doubtful_ids
 from .ingest import Ingested, read_data, record_data, store
+from .site_records import as_one_client
 
 _PLACEMENT = [schema.SUBJECT, schema.CLIENT, schema.SPLIT]
-_KEYS = [*map(schema.pseudonym_column, RequestKind), schema.RECORD_STREAM, schema.SUBJECT_STREAM]
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,11 @@ def add_records(workspace: Workspace, params: Params, path: Path, encoding: str 
     stored = sites.rows(source.media)
     if selected(stored, [request.selector for request in snapshot.erased]).any():
         raise InputError("The stored data still holds records of an erasure. Run `rescind erase` first.")
-    stored = stored.drop_columns(_KEYS)
+    stored = stored.drop_columns(schema.KEY_COLUMNS)
     try:
         source, roles = as_records(_spelled_as_stored(source, stored), params, ingestion.reading)
+        if ingestion.site:
+            source, roles = as_one_client(source, roles, params, ingestion.site)
         source = replace(source, table=_ids_as_stored(source.table, stored))
         _check_columns(source, roles, stored, list(ingestion.roles), params)
         validate_records(describe(source.table, source.media), source.places, params)

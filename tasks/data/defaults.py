@@ -15,7 +15,14 @@ from ...domain.schema import Split
 from ...domain.task_kinds import Trait
 
 _IMBALANCED = 0.75
-_OF_ANY_HEAD = ("max_categories", "min_category_records", "text_encoder", "random_features", "known_subjects")
+_OF_ANY_HEAD = (
+    "max_categories",
+    "min_category_records",
+    "text_encoder",
+    "random_features",
+    "known_subjects",
+    "min_category_subjects",
+)
 
 
 def with_suitable_head(params: Params, roles: Collection[str], given: Mapping[str, Any]) -> Params:

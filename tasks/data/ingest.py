@@ -3,7 +3,7 @@
 import shutil
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -23,11 +23,13 @@ from ...domain import schema
 from ...domain.errors import CheckFailed, InputError
 from ...domain.manifest import FILE_NAME, READING, Ingestion, Manifest
 from ...domain.params import Params
-from ...domain.params.data import BUNDLED_DIGITS
+from ...domain.params.data import AT_SITES, BUNDLED_DIGITS
 from ...domain.params.timing import ingestion_settings
 from ...domain.progress import progress
 from ...domain.schema import Split
+from ...domain.sites import Role
 from .doubts import amounts_as_classes, doubts_about
+from .site_records import as_one_client, with_constant
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,12 @@ class Ingested:
     warnings: Sequence[str] = ()
 
 
-def read_and_validate(params: Params, base: Path, reading: int = READING) -> Ingested:
-    """Writes nothing. Relative paths start at `base`."""
+def read_and_validate(params: Params, base: Path, reading: int = READING, site: str | None = None) -> Ingested:
+    """Writes nothing. Relative paths start at `base`. `site` names the site whose own data it is."""
     progress.info("Reading and validating the data")
     source, roles = as_records(read_data(params, base), params, reading)
+    if site:
+        source, roles = as_one_client(source, roles, params, site)
     table, frame = source.table, describe(source.table, source.media)
     given = set(table[schema.SPLIT].unique().to_pylist()) if schema.SPLIT in roles else {None}
     drawn = [split.value for split in Split if split is not Split.TRAIN and (None in given or split not in given)]
@@ -55,8 +59,26 @@ def read_and_validate(params: Params, base: Path, reading: int = READING) -> Ing
     except CheckFailed as failure:
         raise InputError(f"{params.data.source}: {failure}") from None
     people = schema.LABEL in roles and table[schema.LABEL].equals(table[schema.SUBJECT])
-    ingestion = Ingestion("", ingestion_settings(params), roles, drawn, people, reading=reading)
+    ingestion = Ingestion("", ingestion_settings(params), roles, drawn, people, reading=reading, site=site)
     return Ingested(records, ingestion, source.media, [*source.warnings, *doubts_about(table, roles, params)])
+
+
+def read_public(params: Params, base: Path) -> Ingested:
+    """A coordinator's own records, if it has any. Its roles are those of the first site that joins."""
+    drawn = [split.value for split in Split if split is not Split.TRAIN]
+    ingestion = Ingestion("", ingestion_settings(params), (), drawn, reading=READING)
+    if params.data.source == AT_SITES:
+        empty = pa.table(
+            {name: pa.array([], pa.string()) for name in (schema.ID, schema.SUBJECT, schema.CLIENT, schema.SPLIT)}
+        )
+        return Ingested(empty, ingestion, MediaStore())
+    source, roles = as_records(read_data(params, base), params)
+    try:
+        validate_records(describe(source.table, source.media), source.places, params)
+    except CheckFailed as failure:
+        raise InputError(f"{params.data.source}: {failure}") from None
+    records = with_constant(with_constant(source.table, schema.SPLIT, Split.PUBLIC.value), schema.CLIENT, None)
+    return Ingested(records, replace(ingestion, roles=roles), source.media, source.warnings)
 
 
 def store(workspace: Workspace, ingested: Ingested) -> None:
@@ -74,7 +96,7 @@ def commit_staged(workspace: Workspace, staged: Sites) -> None:
 def ingest_again(workspace: Workspace, params: Params) -> None:
     """Read the source again, unless a request is filed or records were added: it would bring back or lose them."""
     has_grown = (workspace.shards / FILE_NAME).exists() and Manifest.read(workspace.shards).ingestion.grown_from
-    if has_grown or workspace.ledger.requests():
+    if has_grown or workspace.ledger.requests() or workspace.role is not Role.WHOLE:
         check_settings_unchanged(workspace, params)
         return
     has_models = bool(workspace.ledger.versions())
@@ -116,8 +138,8 @@ def check_fits_stored_data(workspace: Workspace, params: Params, *, any_seed: bo
 def check_settings_unchanged(workspace: Workspace, params: Params) -> None:
     if changed := changed_settings(workspace, params):
         raise InputError(
-            "The data cannot be split or ingested again once a request is filed or records are added, because erased "
-            "records could come back and added ones be lost. "
+            "The data cannot be split or ingested again once a request is filed, records are added or sites keep it, "
+            "because erased records could come back and added ones be lost. "
             f"In params.yaml, restore {', '.join(f'{key}: {value}' for key, value in changed.items())}."
         )
 
@@ -129,8 +151,10 @@ def validate_stored(workspace: Workspace, params: Params) -> None:
     sizes = zip(sites.shards.files, map(len, frames), strict=True)
     places = [f"{path.name} row {row + 1}" for path, size in sizes for row in range(size)]
     frame = pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
-    validate_records(frame, places, params)
-    validate_placement(frame, places, params, sites.manifest.ingestion.drawn_splits)
+    if len(frame) or workspace.role is Role.WHOLE:
+        validate_records(frame, places, params)
+    if sites.manifest.clients or workspace.role is Role.WHOLE:
+        validate_placement(frame, places, params, sites.manifest.ingestion.drawn_splits)
     _report(workspace)
 
 

@@ -30,7 +30,7 @@ class Choice:
 def choose_methods(run: Run, batch: Batch, name: str) -> Choice:
     parent = batch.parent
     assert parent is not None
-    same_data = parent.is_imported or parent.ingestion == run.sites.manifest.ingestion.id
+    same_data = parent.is_imported or parent.ingestion == run.ingestion_id
     if not same_data:
         refuse_a_checkpoint_that_saw_the_data(run)
     params = as_trained(run.params, parent.params) if same_data else run.params

@@ -8,6 +8,7 @@ from ...algorithms.evaluation.by_client import metrics_by_client
 from ...algorithms.evaluation.sample import sample_note
 from ...domain.batching import Batch
 from ...domain.keyed import digest_of
+from ...domain.sites import Removal
 from ...domain.versions import FORGET_LOCK, Version
 from ..context import Run, step, tell
 from ..purge.store import Staged
@@ -18,7 +19,7 @@ from .unlearn import Escalated
 @step
 def draft(run: Run, batch: Batch, retained: Staged | None, escalated: Escalated, *, is_offer: bool = False) -> Version:
     best, parent, erasure = escalated.best, batch.parent, escalated.erasure
-    removed = retained.removed if retained else []
+    removal = retained.removal if retained else Removal(run.data_digest, 0, digest_of([]))
     applied, outcome, judgement = best.applied, best.applied.outcome, best.judgement
     assert parent is not None
     model, kept_state, audited = outcome.model, [], escalated.auditor.erasure.federation
@@ -43,9 +44,9 @@ def draft(run: Run, batch: Batch, retained: Staged | None, escalated: Escalated,
         attempts=escalated.attempts,
         requests=tuple(request.id for request in (*batch.waiting, *batch.erasing)),
         excludes=batch.excludes,
-        data_after=(retained or run).sites.digest,
-        removed_records=len(removed),
-        removed_digest=digest_of(removed),
+        data_after=removal.data,
+        removed_records=removal.records,
+        removed_digest=removal.digest,
         training_records=erasure.federation.count(),
         audit=best.audit.to_json(),
         seconds=applied.seconds,

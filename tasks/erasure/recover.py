@@ -31,9 +31,9 @@ def erase_again(run: Run) -> list[str]:
     erased = [request for request in run.ledger.requests(*ERASED_STATES) if request.selector not in asked_again]
     if back := with_stored_records(run, erased):
         run.ledger.remember(Fact.DATA_OBJECT, versioning.object_ids(run.sites.shards))
-    ids = [request.id for request in back]
+    ids = list(dict.fromkeys([*(request.id for request in back), *(run.remote.catch_up() if run.remote else ())]))
     purge_stores(
         run, Purge(f"Erase the data of {id_ranges(ids) or 'old requests'} again", stage_retained_data(run, back))
     )
-    run.ledger.annotate(back, "erased_again", {"data_after": run.sites.digest})
+    run.ledger.annotate(back, "erased_again", {"data_after": run.data_digest})
     return ids

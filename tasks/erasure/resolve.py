@@ -1,5 +1,7 @@
 """Resolve the open requests to records, and to the model that must forget them."""
 
+from dataclasses import replace
+
 from ...algorithms.federation.scope import Scope
 from ...domain.batching import Batch, make_batch
 from ...domain.errors import InputError
@@ -18,8 +20,10 @@ def resolve_requests(run: Run) -> Batch:
     def has_training_record(selector: Selector, others: frozenset[Selector]) -> bool:
         return bool(run.federation.within(Scope(others, frozenset({selector}))).forget_clients())
 
-    matches = run.sites.match(opened | held, held)
-    batch = make_batch(snapshot, matches, run.sites.manifest.ingestion.id, has_training_record)
+    matches = run.match(opened | held, held)
+    batch = make_batch(snapshot, matches, run.ingestion_id, has_training_record)
+    if run.remote and batch.parent and batch.selectors & {*map(run.remote.selector_of, run.remote.roster.lost)}:
+        batch = replace(batch, unsound_start="a site has left with its records")
     groups = {
         "To erase": batch.erasing,
         "Matching nothing": batch.unmatched,
@@ -36,7 +40,7 @@ def resolve_requests(run: Run) -> Batch:
 
 def scope_of(run: Run, batch: Batch) -> Scope:
     """Most absent records were purged long ago, and the clients need not hear of those again."""
-    return Scope(frozenset(+run.sites.match(batch.absent).records), batch.forget)
+    return Scope(frozenset(+run.match(batch.absent).records), batch.forget)
 
 
 def _check_a_model_can_follow(run: Run, batch: Batch) -> None:

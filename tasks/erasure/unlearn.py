@@ -12,7 +12,7 @@ from ...algorithms.unlearning.registry import AUTO
 from ...domain.attempts import Attempt
 from ...domain.audits import Audit
 from ...domain.batching import Batch
-from ...domain.errors import RescindError, RetrainNeeded
+from ...domain.errors import NotAtSites, RescindError, RetrainNeeded, SiteFailed
 from ...domain.gate import Judgement, Verdict, judge
 from ...domain.goals import Goal
 from ...domain.guarantees import GuaranteeKind
@@ -63,9 +63,12 @@ def unlearn_and_audit(run: Run, batch: Batch, method_name: str) -> Escalated:
             applied = unlearn(run, choice.erasure, method, token)
         except RescindError as error:
             shutil.rmtree(run.workspace.versions / token, ignore_errors=True)
-            goes_on = choice.name == AUTO or isinstance(error, RetrainNeeded)
+            goes_on = (choice.name == AUTO or isinstance(error, RetrainNeeded)) and not isinstance(error, SiteFailed)
             if not goes_on or (candidate is escalation.candidates[-1] and not results):
                 raise
+            if isinstance(error, NotAtSites):
+                attempts.append(Attempt(method.name, f"Skipped: {error.one_line}"))
+                continue
             attempts.append(Attempt(method.name, candidate.why, reasons=(error.one_line,)))
             notes.append(f"{method.name} made no model, so the next method takes its place. {error.one_line}")
             continue

@@ -1,13 +1,16 @@
 """Build the retained data, and delete every stored copy of the rest."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from ...backends.sites import Sites
 from ...backends.validation.retained import validate_retained
+from ...domain.keyed import digest_of
 from ...domain.lifecycle import Transition
 from ...domain.progress import progress
-from ...domain.requests import Request, id_ranges
+from ...domain.requests import Request, Selector, id_ranges
+from ...domain.sites import Removal
 from ..context import Run, step, tell
 from .store import Purge, Staged
 from .stores import stores
@@ -19,11 +22,15 @@ def stage_retained_data(run: Run, requests: Sequence[Request]) -> Staged | None:
     if not requests:
         return None
     progress.info("Building and validating the retained data")
-    selectors = {request.selector for request in requests}
+    return Staged(requests, *stage_without(run, {request.selector for request in requests}))
+
+
+def stage_without(run: Run, selectors: Collection[Selector]) -> tuple[Sites, Removal]:
     sites, replies = run.sites.stage(selectors)
     removed, rewritten = validate_retained(replies, selectors), sum(not reply.is_untouched for reply in replies)
     tell(f"Rewrote {rewritten} of {len(replies)} shards without {len(removed):,} records, and validated the result.")
-    return Staged(requests, sites, removed)
+    removal = Removal(sites.digest, len(removed), digest_of(removed))
+    return sites, run.remote.try_removal(selectors, removal) if run.remote else removal
 
 
 @step
@@ -45,4 +52,4 @@ def purge_stores(run: Run, purge: Purge) -> dict[str, Any]:
     for store in stores(run):
         deleted.update(store.purge(purge))
         not_reached += store.not_reached()
-    return {"files_deleted": dict(deleted), "data_after": run.sites.digest, "not_reached": not_reached}
+    return {"files_deleted": dict(deleted), "data_after": run.data_digest, "not_reached": not_reached}

@@ -1,13 +1,14 @@
 """The seam for anything that can hold erased data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from ...backends.sites import Sites
 from ...domain.requests import Request
+from ...domain.sites import Removal, Role
 from ..context import Run
 
 RUN_ERASE = "Run `rescind erase`."
@@ -19,8 +20,8 @@ class Staged:
 
     requests: Sequence[Request]
     sites: Sites
-    removed: list[str]
-    """The pseudonyms of the records that it lacks."""
+    removal: Removal
+    """On a coordinator, it covers the sites' records too."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class Store(ABC):
     name: ClassVar[str]
     """The key of its check in `verify`."""
     waits_for_release: ClassVar[bool] = False
-    """Whether a release deletes what it holds, so that a find here need not stop one."""
+    """Whether a find here need not stop a release, as when the release deletes what it holds."""
+
+    roles: ClassVar[Collection[Role]] = tuple(Role)
+    """The kinds of workspace that have it."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.workspace = run, run.workspace

@@ -17,6 +17,7 @@ from ...service.aliases import moved_aliases
 from ...service.endpoints import stale_endpoints
 from ...service.receipts import check_ledger
 from ..context import Run
+from .site_folders import SiteFolders
 from .stored_data import StoredData
 from .stores import stores
 
@@ -31,8 +32,10 @@ def verify_workspace(run: Run) -> dict[str, list[str]]:
         "shards": lambda: _shards(run),
         "endpoints": lambda: stale_endpoints(run.ledger, run.params.registry.endpoints),
         "inbox": lambda: _inbox(run),
-        **{store.name: store.find for store in stores(run)},
     }
+    # The sites are asked first, since the other checks go by what they report.
+    first = {store.name: store.find for store in stores(run) if isinstance(store, SiteFolders)}
+    checks = first | checks | {store.name: store.find for store in stores(run)}
     found = {}
     for name, check in checks.items():
         progress.info("Checking the %s", name)
@@ -69,7 +72,7 @@ def _sums(run: Run) -> Iterator[str]:
     """The full check of a closed-form model, of which an erasure makes only a cheap one."""
     snapshot = run.ledger.snapshot()
     version = snapshot.newest_live
-    if not (version and version.guarantee.kind is GuaranteeKind.EXACT and version.data_after == run.sites.digest):
+    if not (version and version.guarantee.kind is GuaranteeKind.EXACT and version.data_after == run.data_digest):
         return
     params, state_store = as_trained(run.params, version.params), StateStore(run.workspace.state_folder(version.token))
     if is_closed_form(params) and solver_for(params).subtracts and state_store.has(Statistics.name):

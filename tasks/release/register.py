@@ -41,8 +41,8 @@ def draft_version(
         code_version=code_version(),
         model_digest=model.digest,
         sources=model.task.sources,
-        ingestion=ingestion.id,
-        data_before=run.sites.digest,
+        ingestion=run.ingestion_id,
+        data_before=run.data_digest,
         **facts,
     )
     if version.guarantee.kind is not GuaranteeKind.EMPIRICAL and (caveats := ingestion_caveats(run, version)):

@@ -8,6 +8,7 @@ from ...algorithms.evaluation.by_client import metrics_by_client
 from ...algorithms.evaluation.metrics import measure_utility
 from ...algorithms.federation.fedavg import fedavg_loop
 from ...algorithms.federation.local_sgd import LocalTrainingConfig
+from ...algorithms.federation.operations import operation
 from ...algorithms.federation.scope import Part, Scope
 from ...algorithms.federation.site import Site
 from ...algorithms.models.closed_form import is_closed_form
@@ -20,6 +21,7 @@ from ...domain.params import Params
 from ...domain.params.parser import parse
 from ...domain.params.timing import as_trained
 from ...domain.progress import progress
+from ...domain.sites import OperationKind
 from ...domain.suppression import lost_suppression
 from ...domain.versions import TRAINED, Version
 from ..context import Run, step, tell
@@ -88,7 +90,7 @@ def continue_training(run: Run, champion: Version, rounds: int | None) -> Versio
         reasons=tuple(warnings),
         requests=(),
         excludes=tuple(request.id for request in unlearned),
-        data_after=run.sites.digest,
+        data_after=run.data_digest,
         training_records=learned.count(),
         audit={"utility": asdict(after)},
         seconds=seconds,
@@ -105,6 +107,7 @@ def _unblocked(run: Run) -> Scope:
     return Scope(run.ledger.snapshot().blocked)
 
 
+@operation(OperationKind.COUNTS)
 def _has_other_labels(site: Site, classes: tuple[str | None, ...]) -> bool:
     chunks = site.chunks(Part.RETAINED, [schema.LABEL])
     return any(set(rows[schema.LABEL].to_pylist()) - set(classes) for rows in chunks)

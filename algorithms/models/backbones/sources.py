@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....domain.errors import InputError, RescindError
+from ...core.trust import require_trusted
 
 CONFIG_FILES = {"open_clip": "open_clip_config.json", "timm": "config.json", "transformers": "config.json"}
 _FORMS = "a hub name (timm/resnet18.a1_in1k), an open_clip architecture and tag (ViT-B-32:openai) or a model's folder"
@@ -41,6 +42,7 @@ class Source:
 
 
 def locate(name: str) -> Source:
+    require_trusted(name)
     prefix, _, rest = name.partition(":")
     library, location = (prefix, rest) if prefix in CONFIG_FILES else (None, name)
     folder = Path(location).expanduser()

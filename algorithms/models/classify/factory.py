@@ -18,6 +18,7 @@ from ....domain.errors import InputError
 from ....domain.keyed import keyed_int
 from ....domain.params.model import ModelParams
 from ...core.layout import Shapes
+from ...core.trust import require_trusted
 from .heads import Head
 from .preprocessor import Preprocessor
 from .rescaling import Rescaling
@@ -201,6 +202,7 @@ def _check_outputs(module: nn.Module, shape: tuple[int, ...], outputs: int) -> N
 
 
 def _digest_of(checkpoint: str) -> str:
+    require_trusted(checkpoint)
     if not Path(checkpoint).is_file():
         raise InputError(f"model.checkpoint names {checkpoint}, and there is no such file.")
     return hashlib.sha256(Path(checkpoint).read_bytes()).hexdigest()

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from ....domain import schema
 from ....domain.errors import InputError
+from ....domain.requests import RequestKind
+from ....domain.sites import OperationKind
+from ...federation.operations import operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from .inputs import Inputs, InputSpec
@@ -31,6 +34,15 @@ class FeatureStatistics:
     def with_missing(self) -> list[int]:
         """The columns of numbers in which some record has none."""
         return np.flatnonzero(self.present < self.records).tolist()
+
+    def fits(self, spec: InputSpec, records: int) -> bool:
+        return (
+            (self.records, len(self.categories)) == (records, len(spec.categorical))
+            and self.present.shape == self.squares.shape == self.means.shape == (len(self.means),)
+            and (len(self.means) == len(spec.numeric) or bool(spec.vector or spec.texts))
+            and bool(((self.present >= 0) & (self.present <= records) & (self.squares >= 0)).all())
+            and all(0 < count <= records for tally in (*self.categories, self.labels) for count in tally.values())
+        )
 
     @classmethod
     def of(cls, inputs: Inputs, labels: pa.Array) -> "FeatureStatistics":
@@ -58,11 +70,27 @@ class FeatureStatistics:
         return cls(records, present, means, squares, categories, labels, mean, of_targets)
 
 
+@operation(OperationKind.STATISTICS, lambda statistics, asked: statistics.fits(asked.spec, asked.counts[Part.RETAINED]))
 def collect_statistics(site: Site, spec: InputSpec, part: Part = Part.RETAINED) -> FeatureStatistics:
     def count(chunks: Iterable[pa.Table]) -> FeatureStatistics:
-        return FeatureStatistics.of(*spec.read_labelled(chunks, site.cache))
+        inputs, labels = spec.read_labelled(chunks, site.cache)
+        found = FeatureStatistics.of(inputs, labels)
+        if spec.min_subjects == 1 or part is Part.PUBLIC:
+            return found
+        *categories, classes = (
+            shared_tally(site, part, text, spec.min_subjects) for text in (*inputs.categories, labels)
+        )
+        return replace(found, categories=categories, labels=found.labels if spec.has_targets else classes)
 
+    site.check_min_subjects(spec.min_subjects)
     return site.derived(part, ("statistics", spec), count, [*spec.columns, schema.LABEL])
+
+
+def shared_tally(site: Site, part: Part, text: pa.Array, min_subjects: int) -> dict[str, int]:
+    """The counts of those of the part's values that enough people have."""
+    subjects = site.keys[schema.pseudonym_column(RequestKind.SUBJECT)].filter(site.mask(part))
+    people = Counter(value for value, _ in set(zip(text.to_pylist(), subjects.to_pylist(), strict=True)))
+    return {value: count for value, count in _tally(text).items() if people[value] >= min_subjects}
 
 
 def _tally(text: pa.Array) -> dict[str, int]:

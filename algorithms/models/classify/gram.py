@@ -15,6 +15,8 @@ from scipy import sparse
 from torch import Tensor
 
 from ....domain import schema
+from ....domain.sites import OperationKind
+from ...federation.operations import Asked, operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from .feature_statistics import FeatureStatistics
@@ -64,6 +66,18 @@ class LocalGram:
         return cls(spec, tuple(about["text_columns"]), statistics, *blocks)
 
 
+def _gram_fits(gram: LocalGram, asked: Asked) -> bool:
+    found = gram.statistics
+    dense, indicators = len(found.means) + 1, sum(map(len, (found.with_missing, *found.categories, found.labels)))
+    return (
+        gram.spec == asked.spec
+        and found.fits(gram.spec, asked.counts[Part.RETAINED])
+        and (gram.dense.shape, gram.mixed.shape, len(gram.indicators)) == ((dense, dense), (dense, indicators), 3)
+        and 0 <= gram.indicators[:2].min() <= gram.indicators[:2].max() < indicators
+    )
+
+
+@operation(OperationKind.SUMS, _gram_fits)
 def local_gram(site: Site, spec: InputSpec) -> LocalGram:
     def compute(chunks: Iterable[pa.Table]) -> LocalGram:
         inputs, labels = spec.read_labelled(chunks, site.cache)
@@ -86,6 +100,7 @@ def local_gram(site: Site, spec: InputSpec) -> LocalGram:
             with_targets = np.concatenate([(dense * centred[:, None]).sum(axis=0), indicators.T @ centred])
         return LocalGram(spec, text, statistics, squared, (indicators.T @ dense).T, triples, with_targets)
 
+    site.check_min_subjects(1)
     return site.derived(Part.RETAINED, ("gram", spec), compute, [*spec.columns, schema.LABEL])
 
 

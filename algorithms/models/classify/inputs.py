@@ -11,10 +11,12 @@ from ....domain import schema
 from ....domain.errors import InputError
 from ....domain.params import Params
 from ....domain.records import JsonRecord
+from ....domain.sites import OperationKind
 from ....domain.task_kinds import Trait
 from ...core.devices import compute_device
 from ...core.feature_cache import FeatureCache
 from ...federation.chunks import pc
+from ...federation.operations import operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..backbones import ImageBackbone, load_image_backbone
@@ -60,11 +62,20 @@ class InputSpec(JsonRecord):
     has_targets: bool = False
     is_raw: bool = False
     """Nothing is centred or scaled, because the weights were trained elsewhere."""
+    min_subjects: int = 1
+
+    def __post_init__(self) -> None:
+        # A site gets this in a message, which must not make it read ids as features.
+        if not {*schema.IDENTIFYING_COLUMN.values(), schema.RECORD_STREAM, schema.SUBJECT_STREAM}.isdisjoint(
+            self.columns
+        ):
+            raise ValueError("an id is no feature")
 
     @classmethod
     def of(cls, params: Params, columns: Collection[str], text_columns: Iterable[Collection[str]]) -> "InputSpec":
         """`text_columns` are the sites' answers to `infer_schema`."""
         spec = replace(cls._of_inputs(params, columns, text_columns), has_targets=params.has(Trait.NUMBERS))
+        spec = replace(spec, min_subjects=params.model.min_category_subjects)
         if spec.texts:
             encoder = load_sentence_encoder(params.model.text_encoder)
             spec = replace(spec, text_encoder=encoder.name, text_digest=encoder.weights_digest)
@@ -182,6 +193,7 @@ class InputSpec(JsonRecord):
         return torch.stack(features) if features else torch.empty(0, backbone.width)
 
 
+@operation(OperationKind.STATISTICS)
 def infer_schema(site: Site, part: Part = Part.RETAINED, known: Collection[str] = ()) -> tuple[str, ...]:
     """The feature columns, other than the known ones, in which the site has a value that is no number."""
     features = [name for name in site.columns if name.startswith(schema.FEATURE_PREFIX) and name not in known]

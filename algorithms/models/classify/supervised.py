@@ -39,13 +39,14 @@ CLIP_MARGIN = 1 - 1e-6
 # The digest covers the stored form, so a key that the first release lacked is left out while it has this value.
 _UNUSED = {
     "model": dict.fromkeys(("factory", "checkpoint", "loss", "class_weight"))
-    | {"random_features": ModelParams().random_features, "known_subjects": False},
+    | {"random_features": ModelParams().random_features, "known_subjects": False, "min_category_subjects": 1},
     "preprocessor": {"class_weights": [], "target_mean": 0.0, "target_scale": 1.0},
-    "spec": {"texts": [], "text_encoder": None, "text_digest": None, "has_targets": False, "is_raw": False},
+    "spec": {"texts": [], "text_encoder": None, "text_digest": None, "has_targets": False, "is_raw": False}
+    | {"min_subjects": 1},
 }
 _UNTUNED = (
     "The public split has under 20 records, so the kernel has its usual settings and its scores are not calibrated. "
-    "Raise data.splits.public."
+    "Raise data.splits.public, or give a coordinator public data."
 )
 
 
@@ -124,6 +125,8 @@ class Supervised(LearningTask[Federation]):
     @classmethod
     def of(cls, params: Params, spec: InputSpec, statistics: FeatureStatistics) -> Self:
         settings, preprocessor = params.model, Preprocessor.fit(spec, statistics, params.model)
+        if statistics.records and not preprocessor.classes:
+            raise InputError("No label is shared by model.min_category_subjects people at any client. Lower that.")
         if preprocessor.width > MAX_FEATURES:
             raise InputError(
                 f"The columns make {preprocessor.width:,} features, and the limit is {MAX_FEATURES:,}. "

@@ -49,7 +49,7 @@ class Classify(Supervised):
         """A checkpoint knows classes that the workspace may have only test records of."""
         if not params.model.checkpoint:
             return statistics
-        names = held_labels(federation, Part.TEST, Part.PUBLIC).names
+        names = held_labels(federation, params.model, Part.TEST, Part.PUBLIC).names
         return replace(statistics, labels={**dict.fromkeys(names, 0), **statistics.labels})
 
     @classmethod
@@ -57,7 +57,7 @@ class Classify(Supervised):
         """The backbone prepares its own images, so at most the class list is fitted."""
         tuning = Tuning.of(params, federation.server.columns)
         if tuning.classes:
-            labels = held_labels(federation, Part.TEST, Part.PUBLIC)
+            labels = held_labels(federation, params.model, Part.TEST, Part.PUBLIC)
             tuning.classes.check(labels.names, labels.private)
         classes = tuning.classes.names if tuning.classes else in_natural_order(_labels(federation, params.model))
         spec = InputSpec(vector=schema.IMAGE, backbone=tuning.backbone, image_size=tuning.image_size)
@@ -137,6 +137,6 @@ class Classify(Supervised):
 
 def _labels(federation: Federation, settings: ModelParams) -> frozenset[str]:
     if settings.fit_on == "clients":
-        return held_labels(federation).names
+        return held_labels(federation, settings).names
     require_public_records(federation)
-    return held_labels(federation, Part.PUBLIC, clients=False).names
+    return held_labels(federation, settings, Part.PUBLIC, clients=False).names

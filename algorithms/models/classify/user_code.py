@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from ....domain.errors import InputError
+from ...core.trust import require_trusted
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -32,6 +33,7 @@ class UserCode:
         return cls(setting, path, _imported(setting, path)[1])
 
     def load(self) -> Any:
+        require_trusted(self.path)
         found, digest = _imported(self.setting, self.path)
         if digest != self.digest:
             raise InputError(

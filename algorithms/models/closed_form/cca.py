@@ -12,6 +12,7 @@ from ...core.model import Model
 from ...core.state_store import StateStore
 from ...core.streams import first_drawn
 from ...core.task import Records
+from ...federation.codec import sendable
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ..retrieval.cca import Cca
@@ -28,6 +29,7 @@ _REGULARISERS, _FROZEN_WEIGHTS = (1, 0.3, 0.1, 0.03), (64, 16, 8, 4, 2, 1, 0.5, 
 _WITHOUT_PUBLIC_RECORDS = 0.3, 4
 
 
+@sendable
 @dataclass(frozen=True)
 class CcaDesign:
     task: Cca

@@ -33,7 +33,9 @@ def current_statistics(
 
     known = {column for entry in kept.values() for column in entry.about["text_columns"]}
     changed = [name for name in entries if name not in kept]
-    spec = InputSpec.of(params, columns, [known, *federation.run(infer_schema, changed, known=known).values()])
+    # Where rare names are left out, the kept tallies do not show every column that has words.
+    asked = changed if params.model.min_category_subjects == 1 else entries
+    spec = InputSpec.of(params, columns, [known, *federation.run(infer_schema, asked, known=known).values()])
     digest = digest_of(spec.to_json())
     found = {name: _from_entry(entry) for name, entry in kept.items() if entry.about["spec"] == digest}
     for name, statistics in federation.run(

@@ -19,6 +19,7 @@ from ...core.state_store import StateStore
 from ...core.streams import first_drawn
 from ...core.task import Records
 from ...core.task_registry import task_type
+from ...federation.codec import sendable
 from ...federation.federation import Federation
 from ...federation.scope import Part
 from ..classify.kernel_head import ONE, Kernel, KernelHead, groups_of
@@ -37,6 +38,7 @@ _SHRINKAGES, _USUAL_SHRINKAGE = (512, 64, 8, 1, 1 / 8), 8
 _FARTHEST_TARGET = 1024
 
 
+@sendable
 @dataclass(frozen=True)
 class KernelDesign:
     task: Supervised

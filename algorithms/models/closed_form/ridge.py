@@ -8,13 +8,15 @@ import torch
 
 from ....domain.errors import CheckFailed
 from ....domain.params import Params
+from ....domain.sites import OperationKind
 from ...core.model import Model
 from ...core.state_store import StateStore, client_key
 from ...core.task import LearningTask
 from ...core.task_registry import task_type
-from ...federation.fedavg import Update, average
+from ...federation.fedavg import Update, average, update_fits
 from ...federation.federation import Federation
 from ...federation.local_sgd import full_gradient
+from ...federation.operations import operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..classify.feature_statistics import FeatureStatistics
@@ -61,6 +63,7 @@ class RidgeSolver(Solver):
         return (weights @ gram - moments.T + task.ridge * weights).reshape(-1)
 
 
+@operation(OperationKind.UPDATES, update_fits)
 def _gradient(site: Site, task: LearningTask, weights: torch.Tensor) -> Update:
     parts = [Update(full_gradient(task, weights, records), len(records)) for records in site.in_turn(task)]
     return Update(average(parts), sum(part.records for part in parts))

@@ -12,10 +12,12 @@ import torch
 
 from ....domain.errors import CheckFailed, InputError
 from ....domain.keyed import keyed_int
+from ....domain.sites import OperationKind
 from ...core.state_store import StateStore, client_key
 from ...core.streams import keyed_draws
 from ...core.task import LearningTask, Records
 from ...federation.federation import Federation
+from ...federation.operations import Asked, is_like, operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from .packed import add_products, diagonal_places, packed_size
@@ -128,6 +130,13 @@ def sums_errors(federation: Federation, state_store: StateStore, design: Design)
         yield "Its stored sums are not those of the stored records."
 
 
+def _sums_fit(reply: tuple[Sums, Share], asked: Asked) -> bool:
+    (sums, share), zeros = reply, _zeros(asked.design)
+    is_shaped = is_like(sums.products, zeros.products) and is_like(sums.with_targets, zeros.with_targets)
+    return is_shaped and share == Share(asked.counts[asked.part], sums.probe(asked.design))
+
+
+@operation(OperationKind.SUMS, _sums_fit)
 def local_sums(site: Site, design: Design, part: Part) -> tuple[Sums, Share]:
     running, with_targets, probe = Products(design.widths[0], site.count(part)), np.zeros(design.widths, np.int64), 0
     for features, targets in _rows(site, design, part):
@@ -141,6 +150,7 @@ def local_sums(site: Site, design: Design, part: Part) -> tuple[Sums, Share]:
     return Sums(products.astype(np.int64), with_targets), Share(site.count(part), probe % _MODULUS)
 
 
+@operation(OperationKind.SUMS)
 def local_probe(site: Site, design: Design) -> Share:
     probe = sum(_probe_of(design, *rows) for rows in _rows(site, design, Part.RETAINED))
     return Share(site.count(Part.RETAINED), probe % _MODULUS)

@@ -1,7 +1,9 @@
 """The length of the clients' precomputed embeddings."""
 
 from ....domain.errors import InputError
+from ....domain.sites import OperationKind
 from ...federation.federation import Federation
+from ...federation.operations import operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from .columns import EMBEDDING_COLUMNS, read_items, required_column
@@ -16,6 +18,7 @@ def embedding_width(federation: Federation) -> int:
     return widths[0]
 
 
+@operation(OperationKind.STATISTICS)
 def _widths(site: Site) -> list[int]:
     first_row = next(site.chunks(Part.RETAINED)).slice(0, 1)
     names = [required_column((name,), site.columns) for name in EMBEDDING_COLUMNS.values()]

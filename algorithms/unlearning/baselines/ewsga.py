@@ -12,10 +12,13 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.keyed import keyed_int
 from ....domain.params.setting import setting
+from ....domain.sites import OperationKind
 from ....domain.task_kinds import Trait, tasks_with
 from ...core.streams import first_drawn
 from ...core.task import LearningTask, Records
-from ...federation.fedavg import Update, average
+from ...federation.codec import sendable
+from ...federation.fedavg import Update, average, update_fits
+from ...federation.operations import operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..method import Erasure, Method, Outcome
@@ -31,6 +34,7 @@ class EwsgaConfig(AscentConfig):
     )
 
 
+@sendable
 @dataclass(frozen=True)
 class Anchor:
     """The proximal map of the penalty."""
@@ -74,6 +78,7 @@ def fisher_diagonal(task: LearningTask, weights: Tensor, batch: Records, seed: i
     return total / len(batch)
 
 
+@operation(OperationKind.UPDATES, update_fits)
 def _fisher(site: Site, task: LearningTask, weights: Tensor, part: Part, size: int, seed: int) -> Update:
     records = site.records(task, part)
     sample = records.take(first_drawn(records.streams, size, seed))

@@ -16,6 +16,7 @@ from ....domain.params.setting import Section, setting
 from ....domain.task_kinds import Trait
 from ...core.model import Model
 from ...core.task import LearningTask, Records
+from ...federation.codec import sendable
 from ...federation.fedavg import collect_updates, sample_clients
 from ...federation.federation import Federation
 from ...federation.local_sgd import LocalTrainingConfig
@@ -74,6 +75,7 @@ class FedOsd(Method[FedOsdConfig]):
         return Outcome(model, empirical(done), warnings=(warning,) if idle else ())
 
 
+@sendable
 def unlearning_losses(task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:
     """UCE, −log(1 − p/2), where p is the probability of the true label or partner."""
     return -torch.log1p(-torch.exp(-task.losses(weights, batch, seed)) / 2)

@@ -16,6 +16,7 @@ from ....domain.params import Params
 from ....domain.params.setting import Section, setting
 from ....domain.task_kinds import Trait, tasks_with
 from ...core.task import LearningTask, Records
+from ...federation.codec import sendable
 from ...models.classify.supervised import Supervised
 from ...models.retrieval.task import Retrieve
 from ..method import Erasure, Method, Outcome
@@ -31,6 +32,7 @@ class FerrariConfig(Section):
     samples: int = setting(20, "Draws of noise for each record in a step.", ge=1)
 
 
+@sendable
 @dataclass(frozen=True)
 class Sensitivity:
     """The sensitivity of a classifier's outputs to its features, or of both towers' embeddings to their inputs."""

@@ -8,18 +8,22 @@ from torch import Tensor
 
 from ....domain.errors import RunFailed
 from ....domain.goals import Goal
+from ....domain.sites import OperationKind
 from ...core.forget_lock import ForgetLock
 from ...core.model import Model
 from ...core.streams import first_drawn
 from ...core.task import LearningTask, Records
 from ...evaluation.metrics import calibration_half
+from ...federation.codec import sendable
 from ...federation.local_sgd import LocalTrainingConfig, batches, gradient
+from ...federation.operations import is_like, operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..gradient_steps import Losses, clipped, held_out_loss
 from ..method import Erasure, Outcome, empirical
 
 
+@sendable
 def forgotten(site: Site, task: LearningTask, seed: int) -> Records:
     return site.records(task, Part.FORGET)
 
@@ -80,6 +84,7 @@ def unlearn_on_forget_clients(erasure: Erasure, start: Model, steps: Steps, what
     )
 
 
+@operation(OperationKind.UPDATES, lambda stepped, asked: is_like(stepped.weights, asked.weights))
 def take_steps(
     site: Site, task: LearningTask, weights: Tensor, lock: ForgetLock | None, steps: Steps, round_index: int
 ) -> Stepped:

@@ -11,6 +11,7 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.params.setting import Section, setting
 from ...core.task import LearningTask, Records
+from ...federation.codec import sendable
 from ...federation.local_sgd import LocalTrainingConfig
 from ..method import ALL_TASKS, Erasure, Method, Outcome
 from .forget_steps import Steps, scaled, unlearn_on_forget_clients
@@ -45,5 +46,6 @@ class GradAscent(Method[AscentConfig]):
         )
 
 
+@sendable
 def negated_losses(task: LearningTask, weights: Tensor, batch: Records, seed: int) -> Tensor:
     return -task.losses(weights, batch, seed)

@@ -15,6 +15,7 @@ from ....domain.params.setting import Section, setting
 from ....domain.task_kinds import Trait, tasks_with
 from ...core.streams import keyed_draws
 from ...core.task import LearningTask, Records
+from ...federation.codec import sendable
 from ...federation.fedavg import fedavg
 from ...federation.scope import Part
 from ...federation.site import Site
@@ -49,6 +50,7 @@ class Flipping(Method[FlippingConfig]):
         return replace(misled, model=fedavg(erasure.federation, misled.model, erasure.schedule, config.rounds))
 
 
+@sendable
 def mislabelled(site: Site, task: LearningTask, seed: int) -> Records:
     records, seed = site.records(task, Part.FORGET), keyed_int(seed, "flipping")
     if isinstance(task, Classify):

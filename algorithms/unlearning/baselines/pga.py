@@ -13,6 +13,7 @@ from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import setting
 from ....domain.task_kinds import Trait, tasks_with
+from ...federation.codec import sendable
 from ...federation.fedavg import average, fedavg
 from ...federation.hooks import TrainingHook
 from ..history import History
@@ -31,6 +32,7 @@ class PgaConfig(AscentConfig):
     rounds: int = setting(6, "FedAvg rounds on the retained records, after the ascent.", ge=0)
 
 
+@sendable
 @dataclass(frozen=True)
 class Ball:
     centre: Tensor

@@ -13,10 +13,12 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.params import Params
 from ....domain.params.setting import setting
+from ....domain.sites import OperationKind
 from ....domain.task_kinds import Trait
 from ...core.streams import first_drawn
 from ...core.task import LearningTask
-from ...federation.fedavg import Update, average
+from ...federation.fedavg import Update, average, update_fits
+from ...federation.operations import operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..method import ALL_TASKS, Erasure, Method, Outcome
@@ -84,6 +86,7 @@ class Ssd(Method[SsdConfig]):
         )
 
 
+@operation(OperationKind.UPDATES, lambda updates, asked: all(update_fits(update, asked) for update in updates))
 def _importances(
     site: Site, task: LearningTask, weights: Tensor, batching: Batching, retained: Retained, fraction: float
 ) -> tuple[Update, Update]:

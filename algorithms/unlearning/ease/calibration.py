@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ....domain.sites import OperationKind
 from ...core.model import Model
 from ...core.task import LearningTask, Records
 from ...evaluation.membership import Scores
 from ...evaluation.metrics import calibration_half, strata_of
 from ...federation.federation import Federation
+from ...federation.operations import operation
 from ...federation.scope import Part
 from ...federation.site import Site
 
@@ -98,6 +100,10 @@ def _clients_with_held_out_records(federation: Federation) -> list[str]:
     return [client for client in federation.forget_clients() if federation.counts[client][Part.NON_MEMBERS]]
 
 
+@operation(
+    OperationKind.SCORES,
+    lambda found, _: len(found) in (0, len(SCALES)) and all(one.has_length(len(one.values)) for one in found),
+)
 def _scores_by_scale(site: Site, task: LearningTask, weights: Tensor, cut: Tensor, seed: int) -> list[Scores]:
     parts = (Part.FORGET, Part.NON_MEMBERS)
     records = Records.joined([site.records(task, part) for part in parts])

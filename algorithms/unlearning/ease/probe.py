@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ....domain.sites import OperationKind
 from ...core.task import LearningTask, Records
 from ...federation.local_sgd import LocalTrainingConfig, batches, step_gradient
+from ...federation.operations import is_like, operation
 from ...federation.scope import Part
 from ...federation.site import Site
 
@@ -23,6 +25,10 @@ class Probe:
     records: int
 
 
+@operation(
+    OperationKind.UPDATES,
+    lambda found, asked: is_like(found.forget, torch.stack(asked.starts)) and is_like(found.remainder, asked.starts[0]),
+)
 def probe(
     site: Site,
     task: LearningTask,

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from ....domain.keyed import keyed_int
+from ....domain.sites import OperationKind
 from ...core.streams import first_drawn
 from ...core.task import LearningTask, Records
 from ...federation.federation import Federation
+from ...federation.operations import operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..method import Erasure
@@ -128,6 +130,7 @@ def _removed_classes(erasure: Erasure) -> tuple[int, ...]:
     return tuple(sorted({place for places in replies.values() for place in places.tolist() if place >= 0}))
 
 
+@operation(OperationKind.COUNTS)
 def _requested_labels(site: Site, task: LearningTask) -> Tensor:
     by_class = torch.from_numpy(site.scope.by_class(site.keys)[site.mask(Part.FORGET)])
     return site.records(task, Part.FORGET)["label"][by_class].unique()

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from ....domain.errors import RunFailed
 from ....domain.keyed import keyed_int
+from ....domain.sites import OperationKind
 from ...core.forget_lock import ForgetLock
 from ...core.streams import first_drawn
 from ...core.task import LearningTask, Records
 from ...federation.local_sgd import gradient
+from ...federation.operations import is_like, operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..gradient_steps import Losses, task_losses
@@ -87,6 +89,7 @@ class Batching:
             yield records.take(order.tensor_split(per_pass)[number % per_pass])
 
 
+@operation(OperationKind.UPDATES, lambda turned, asked: is_like(turned[0], asked.weights))
 def take_turn(
     site: Site,
     task: LearningTask,

@@ -13,10 +13,12 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.keyed import keyed_int
 from ....domain.requests import RequestKind
+from ....domain.sites import OperationKind
 from ...core.streams import first_drawn
 from ...core.task import LearningTask, Records
 from ...evaluation.metrics import calibration_half
 from ...federation.federation import Federation
+from ...federation.operations import operation
 from ...federation.scope import Part
 from ...federation.site import Site
 from ..gradient_steps import held_out_loss
@@ -105,7 +107,9 @@ def target_of(erasure: Erasure, config: TargetConfig, match: str = "held-out") -
         return Sample(task, seed, False, None).of(federation.server, Part.TEST, size)
 
     suppresses = erasure.goal is Goal.SUPPRESS
-    sample = Sample(task, seed, not suppresses, test_records() if task.needs_gallery else None)
+    sample = Sample(
+        task, seed, not suppresses, test_records() if task.needs_gallery and not federation.count(Part.TEST) else None
+    )
     # A classifier that was retrained without a class never predicts it.
     if suppresses or erasure.removes_classes:
         return Target("utility", defaults.target if config.target is None else config.target, federation, sample, sizes)
@@ -138,20 +142,23 @@ def _pooled(means: Iterable[Mean]) -> float | None:
     return sum(count * mean for count, mean in found) / sum(count for count, _ in found) if found else None
 
 
+@operation(OperationKind.COUNTS)
 def _measured(site: Site, sample: Sample, size: int, weights: Tensor, on_loss: bool) -> Mean:
     records = sample.of(site, Part.FORGET, size)
     if not len(records):
         return 0, 0.0
-    task, given = sample.task, (weights, records, sample.gallery)
+    task, given = sample.task, (weights, records, site.gallery(sample.task, sample.gallery))
     values = task.assess_losses(*given).losses if on_loss else task.assess(*given).metrics[task.utility_metric]
     return len(records), values.mean().item()
 
 
+@operation(OperationKind.COUNTS)
 def _held_out_level(site: Site, sample: Sample, size: int, weights: Tensor, is_imported: bool) -> Mean:
     if not site.count(Part.NON_MEMBERS):
         return 0, 0.0
     members, others = (sample.of(site, part, size) for part in (Part.FORGET, Part.NON_MEMBERS))
     if not len(members) or not len(others):
         return 0, 0.0
-    level = held_out_loss(sample.task, weights, members, others, sample.gallery, sample.seed, is_imported=is_imported)
+    gallery = site.gallery(sample.task, sample.gallery)
+    level = held_out_loss(sample.task, weights, members, others, gallery, sample.seed, is_imported=is_imported)
     return len(members), level

@@ -1,0 +1,1 @@
+"""What runs at a site that keeps its own data, and how it joins a coordinator."""
