@@ -79,10 +79,11 @@ def running_flow(workspace: "Workspace", settings: Mapping[str, Any] | None = No
     from ..backends.prefect.server import prefect_server
     from ..backends.ray.runtime import ray_runtime
     from ..backends.ray.warm_up import warm_up
+    from ..domain.sites import Role
 
     pool = read_params(workspace.params_file, settings).pool
     with workspace.locked(), working(workspace.log_file), prefect_server(workspace), ExitStack() as stack:
-        if pool.backend == "ray":
+        if pool.backend == "ray" and workspace.role is Role.WHOLE:
             progress.info("Starting Ray" if pool.address is None else "Joining Ray")
             stack.enter_context(ray_runtime(pool.address, workspace.spill))
             warm_up(pool)

@@ -92,7 +92,7 @@ def check(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check signatures, the chain, each certificate and each site's statement. Needs no workspace."""
+    """Check receipts, without a workspace. It checks the signatures, the chain, certificates and sites' statements."""
     from ..backends.receipt_files import read_document, read_page, read_public_key, read_site_keys, with_earlier_keys
     from ..domain.receipts.checks import check
 

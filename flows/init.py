@@ -21,7 +21,7 @@ from ..domain.params.parser import overridden, parse
 from ..domain.progress import progress
 from ..domain.sites import Role, Roster
 from ..domain.task_kinds import CLASSIFY, Trait
-from ..tasks.data.defaults import with_suitable_aim, with_suitable_head, with_suitable_metric
+from ..tasks.data.defaults import until_the_head_is_chosen, with_suitable_aim, with_suitable_head, with_suitable_metric
 from ..tasks.data.ingest import Ingested, ingest_again, read_and_validate, store, validate_stored
 from .services import Folder
 
@@ -41,11 +41,12 @@ def init_and_report(
     """Like `init`, and it returns the warnings about how the data was read."""
     workspace, overrides = unused_workspace(folder), overrides or {}
     given = {"task": task, "data": {"source": str(data)}}
-    params = anchored(parse(Params, overridden(given, overrides)))
+    settings = until_the_head_is_chosen(overrides)
+    params = anchored(parse(Params, overridden(given, settings)))
     if params.imports_model:
         # The model may have been trained on any row, so one that is drawn into the hold-out is no non-member.
         undrawn = {"data.splits.holdout": 0, "data.splits.public": 0}
-        params = anchored(parse(Params, overridden(overridden(given, undrawn), overrides)))
+        params = anchored(parse(Params, overridden(overridden(given, undrawn), settings)))
     prepared_methods(params)
     ingested = read_and_validate(params, Path.cwd())
     roles = ingested.ingestion.roles

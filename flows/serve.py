@@ -23,6 +23,7 @@ from ..domain.params import Params
 from ..domain.params.schedule import ScheduleParams
 from ..domain.progress import progress
 from ..domain.requests import id_ranges
+from ..domain.sites import Role
 from ..service.deadlines import urgent
 from ..service.desk import Desk
 from ..service.inbox import read_inbox
@@ -67,9 +68,12 @@ def serve(folder: Folder, others: Sequence[Folder] = (), front: Front | None = N
 
 def _start_ray(stack: ExitStack, workspaces: Sequence[Workspace], params: Sequence[Params]) -> bool:
     """Returns whether this process has a Ray of its own, which only a workspace that is served alone gets."""
-    addresses = {
-        one.pool.address for one in params if one.pool.backend == "ray" and (one.pool.address or len(params) == 1)
-    }
+    on_ray = (
+        one.pool
+        for one, workspace in zip(params, workspaces, strict=True)
+        if (one.sites.transport if workspace.role is Role.COORDINATOR else one.pool.backend) == "ray"
+    )
+    addresses = {pool.address for pool in on_ray if pool.address or len(params) == 1}
     if len(addresses) > 1:
         raise InputError("One service can join only one Ray cluster. Give the workspaces the same pool.address.")
     for address in addresses:

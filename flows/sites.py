@@ -12,11 +12,11 @@ from ..backends.workspace import Workspace
 from ..domain.errors import InputError
 from ..domain.params import Params
 from ..domain.params.data import AT_SITES
-from ..domain.params.parser import as_values, overridden, parse
+from ..domain.params.parser import overridden, parse
 from ..domain.params.sites import SitePolicy
 from ..domain.sites import Card, Invitation, Role, check_site_name
 from ..domain.task_kinds import CLASSIFY
-from ..tasks.data.defaults import with_suitable_head
+from ..tasks.data.defaults import until_the_head_is_chosen, with_suitable_head
 from ..tasks.data.ingest import read_and_validate, read_public
 from ..tasks.site.enrolment import card_of, enrol
 from .init import anchored, make_workspace, unused_workspace
@@ -31,14 +31,10 @@ def init_coordinator(
     """A workspace whose clients are sites that keep their data. `public` are records that it may hold itself."""
     workspace, overrides = unused_workspace(folder), overrides or {}
     given = {"task": task, "data.source": str(public or AT_SITES), "data.splits.public": 0}
-    params = anchored(parse(Params, overridden({}, {**given, **overrides})))
+    params = anchored(parse(Params, overridden({}, {**given, **until_the_head_is_chosen(overrides)})))
     if params.data.splits.public:
         raise InputError("No record leaves a site, so data.splits.public must be 0. Give public records with --data.")
-    params = with_suitable_head(params, (), overrides)
-    if "model.min_category_subjects" not in overrides:
-        params = parse(
-            Params, overridden(as_values(params), {"model.min_category_subjects": SitePolicy().min_subjects})
-        )
+    params = with_suitable_head(params, (), overrides, SitePolicy().min_subjects)
     prepared_methods(params)
     make_workspace(workspace, params, read_public(params, Path.cwd()), Role.COORDINATOR)
     return workspace

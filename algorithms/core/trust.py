@@ -18,6 +18,10 @@ def trusting_only(names: Collection[str]) -> Iterator[None]:
         _trusted.reset(token)
 
 
+def trusted_now() -> Collection[str] | None:
+    return _trusted.get()
+
+
 def require_trusted(name: str) -> None:
     if (trusted := _trusted.get()) is not None and name not in trusted:
         raise NotAtSites(f"The model needs {name!r}, which is not listed under `trusted` in site.yaml.")

@@ -20,6 +20,7 @@ from safetensors.numpy import load, save
 from ...domain.errors import RescindError
 from ..core.task import LearningTask
 from ..core.task_registry import task_type
+from ..core.trust import trusted_now
 
 T = TypeVar("T")
 
@@ -146,7 +147,7 @@ class _Reader:
         if issubclass(origin, Enum):
             return origin[str(given)]
         if issubclass(origin, LearningTask):
-            return _task(*given)
+            return _task(given[0], given[1], trusted_now())
         named, values = _allowed(origin)[given[0]], given[1]
         if not isinstance(named, type):
             return named
@@ -158,7 +159,8 @@ class _Reader:
 
 
 @lru_cache(maxsize=4)
-def _task(name: str, stored: str) -> LearningTask:
+def _task(name: str, stored: str, _trusted: object) -> LearningTask:
+    """What is trusted is part of the key, so that a task is checked again when that changes."""
     return task_type(name).from_json(json.loads(stored))
 
 

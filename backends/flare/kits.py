@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from cryptography import x509
@@ -26,6 +27,11 @@ _NO_CODE_AND_NO_SHELL = {
 }
 
 
+def require_flare() -> None:
+    if find_spec("nvflare") is None:
+        raise InputError("NVIDIA FLARE is not installed. Install Rescind with its extra `flare`.")
+
+
 def holder_of(kit: Path, kind: str) -> tuple[str, str]:
     """The name and the organisation in the certificate of a server's, a client's or an admin's kit."""
     try:
@@ -43,6 +49,7 @@ def holder_of(kit: Path, kind: str) -> tuple[str, str]:
 
 def prepare(workspace: Workspace, kit: Path, site: str | None, also_allowed: Sequence[str] = ()) -> list[str]:
     """Returns the command that runs the kit. `site` is the workspace's name, or None for a coordinator."""
+    require_flare()
     kind = "client" if site else "server"
     name, organisation = holder_of(kit, kind)
     if site and name != site:

@@ -7,16 +7,15 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
-from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ...domain.errors import InputError, RescindError, SiteFailed
+from ...domain.errors import RescindError, SiteFailed
 from ...domain.progress import progress
 from ..sites.link import Link, Replies
-from .kits import EXECUTOR, RELAY, holder_of
+from .kits import EXECUTOR, RELAY, holder_of, require_flare
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +26,7 @@ class FlareLink(Link):
     """FLARE's server must run on this machine, as the same user."""
 
     def __init__(self, admin_kit: Path, job_name: str, sites: Sequence[str], largest_reply: int) -> None:
-        if find_spec("nvflare") is None:
-            raise InputError("sites.transport=flare needs NVIDIA FLARE. Install Rescind with its extra `flare`.")
+        require_flare()
         self._kit, self._job_name, self._sites, self._largest_reply = admin_kit, job_name, sites, largest_reply
         self._resources, self._job = ExitStack(), None
 

@@ -10,7 +10,7 @@ from ...backends.sources.columns import pc
 from ...domain import schema
 from ...domain.errors import InputError
 from ...domain.params import Params
-from ...domain.params.parser import flattened, overridden
+from ...domain.params.parser import as_values, flattened, overridden, parse
 from ...domain.schema import Split
 from ...domain.task_kinds import Trait
 
@@ -25,7 +25,17 @@ _OF_ANY_HEAD = (
 )
 
 
-def with_suitable_head(params: Params, roles: Collection[str], given: Mapping[str, Any]) -> Params:
+_MIN_SUBJECTS = "model.min_category_subjects"
+
+
+def until_the_head_is_chosen(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without what the default head refuses. `with_suitable_head` puts it back."""
+    return {**given, _MIN_SUBJECTS: 1}
+
+
+def with_suitable_head(
+    params: Params, roles: Collection[str], given: Mapping[str, Any], min_subjects: int = 1
+) -> Params:
     """A table gets the kernel head, unless a setting was given that the first release meant for its ridge head."""
     given = flattened(overridden({}, given))
     if given.get("model.head") == "kernel" and params.model.head != "kernel":
@@ -33,8 +43,8 @@ def with_suitable_head(params: Params, roles: Collection[str], given: Mapping[st
     is_table = params.has(Trait.HEAD) and {*roles}.isdisjoint(params.kind.inputs)
     of_a_head = {key.split(".")[1] for key in given if key.startswith("model.")}.difference(_OF_ANY_HEAD)
     if is_table and not of_a_head and not params.certification.enabled:
-        return replace(params, model=replace(params.model, head="kernel"))
-    return params
+        params = replace(params, model=replace(params.model, head="kernel"))
+    return parse(Params, overridden(as_values(params), {_MIN_SUBJECTS: given.get(_MIN_SUBJECTS, min_subjects)}))
 
 
 def with_suitable_aim(params: Params, records: pa.Table, given: Collection[str]) -> Params:

@@ -28,7 +28,8 @@ from rescind.domain.schema import IDENTIFYING_COLUMN, SERVER_SPLITS
 from support import user_models
 from support.certified import CERTIFIED
 from support.erasures import RETRIEVE, captioned, with_lock
-from support.federations import Trained, costs, next_erasure, params_with, selector, visits
+from support.federations import Trained, costs, federation_of, next_erasure, params_with, selector, visits
+from support.site_stores import federation_at_sites
 from support.speech import TRANSCRIBE, spoken
 
 TINY = {"federation.rounds": 4, "federation.local_epochs": 1, "data.splits.holdout": 0.2}
@@ -48,6 +49,11 @@ SETTINGS = {
     "descent": {**CERTIFIED, "certification.sigma": 0.5},
     "residual": {**CERTIFIED, "model.head": "ridge", "federation.rounds": 4, "certification.mode": "residual"},
 }
+AT_SITES = ("kernel closed-form", "softmax", "retrieve", "descent", "residual")
+SETTINGS |= {f"sites, {setting}": SETTINGS[setting] for setting in AT_SITES}
+# Each site ranks against its own test images, so each needs a few.
+SETTINGS["sites, retrieve"] = SETTINGS["retrieve"] | {"data.splits.test": 0.3}
+RUN_AT_SITES = ("retrain", "exact", "fedremoval", "ease", "r2d", "orthograd")
 PARAMS = {setting: params_with(TINY | overrides) for setting, overrides in SETTINGS.items()}
 # To an empirical method, one mode of certified training is like another. OrthoGrad's baselines differ from it only in
 # their step, so it stands for them in the settings that vary the training.
@@ -57,6 +63,8 @@ CASES = [
     for setting in SETTINGS
     for name, kind in method_types().items()
     if setting not in ("residual", "regress closed-form") or kind.guarantee is not GuaranteeKind.EMPIRICAL
+    if name in RUN_AT_SITES or not setting.startswith("sites")
+    if setting != "sites, residual" or kind.guarantee is not GuaranteeKind.EMPIRICAL
     if name not in SHARE_ORTHOGRADS_LOOP or setting not in ("ridge", "softmax", "descent")
 ]
 ACCEPTED = [case for case in CASES if not model_errors(configured(case[0], PARAMS[case[1]]), PARAMS[case[1]])]
@@ -76,7 +84,8 @@ def table(setting):
     makers = {"retrieve": (captioned, 200), "transcribe": (spoken, 60), "regress": (costs, 200)}
     make, count = makers.get(PARAMS[setting].task, (visits, 200))
     records = placed(make(count), PARAMS[setting])
-    at_server = pc.is_in(records["split"], pa.array([split.value for split in SERVER_SPLITS]))
+    splits = ["public"] if setting.startswith("sites") else [split.value for split in SERVER_SPLITS]
+    at_server = pc.is_in(records["split"], pa.array(splits))
     clients = pc.if_else(at_server, None, records["client"])
     return records.drop_columns("client").append_column("client", clients)
 
@@ -97,9 +106,17 @@ def trained(tmp_path_factory):
         if without:
             column = pc.field(IDENTIFYING_COLUMN[without])
             records = records.filter(column.is_null() | (column != value_to_forget(setting, without)))
-        return Trained(records, PARAMS[setting], tmp_path_factory.mktemp(setting))
+        federate = federation_at_sites if setting.startswith("sites") else federation_of
+        return Trained(records, PARAMS[setting], tmp_path_factory.mktemp(setting), federate)
 
     return of
+
+
+@pytest.fixture(scope="module")
+def trained_at_sites(tmp_path_factory):
+    return cache(
+        lambda setting: Trained(table(setting), PARAMS[setting], tmp_path_factory.mktemp("sites"), federation_at_sites)
+    )
 
 
 def run(name, erasure):
@@ -261,6 +278,13 @@ def test_the_same_seed_gives_the_same_model_unless_noise_is_secret_and_it_surviv
     loaded = Model.load(tmp_path)
     assert (loaded.digest, loaded.rounds) == (first.model.digest, first.model.rounds)
     assert locked_state(loaded) == locked_state(first.model)
+
+
+@cases([case for case in ACCEPTED if not (case[1].startswith("sites") or PARAMS[case[1]].certification.enabled)])
+def test_sites_give_the_weights_that_one_workspace_gives(trained, trained_at_sites, name, setting):
+    here, there = trained(setting), trained_at_sites(setting)
+    assert here.model.digest == there.model.digest
+    assert run(name, here.erasure(LEAVER)).model.digest == run(name, there.erasure(LEAVER)).model.digest
 
 
 # A lock is made from stored updates, which closed-form and certified training do not keep.

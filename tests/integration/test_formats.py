@@ -28,8 +28,8 @@ def test_a_description_of_a_later_format_is_refused(workspace, pattern, read):
     [path] = workspace.root.glob(pattern)
     read(path.parent)
     stored = json.loads(path.read_text())
-    path.write_text(json.dumps({**stored, "format": stored["format"] + 1}))
-    with pytest.raises(InputError, match=REFUSAL):
+    path.write_text(json.dumps({**stored, "format": 3}))
+    with pytest.raises(InputError, match=REFUSAL.replace("2", "3")):
         read(path.parent)
 
 

@@ -119,7 +119,7 @@ def test_captions_that_the_first_release_missed_are_unlearned_and_not_only_delet
         captions=["Jos\u00e9 runs", "Jose\u0301 swims", *["a cat"] * 238], split=["train"] * 200 + ["test"] * 40
     ).to_parquet(tmp_path / "pairs.parquet")
     with monkeypatch.context() as released:
-        released.setattr("rescind.tasks.data.ingest.read_and_validate.__defaults__", (1,))
+        released.setattr("rescind.tasks.data.ingest.read_and_validate.__defaults__", (1, None))
         released.setattr(
             "rescind.algorithms.federation.scope.keyword_matcher", lambda _: lambda text: "Jos\u00e9" in text
         )

@@ -74,9 +74,9 @@ def federation_of(records, params, folder):
 class Trained:
     """A model trained on the records, with what its methods need stored."""
 
-    def __init__(self, records, params, folder):
+    def __init__(self, records, params, folder, federate=federation_of):
         self.params, self.folder = params, folder
-        self.federation = federation_of(records, params, folder)
+        self.federation = federate(records, params, folder)
         self.state_store = StateStore(folder / "archive")
         self.hooks = hooks_for(params)
         self.model = train(self.federation, params, self.state_store, self.hooks)

@@ -28,12 +28,15 @@ class UserCode:
     digest: str
     """The SHA-256 of the file that defines it. What that file imports is not covered."""
 
+    def __post_init__(self) -> None:
+        require_trusted(self.path)
+
     @classmethod
     def named(cls, setting: str, path: str) -> "UserCode":
+        require_trusted(path)
         return cls(setting, path, _imported(setting, path)[1])
 
     def load(self) -> Any:
-        require_trusted(self.path)
         found, digest = _imported(self.setting, self.path)
         if digest != self.digest:
             raise InputError(
