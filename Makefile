@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo test test-e2e lint constraints
+.PHONY: setup demo test test-e2e lint docs reference constraints
 
 setup: $(READY)
 
@@ -30,6 +30,12 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/mkdocs build --strict --site-dir build/site
+
+reference: $(READY)
+	$(BIN)/python infra/write_reference.py
 
 # Records the installed versions as the tested ones.
 constraints:

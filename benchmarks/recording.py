@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
+PLOTS = Path(__file__).parents[1] / "docs" / "images"
 
 
 def write_result(name: str, result: Mapping[str, Any], out: Path | None = None, **machine: Any) -> None:

@@ -25,9 +25,9 @@ def promote(
         promotion = promote_and_report(workspace.root, version, reason, by)
     champion, offered = promotion.version, promotion.offered and promotion.offered.to_json()
     if as_json:
-        return say_json({**champion.to_json(), "offered": offered})
+        return say_json({**champion.shown(), "offered": offered})
     closed = f" Closed {id_ranges(promotion.closed)}." * bool(promotion.closed)
-    claim = f"guarantee: {champion.guarantee.kind}; verdict: {champion.verdict}"
+    claim = f"guarantee: {champion.guarantee.kind}; verdict: {champion.shown_verdict}"
     say(f"Version {version} is the champion ({claim}).{closed}")
     return say_offer(offered) if offered else None
 
@@ -44,9 +44,9 @@ def reject(
 
         rejected = reject(workspace.root, version, reason, by)
     if as_json:
-        return say_json(rejected.to_json())
+        return say_json(rejected.shown())
     say(f"Version {version} is rejected and its weights are deleted.")
     if waiting := id_ranges(request.id for request in workspace.ledger.requests(RequestState.DATA_ERASED)):
-        say(f"The data of {waiting} is purged, and the champion has still seen it.")
+        say(f"The data of {waiting} is deleted, but the champion was trained on it.")
         say_hint(f"Next: {next_step(workspace.ledger)}.")
     return None

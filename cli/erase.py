@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from ..flows.erase import Erased
 
 _OUTCOMES = {
-    RequestState.CLOSED: "Closed: {}. The data is purged, and the versions that saw it are deleted.",
-    RequestState.DATA_ERASED: "Data purged: {}. The champion has still seen it.",
-    RequestState.UNMATCHED: "Unmatched: {}. No stored record has exactly that id, so nothing was erased.",
+    RequestState.CLOSED: "Closed {}. The data is deleted, and so are the model versions that saw it.",
+    RequestState.DATA_ERASED: "The data of {} is deleted, but the model in use (the champion) was trained on it.",
+    RequestState.UNMATCHED: "No stored record has exactly the id of {}, so nothing was erased for it.",
 }
+_STATUSES = {"champion": "now the champion", "challenger": "the challenger, and waits for a decision"}
 
 
 def erase(
@@ -82,13 +83,15 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
     if erased.erased_again is not None:
         records = f" The records of {id_ranges(erased.erased_again)} were among them." * bool(erased.erased_again)
         say(
-            f"Files from before an erasure, from a run that stopped or past their time were found and deleted.{records}"
+            "Found and deleted files that should no longer exist. A restored backup, a run that stopped "
+            f"or the end of erase.state_days leaves such files.{records}"
         )
     if not erased.requests:
         say("No request is open.")
     for version in erased.versions:
         served = f", for {id_ranges(version.requests)}" * bool(version.requests)
-        made = f"Made version {version.number} with {version.method}{served}. Its status: {version.status}."
+        status = _STATUSES.get(version.status, version.status)
+        made = f"Made version {version.number} with {version.method}{served}. It is {status}."
         say(f"Removed {counted(version.removed_records, 'record')}. {made}" if version.removed_records else made, "")
         say_evidence(version.to_json())
         say("")
@@ -104,7 +107,9 @@ def _report(workspace: "Workspace", erased: "Erased") -> None:
         listing = f"`rescind request copies {request_id}`"
         say_hint(f"A file identical to one of {request_id} is held under {others}: {listing}.")
     if erased.version and erased.version.kept_state:
-        say(f"Kept for later erasures, and still shaped by the data: {'; '.join(erased.version.kept_state)}.")
+        say(
+            f"This is kept for later erasures, although the data has shaped it: {'; '.join(erased.version.kept_state)}."
+        )
     if erased.offered:
         say_offer(erased.offered.to_json())
     elif erased.requests and not erased.failed_audit and (step := next_step(workspace.ledger)):
@@ -141,7 +146,7 @@ def _report_requests(erased: "Erased") -> None:
     if any(request.records for request in erased.requests):
         is_imported = erased.version and erased.version.is_imported
         checkpoint = "the pretrained checkpoint, which has seen the data, " if is_imported else ""
-        say(f"Not reached: {checkpoint}your source file, backups and exported models.")
+        say(f"Rescind cannot reach {checkpoint}your source file, backups and exported models.")
 
 
 def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, Any], as_json: bool) -> None:
@@ -173,7 +178,7 @@ def _preview(workspace: "Workspace", method: str | None, overrides: dict[str, An
     say("", *plan.notes, *(f"{attempt.method}: {attempt.why}" for attempt in plan.skipped))
     if not plan.method:
         return say("Would make no new model. Nothing was changed.")
-    later = f". If that does not pass, or could not: {', then '.join(plan.methods[1:])}" if plan.methods[1:] else ""
+    later = f". If that gives no pass, it would try {', then '.join(plan.methods[1:])}" if plan.methods[1:] else ""
     say(
         f"Would apply {plan.method} to version {parent}{later}.",
         "",

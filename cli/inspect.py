@@ -28,7 +28,7 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
         complain(warning)
     if as_json:
         return say_json(found)
-    say_versions(found["versions"]) if found["versions"] else say_hint("No model yet. Run `rescind train`.")
+    say_versions(found["versions"]) if found["versions"] else say_hint("There is no model yet. Run `rescind train`.")
     if (champion := found["champion"]) and champion["metrics"]:
         say("")
         clients = {f"held out at {name}": metrics for name, metrics in champion["by_client"].items()}

@@ -19,7 +19,7 @@ def train(context: typer.Context, settings: Settings = None, as_json: AsJson = F
     with running_flow(workspace := workspace_of(context), overrides):
         from ..flows.train import train
 
-        version = train(workspace.root, overrides=overrides).to_json()
+        version = train(workspace.root, overrides=overrides).shown()
     return say_json(version) if as_json else say_trained(version)
 
 

@@ -54,7 +54,7 @@ def add(
         return say_json(rows[0] if len(rows) == 1 else rows)
     for entry in filed:
         request, verb = entry.request, "Filed" if entry.is_new else "Already filed:"
-        say(f"{verb} {request.id} ({request.kind} {request.shown}), {request.state}, due {request.due}.")
+        say(f"{verb} {request.id} ({request.kind} {request.shown}), which is {request.state} and due on {request.due}.")
     return None
 
 
@@ -77,9 +77,9 @@ def import_file(
     for kind in RequestKind:
         if new := [entry.request.id for entry in filed if entry.is_new and entry.request.kind is kind]:
             say(f"Filed {counted(len(new), f'{kind} request')}: {id_ranges(new)}.")
-    return say(
-        f"{sum(not entry.is_new for entry in filed)} of {len(filed)} were already filed. {file} still holds the ids."
-    )
+    if repeats := sum(not entry.is_new for entry in filed):
+        say(f"Skipped {counted(repeats, 'request')} that had been filed before.")
+    return say(f"The file {file} still holds the ids, so delete it when you no longer need it.")
 
 
 @app.command("list")
@@ -128,13 +128,13 @@ def _changing(name: str, description: str) -> None:
         request = getattr(requests, name)(workspace, request_id, reason)
         if as_json:
             return say_json(request_rows(workspace.ledger, [request])[0])
-        due = f", due {request.due}" * (request.state in PENDING_STATES)
+        due = f", and due on {request.due}" * (request.state in PENDING_STATES)
         return say(f"{request.id} is {request.state}{due}.")
 
 
 _changing("extend", "Extend the due date, once. It becomes three months (GDPR) or 90 days (CCPA) after receipt.")
 _changing("hold", "Keep a request's data, for example for a legal claim. It stays out of training.")
-_changing("release", "End a hold.")
+_changing("release", "End a hold, so that the next `erase` serves the request.")
 _changing("refuse", "Refuse a request. Its records may be used again.")
 
 

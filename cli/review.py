@@ -31,7 +31,7 @@ def review(
 
         found, page = review_version(workspace, version, out)
     if as_json:
-        facts = {"status": found.status, "guarantee": found.guarantee.kind, "verdict": found.verdict}
+        facts = {"status": found.status, "guarantee": found.guarantee.kind, "verdict": found.shown_verdict}
         return say_json({"version": found.number, **facts, "path": str(page.absolute())})
     return say(f"The review of version {found.number} ({found.status}) is in {page}")
 

@@ -109,12 +109,14 @@ def ingest(
         from ..flows.ingest import ingest
 
         done = ingest(workspace.root, data, rounds, encoding)
-    added, version = done.added, done.version and done.version.to_json()
+    added, version = done.added, done.version and done.version.shown()
     for warning in added.warnings:
         complain(warning)
     if as_json:
         return say_json({**asdict(added), "version": version})
-    say(f"Added {counted(added.records, 'record')}. Kept out, as under a request: {added.kept_out:,}.")
+    say(f"Added {counted(added.records, 'record')}.")
+    if added.kept_out:
+        say(f"Left out {counted(added.kept_out, 'record')} that a deletion request covers.")
     if added.already_stored:
-        say(f"Already stored: {added.already_stored:,}.")
+        say(f"Skipped {counted(added.already_stored, 'record')} that the workspace already has.")
     return say_trained(version) if version else None

@@ -21,6 +21,6 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
     else:
         for name, found in checks.items():
             say(f"{name}: {'FAILED' if found else 'ok'}", *(f"  {error}" for error in found))
-        say("", *notes, "Not searched: your source file, backups, exported models and copies of the workspace.")
+        say("", *notes, "This did not search your source file, backups, exported models or copies of the workspace.")
     if errors:
         raise typer.Exit(1)

@@ -3,10 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..domain.gate import Verdict
 from ..domain.metrics import usual
 from ..domain.requests import id_ranges
-from ..domain.versions import TRAINED
 from .output import cell, complain, counted, say, say_hint, say_table
 
 
@@ -16,7 +14,6 @@ def say_versions(rows: Sequence[Mapping[str, Any]]) -> None:
     shown = [
         {
             **row,
-            "verdict": _verdict(row),
             "test": row["test"] if metric == row["metric"] else row["metrics"].get(metric),
             "requests": id_ranges(row["requests"]) or None,
         }
@@ -114,11 +111,6 @@ def utility_line(version: Mapping[str, Any]) -> str:
     if (metric := version["params"]["gate"].get("metric")) in (None, utility["metric"]):
         return line
     return f"{metric}: {cell(utility['metrics']['test'].get(metric))} on test records; {line}"
-
-
-def _verdict(row: Mapping[str, Any]) -> str:
-    """No attack runs on a model from `train`, so "pass" would claim too much."""
-    return "not audited" if row["method"] == TRAINED and row["verdict"] == Verdict.PASS else row["verdict"]
 
 
 def _interval(attack: Mapping[str, float]) -> str:

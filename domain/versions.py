@@ -95,6 +95,15 @@ class Version(JsonRecord):
         return parse(Params, self.params)
 
     @property
+    def shown_verdict(self) -> str:
+        """No attack runs on a model from `train`, so "pass" would claim too much."""
+        return "not audited" if self.method == TRAINED and self.verdict is Verdict.PASS else self.verdict.value
+
+    def shown(self) -> dict[str, Any]:
+        """As it is printed, where `to_json` is as it is stored."""
+        return self.to_json() | {"verdict": self.shown_verdict}
+
+    @property
     def is_imported(self) -> bool:
         """Whether it is a pretrained model that Rescind did not train, or descends from one."""
         return self.trained_with.imports_model

@@ -1,4 +1,4 @@
-# From the checkout: docker build --file infra/Dockerfile --tag rescind:0.1.0 .
+# From the checkout: docker build --file infra/Dockerfile --tag rescind:0.2.0 .
 # One image for the command, the MLflow and Prefect servers, the worker and Ray's nodes, so that their versions agree.
 FROM python:3.11-slim-bookworm
 

@@ -8,7 +8,7 @@ x-confined: &confined
 
 x-image: &image
   <<: *confined
-  image: rescind:0.1.0
+  image: rescind:0.2.0
   # It is built here. A registry's image of this name would be a stranger's.
   pull_policy: never
 

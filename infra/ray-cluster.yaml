@@ -34,7 +34,7 @@ spec:
         containers:
           - name: ray
             # Built from infra/Dockerfile. Name your own registry here: this host does not exist.
-            image: &image registry.invalid/rescind:0.1.0
+            image: &image registry.invalid/rescind:0.2.0
             securityContext: &confined
               allowPrivilegeEscalation: false
               capabilities: {drop: [ALL]}

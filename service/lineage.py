@@ -27,7 +27,7 @@ def request_lineage(ledger: Ledger, request_id: str) -> dict[str, Any]:
 def version_lineage(ledger: Ledger, number: int) -> dict[str, Any]:
     version, snapshot = ledger.version(number), ledger.snapshot()
     return {
-        **version.to_json(),
+        **version.shown(),
         "requests": _served(version, snapshot.requests),
         "ancestors": list(map(version_row, snapshot.ancestry(version)[1:])),
         "children": [child.number for child in snapshot.versions.values() if child.parent == number],
@@ -98,7 +98,7 @@ def version_row(version: Version) -> dict[str, Any]:
         "parent": version.parent,
         "method": version.method,
         "guarantee": version.guarantee.kind.value,
-        "verdict": version.verdict.value,
+        "verdict": version.shown_verdict,
         "goal": version.goal.value,
         "requests": list(version.requests),
         "metric": utility["metric"],

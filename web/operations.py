@@ -164,7 +164,7 @@ class Operations:
             version = ledger.version(number)
             return {
                 **version_lineage(ledger, number),
-                **{key: value for key, value in publishable(version).to_json().items() if key != "requests"},
+                **{key: value for key, value in publishable(version).shown().items() if key != "requests"},
                 "state": decisions.review_state(ledger, number),
                 "actions": allowed_actions(version, ledger.snapshot(), date.today()),
             }

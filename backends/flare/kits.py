@@ -85,7 +85,7 @@ def old_job_folders(workspace: Workspace) -> list[Path]:
     if not _kit_file(workspace).exists():
         return []
     started = {}
-    for meta in Path(json.loads(_kit_file(workspace).read_text())["kit"]).glob("*/job_meta.json"):
+    for meta in Path(json.loads(_kit_file(workspace).read_text())["kit"]).glob("*/meta.json"):
         with suppress(OSError, ValueError):
             if json.loads(meta.read_text()).get("name", "").startswith(JOB_PREFIX):
                 started[meta.parent] = meta.stat().st_mtime_ns

@@ -111,14 +111,20 @@ class FlareLink(Link):
         return self._session.get_job_meta(job)["status"]
 
     def _delete(self, job: str) -> None:
-        if self._status(job) == "SUBMITTED":
-            self._session.abort_job(job)
-        give_up = time.monotonic() + _SECONDS_TO_END
-        while not self._status(job).startswith("FINISHED") and time.monotonic() < give_up:
-            time.sleep(0.2)
-        if not self._status(job).startswith("FINISHED"):
-            self._session.abort_job(job)
+        """Only this run's job ends by itself. FLARE would wait a long time to hear from a site that died in another."""
+        from nvflare.fuel.flare_api.api_spec import InternalError
+
+        if not self._ends_within(job, _SECONDS_TO_END if job == self._job else 0):
+            with suppress(InternalError):  # it has just ended
+                self._session.abort_job(job)
+            self._ends_within(job, _SECONDS_TO_START)
         self._session.delete_job(job)
+
+    def _ends_within(self, job: str, seconds: float) -> bool:
+        give_up = time.monotonic() + seconds
+        while not (has_ended := self._status(job).startswith("FINISHED")) and time.monotonic() < give_up:
+            time.sleep(0.2)
+        return has_ended
 
     def _delete_quietly(self, job: str) -> None:
         """What is left is found by the next purge."""

@@ -132,7 +132,7 @@ def _lineage_tags(version: Version) -> dict[str, str]:
         "honours": honours if len(honours) <= _LONGEST_TAG else f"{len(version.excludes)}, listed in lineage.json",
         "method": version.method,
         "guarantee": version.guarantee.kind,
-        "verdict": version.verdict,
+        "verdict": version.shown_verdict,
         "data_before": version.data_before,
         "data_after": version.data_after,
         "removed_records": version.removed_records,

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from benchmarks.common import TUNING_SEED, federate, mean_of, params_of, read_data, resnet_features, selectors
-from benchmarks.recording import RESULTS, write_result
+from benchmarks.recording import PLOTS, write_result
 from rescind.algorithms.certification.accountant import PrivacyAccountant
 from rescind.algorithms.certification.planner import make_plan, noisy_accuracy
 from rescind.algorithms.certification.trainer import train_unnoised
@@ -89,7 +89,7 @@ def choose_sigma(tuning: Federation, name: str) -> float:
     plan = make_plan(tuning, params_of(PROTOCOL | case | {"seed": TUNING_SEED}), fraction)
     print(name, f"{plan.accuracy:.4f}", plan.suggested, flush=True)
     if name == "sgd 1024":
-        draw_tradeoff(plan, RESULTS / "certified-plan.png")
+        draw_tradeoff(plan, PLOTS / "certified-plan.png")
     chosen = next((option for option in plan.options if option.cost == cost), plan.suggested or plan.configured)
     return chosen.sigma
 

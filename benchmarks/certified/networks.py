@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from benchmarks.common import TUNING_SEED, changes_of, federate, mean_of, params_of, read_data, selectors
-from benchmarks.recording import RESULTS, write_result
+from benchmarks.recording import PLOTS, write_result
 from rescind.algorithms.certification import rounds
 from rescind.algorithms.certification.accountant import PrivacyAccountant
 from rescind.algorithms.certification.trainer import train_unnoised
@@ -104,7 +104,7 @@ def main() -> None:
                 print(seed, row, flush=True)
         means, name = [mean_of(list(rows)) for rows in zip(*runs, strict=True)], f"certified-{arguments.case}"
         write_result(name, {"settings": settings, "seeds": arguments.seeds[: len(runs)], "means": means, "runs": runs})
-        draw(means, RESULTS / f"{name}.png")
+        draw(means, PLOTS / f"{name}.png")
 
 
 def measure(federation: Federation, retained: Federation, params: Params, folder: Path) -> Iterator[dict[str, Any]]:

@@ -62,7 +62,7 @@ def test_the_readmes_five_commands_lead_from_a_table_to_a_receipt(readme):
     assert "Stored 600 records" in init and "for 4 clients" in init
     assert "Registered version 1 as champion" in train
     assert "Filed R1" in request
-    assert "Removed 2 records. Made version 2 with exact, for R1. Its status: champion." in erase
+    assert "Removed 2 records. Made version 2 with exact, for R1. It is now the champion." in erase
     assert "`rescind -C clinic receipt show R1`" in erase
     assert "Erasure receipt for request R1" in receipt and "The guarantee is exact" in " ".join(receipt.split())
     assert not any("Warning" in done.stderr or PATIENT in done.stdout + done.stderr for done in readme[1])

@@ -83,4 +83,4 @@ def test_four_hospitals_train_erase_and_verify_over_flare(tmp_path, prefect):
     assert found["seen"] == [] and not files_holding(home, CANARY_ID, value)
     assert not files_holding(tmp_path / "sites", CANARY_ID, value)
     assert not list(home.glob("kit/storage/jobs-storage/*/meta"))
-    assert [len(list(kit.glob("*/job_meta.json"))) for kit in tmp_path.glob("sites/*/kit")] == [1] * 4
+    assert [len(list(kit.glob("*/meta.json"))) for kit in tmp_path.glob("sites/*/kit")] == [1] * 4
