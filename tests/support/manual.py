@@ -12,7 +12,7 @@ from support.workspaces import visits_frame
 
 CHECKOUT = Path(__file__).parents[2]
 README, DOCS = CHECKOUT / "README.md", CHECKOUT / "docs"
-PAGES = [README, *sorted(DOCS.glob("*.md"))]
+PAGES = [README, CHECKOUT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 PATIENT = "8222157"
 
 # At the start of a line, after variables, or as what `kubectl exec` or `docker compose run` is given.
@@ -38,8 +38,10 @@ def blocks(page, *languages):
 
 def commands(page):
     """The arguments of each `rescind` command in the page's shell blocks."""
-    script = "\n".join(blocks(page, "sh", "")).replace("\\\n", "")
-    return [shlex.split(line.partition(" > ")[0], comments=True) for line in _COMMAND.findall(script)]
+    script = "\n".join(blocks(page, "sh", "bash")).replace("\\\n", "")
+    return [
+        shlex.split(line.partition(" > ")[0].removesuffix(" &"), comments=True) for line in _COMMAND.findall(script)
+    ]
 
 
 def text_of(inline):
