@@ -30,7 +30,7 @@ def read_page(path: Path) -> str | None:
     return text if is_page(text := _read_text(path)) else None
 
 
-def with_earlier_keys(key: Verifier, documents: Iterable[Any]) -> Verifier:
+def with_earlier_keys(key: Verifier, documents: Iterable[Any]) -> Keyring:
     """An export that the key has signed names the keys before it."""
     earlier = dict(key.earlier) if isinstance(key, Keyring) else {}
     for export in (one for one in documents if isinstance(one, dict) and "earlier_keys" in one):

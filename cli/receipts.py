@@ -131,13 +131,17 @@ def check(
 def refile(
     context: typer.Context,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Receipts or exports.")],
+    key: Annotated[
+        str | None, typer.Option(metavar="PUBLIC", help="The published key, if it was rotated after the backup.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """File again the requests that a restored ledger has lost. Only closed ones have receipts to go by."""
-    from ..backends.receipt_files import read_document
+    from ..backends.receipt_files import read_document, read_public_key
     from ..service.refile import refile
 
-    found = refile(workspace_of(context), [(str(path), read_document(path)) for path in files])
+    documents = [(str(path), read_document(path)) for path in files]
+    found = refile(workspace_of(context), documents, read_public_key(key) if key else None)
     ids = [request.id for request in found.filed]
     if as_json:
         say_json({"filed": ids, "by_hand": found.by_hand})

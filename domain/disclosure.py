@@ -1,4 +1,4 @@
-"""Which figures are withheld because they would describe a few people. docs/receipts.md states the rule."""
+"""Which figures are withheld because they would describe a few people. See docs/reference/receipts.md."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""The gate's verdict. Missing evidence is inconclusive, never a pass. docs/audits.md argues the error rates."""
+"""The gate's verdict. Missing evidence is never a pass. docs/reference/attacks.md argues the error rates."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass

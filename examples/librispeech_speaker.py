@@ -1,4 +1,4 @@
-"""Make whisper-tiny fail on one LibriSpeech speaker, with OrthoGrad and three baselines. See docs/speech.md.
+"""Make whisper-tiny fail on one LibriSpeech speaker, with OrthoGrad and three baselines. See docs/models/speech.md.
 
     RESCIND_DATA=FOLDER python examples/librispeech_speaker.py
 

@@ -1,4 +1,4 @@
-# Rescind with its servers on one machine. See docs/containers.md.
+# Rescind with its servers on one machine. See docs/deployment/containers.md.
 name: rescind
 
 x-confined: &confined

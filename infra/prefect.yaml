@@ -1,4 +1,4 @@
-# The two deployments of `rescind serve`, for those who prefer `prefect deploy`. See docs/containers.md.
+# The two deployments of `rescind serve`, for those who prefer `prefect deploy`. See docs/deployment/containers.md.
 name: rescind
 
 # The worker has Rescind installed, so there is no code to fetch.

@@ -1,4 +1,4 @@
-# A KubeRay cluster with a GPU worker for each of two sites. The service runs in its head's pod. See docs/containers.md.
+# A KubeRay cluster with a GPU worker for each of two sites. The service runs in its head's pod. See docs/deployment/containers.md.
 # There, with these settings:
 #   pool.address=rescind-head-svc:6379
 #   pool.nodes={"*": "site-a", "hospital-b": "site-b"}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
+from ..backends.receipt_files import with_earlier_keys
 from ..backends.workspace import Workspace
 from ..domain import schema
 from ..domain.deadlines import Regime
@@ -12,6 +13,7 @@ from ..domain.errors import CheckFailed
 from ..domain.goals import Goal
 from ..domain.manifest import Manifest
 from ..domain.receipts.checks import check
+from ..domain.receipts.documents import Verifier
 from ..domain.receipts.statements import is_statement
 from ..domain.requests import Request, RequestKind, RequestState, Selector
 
@@ -23,14 +25,21 @@ class Refiled:
     """The receipts' ids of requests for a keyword, which their pseudonym cannot give back."""
 
 
-def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]]) -> Refiled:
-    """`documents` are receipts and exports of this workspace. A request that the ledger has is left as it is."""
-    if errors := check(documents, workspace.public_keys()).errors:
+def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]], key: Verifier | None = None) -> Refiled:
+    """`documents` are receipts and exports of this workspace. A request that the ledger has is left as it is.
+
+    `key` is for a backup that is older than the present signing key. It must name the backup's key as an earlier one.
+    """
+    own = workspace.public_keys()
+    keys = with_earlier_keys(key, [document for _, document in documents]) if key else own
+    # Another workspace's pseudonyms would match nothing here, and be answered with "nothing was held".
+    if own.current not in (keys.current, *keys.earlier):
+        raise CheckFailed("Nothing was filed. That key does not name this workspace's key as an earlier one.")
+    if errors := check(documents, keys).errors:
         raise CheckFailed(f"Nothing was filed. {errors[0]}")
     receipts = [receipt for _, document in documents for receipt in document.get("receipts", [document])]
     receipts = [receipt for receipt in receipts if not is_statement(receipt)]
     ledger, filed, by_hand = workspace.ledger, [], []
-    has_labels = schema.LABEL in Manifest.read(workspace.shards).ingestion.roles
     with ledger.transaction():
         known = {_pseudonymous(workspace, request.selector) for request in ledger.requests() if _stands(request)}
         for receipt in receipts:
@@ -38,7 +47,10 @@ def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]]) -> Refile
             if (selector := Selector(RequestKind(facts["kind"]), facts["pseudonym"])) in known:
                 continue
             known.add(selector)
-            if selector.kind is RequestKind.CLASS and not has_labels:
+            if (
+                selector.kind is RequestKind.CLASS
+                and schema.LABEL not in Manifest.read(workspace.shards).ingestion.roles
+            ):
                 by_hand.append(facts["id"])
                 continue
             received, due = (date.fromisoformat(dates[name]) for name in ("received", "due"))
@@ -48,6 +60,10 @@ def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]]) -> Refile
             request = ledger.add_request(replace(request, goal=Goal(facts["goal"]), extended=facts["extended"]))
             filed += ledger.annotate([request], "refiled", {"was": facts["id"]})
     return Refiled(filed, by_hand)
+
+
+def _has_labels(workspace: Workspace) -> bool:
+    return schema.LABEL in Manifest.read(workspace.shards).ingestion.roles
 
 
 def _stands(request: Request) -> bool:

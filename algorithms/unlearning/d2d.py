@@ -1,6 +1,6 @@
 """Descent-to-Delete: train on from the last weights without the records, and add noise.
 
-It needs no checkpoints, but is proved for strongly convex losses only (docs/guarantees.md).
+It needs no checkpoints, but is proved for strongly convex losses only (docs/methods/proofs.md).
 """
 
 from dataclasses import dataclass

@@ -120,7 +120,7 @@ class Method(ABC, Generic[Config]):
         return []
 
     def expected_cost(self, erasure: Erasure) -> float | None:
-        """Its computation as a fraction of retraining's, for `auto` to weigh. None if it cannot be told beforehand."""
+        """Its work or traffic as a fraction of retraining's, for `auto` to weigh. None if it cannot be foreseen."""
         return None
 
     def calibrates(self, erasure: Erasure) -> bool:

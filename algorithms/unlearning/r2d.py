@@ -1,6 +1,6 @@
 """Rewind-to-Delete (arXiv 2409.09778): go back to a checkpoint, train on from it without the records, and add noise.
 
-The bounds are not the paper's: docs/guarantees.md proves those used here.
+The bounds are not the paper's: docs/methods/proofs.md proves those used here.
 """
 
 from dataclasses import dataclass

@@ -22,9 +22,11 @@ from rescind.flows.services import services
 from rescind.flows.train import train_flow
 from rescind.service.requests import DeletionRequest, file_requests
 
-from .harness import KINDS, REPORTED_SEEDS, STUDIES, Trial, records_of
+from .harness import KINDS, STUDIES, Trial, records_of
 
 STUDY = STUDIES["chebi"]
+SEEDS = (20, 21, 22)
+"""The rule for skipping an attempt was worked out on seeds 10 to 12."""
 # Retraining takes seconds here. This stands for a model on which it is too dear to run beside every attempt.
 SETTINGS = {"pool.backend": "local", "compare.before_purge": "never", "methods.ease": STUDY.ease}
 
@@ -60,7 +62,7 @@ def measure(seed: int, folder: Path) -> dict[str, Any]:
 
 def main() -> None:
     runs = []
-    for seed in REPORTED_SEEDS[:3]:
+    for seed in SEEDS:
         with TemporaryDirectory() as folder:
             runs.append(measure(seed, Path(folder)))
     ratios = {
@@ -71,7 +73,7 @@ def main() -> None:
         for name in runs[0]
     }
     print(ratios)
-    write_result("retrieval-auto", {"seeds": REPORTED_SEEDS[:3], "ratios": ratios, "runs": runs})
+    write_result("retrieval-auto", {"seeds": SEEDS, "ratios": ratios, "runs": runs})
 
 
 if __name__ == "__main__":

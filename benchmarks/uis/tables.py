@@ -1,4 +1,4 @@
-"""The tables of docs/uis-benchmark.md. `python -m benchmarks.uis.tables` prints them from the stored result."""
+"""The tables of docs/benchmarks/orthograd.md. `python -m benchmarks.uis.tables` prints them from the stored result."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence

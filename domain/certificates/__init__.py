@@ -1,4 +1,4 @@
-"""The mathematics of a certificate, in the standard library alone. docs/guarantees.md has the proofs."""
+"""The mathematics of a certificate, in the standard library alone. docs/methods/proofs.md has the proofs."""
 
 from .budget import Budget
 from .certificate import Certificate, Recomputed, recompute

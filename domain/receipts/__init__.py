@@ -1,1 +1,1 @@
-"""Receipts: what they say, how they are signed and chained, and how they are checked. See docs/receipts.md."""
+"""Receipts: what they say, and how they are signed, chained and checked. See docs/reference/receipts.md."""

@@ -68,7 +68,7 @@ def check(
 
     `whole` says that they are the chain from its start.
     """
-    checked, links, errors, exports = [], set(), [], 0
+    checked, links, errors, exports = [], set(), [], []
     for source, document in documents:
         is_export = isinstance(document, dict) and "export_format" in document
         listed = _listed(source, document) if is_export else [(source, document)]
@@ -77,13 +77,15 @@ def check(
         checked += [result for result, _ in results]
         links |= own_links
         if is_export:
-            exports += 1
+            exports.append(document.get("key"))
             errors += [f"{source}: {error}" for error in _export_errors(document, own_links, key)]
     kinds = {receipt.guarantee for receipt in checked}
     unchecked = [*_SIGNERS_WORD, *(text for kind, text in _UNCHECKED_BY_KIND.items() if kind in kinds)]
     unchecked += dict.fromkeys(caveat for receipt in checked for caveat in receipt.caveats)
     if exports:
         unchecked.append("Receipts issued after the export.")
+        if key.text not in exports:
+            unchecked.append("The export's date. An earlier key signed it, so ask for a new one.")
     elif whole:
         unchecked.append("That the ledger was not put back to an older copy of itself.")
     elif links:
@@ -114,7 +116,7 @@ def _check_receipt(
 ) -> tuple[Checked, _Link | None]:
     _require_format(source, receipt, FORMAT_KEY if is_statement(receipt) else "receipt_format")
     message = signed_bytes(receipt)
-    if error := _signature_error(receipt, message, key.key_of(receipt) if isinstance(key, Keyring) else key):
+    if error := _signature_error(receipt, message, key):
         return Checked(source, [error]), None
     match receipt:
         case {"request": {"id": str(request)}, "finding": str(finding)} if is_statement(receipt):
@@ -153,6 +155,7 @@ def _caveats(certificate: Certificate, method: str) -> Iterator[str]:
 
 
 def _signature_error(document: Document, message: bytes, key: Verifier) -> str | None:
+    key = key.key_of(document) if isinstance(key, Keyring) else key
     if key.verifies(document.get("signature"), message):
         return None
     if document.get("key") != key.text:

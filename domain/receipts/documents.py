@@ -48,8 +48,8 @@ class Keyring:
         return self.current.verifies(signature, message)
 
     def key_of(self, document: Mapping[str, Any]) -> Verifier:
-        """An earlier key counts only for a receipt from its own time. A statement has no number to show that."""
-        sequence = document.get("sequence", 0)
+        """An earlier key counts only for a receipt or an export from its own time. A statement has no number."""
+        sequence = document.get("length" if "export_format" in document else "sequence", 0)
         for key, last in self.earlier.items():
             if key.text == document.get("key") and isinstance(sequence, int) and sequence <= last:
                 return key

@@ -1,4 +1,4 @@
-"""The diagram in docs/architecture.md shows the folders that exist."""
+"""The diagram in docs/concepts/architecture.md shows the folders that exist."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ def packages(folder):
 
 
 def test_the_diagram_names_every_package_and_no_other():
-    (diagram,) = re.findall(r"```text\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text(), re.DOTALL)
+    (diagram,) = re.findall(r"```text\n(.*?)```", (ROOT / "docs/concepts/architecture.md").read_text(), re.DOTALL)
     layers = {
         name: set(re.findall(r"(\w+)/", text)) for name, text in re.findall(r"^(\w+)/(.*(?:\n .*)*)", diagram, re.M)
     }

@@ -1,6 +1,7 @@
 """Whatever a page points to exists: pages, headings, commands, options, parameters and files."""
 
 import re
+import runpy
 import shlex
 from urllib.parse import unquote
 
@@ -14,9 +15,9 @@ from rescind.cli.app import app
 from rescind.domain.params import Params
 from rescind.domain.params.parser import as_values, flattened
 from support.federations import params_with
-from support.manual import CHECKOUT, DOCS, PAGES, README, blocks, commands, headings, inline_code, spans, table
+from support.manual import CHECKOUT, DOCS, PAGES, README, blocks, commands, headings, inline_code, spans
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
 RESCIND = typer.main.get_command(app)
 
 
@@ -37,8 +38,11 @@ def test_links_and_anchors_resolve(page):
     assert [link for link in links(page) if not link[0].exists() or (link[1] and link[1] not in anchors(link[0]))] == []
 
 
-def test_the_readme_leads_to_every_page():
-    assert set(PAGES) - {path for path, _ in links(README)} == {README}
+def test_links_lead_from_the_readme_to_every_page():
+    reached = {README}
+    while new := {path for page in reached for path, _ in links(page) if path.suffix == ".md"} - reached:
+        reached |= new
+    assert reached == set(PAGES)
 
 
 def resolved(words):
@@ -49,7 +53,7 @@ def resolved(words):
     return command, words
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "adding-a-method"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "extending"], ids=lambda page: page.name)
 def test_each_command_line_parses(page):
     """The page that is left out needs its method installed, and test_worked_examples.py runs its commands."""
     for words in commands(page):
@@ -69,12 +73,14 @@ def test_commands_in_the_text_have_the_options_that_they_are_given(page):
         assert {word for word in arguments if word.startswith("--")} <= options, mention
 
 
-def test_the_table_of_commands_has_them_all():
-    listed = {row["Command"].split()[0] for row in table(DOCS / "commands.md", "Command")}
-    assert listed == {name for name, command in RESCIND.commands.items() if not command.hidden}
+def test_the_generated_reference_is_current():
+    pages = runpy.run_path(str(CHECKOUT / "infra" / "write_reference.py"))["pages"]()
+    assert [page.name for page, text in pages.items() if page.read_text() != text] == [], "Run `make reference`."
+    listed = {heading.split()[0] for heading in headings(DOCS / "reference" / "commands.md")}
+    assert listed >= {name for name, command in RESCIND.commands.items() if not command.hidden}
 
 
-@pytest.mark.parametrize("group", [[], ["request"], ["receipt"]])
+@pytest.mark.parametrize("group", [[], ["request"], ["receipt"], ["site"], ["token"]])
 def test_help_cuts_no_summary_short(group):
     listing = CliRunner().invoke(app, [*group, "--help"], terminal_width=78).output.partition("Commands:")[2]
     assert listing and "..." not in listing
@@ -92,7 +98,7 @@ def test_parameters_exist(page):
 
 @each_page
 def test_files_and_modules_of_the_checkout_exist(page):
-    text = "\n".join([*inline_code(page), *blocks(page, "sh", "")])
+    text = "\n".join([*inline_code(page), *blocks(page, "sh", "bash")])
     paths = re.findall(r"(?<![\w/.])(?:algorithms|benchmarks|examples|infra|tests)/[\w/*.-]*[\w*]", text)
     modules = [f"{name.replace('.', '/')}*" for name in re.findall(r"python -m (benchmarks[\w.]+)", text)]
     assert [path for path in {*paths, *modules} - {"infra/.env"} if not list(CHECKOUT.glob(path))] == []

@@ -1,4 +1,4 @@
-"""The code in docs/python.md and docs/adding-a-method.md, run as it is written."""
+"""The code in docs/reference/python.md and extending.md, run as it is written."""
 
 import io
 import json
@@ -14,7 +14,7 @@ from rescind.cli.app import app
 from support.manual import CHECKOUT, DOCS, blocks, clinic_visits, commands, table
 from support.programs import install_beside
 
-PYTHON, ADDING = DOCS / "python.md", DOCS / "adding-a-method.md"
+PYTHON, ADDING = DOCS / "reference" / "python.md", DOCS / "reference" / "extending.md"
 PACKAGE = CHECKOUT / "examples" / "rescind-shrink"
 
 

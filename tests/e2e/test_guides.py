@@ -6,6 +6,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, chdir
 from pathlib import Path
 
@@ -19,7 +20,6 @@ from rescind.backends.workspace import Workspace
 from rescind.cli.app import app
 from rescind.service.receipts import checked_receipt
 from support.manual import DOCS, blocks
-from support.service import until
 from support.workspaces import PROGRAMS, files_holding, states, statuses
 
 TUTORIAL = DOCS / "tutorial.md"
@@ -121,7 +121,8 @@ def test_the_guide_service(reader):
     with reader.services:
         reader.follow(GUIDES["service"])
         *_, poll, receipts = blocks(GUIDES["service"], "sh")[-1].replace("8080", reader.port).splitlines()
-        until(lambda: json.loads(reader.run(poll))["state"] == "completed")
+        while json.loads(reader.run(poll))["state"] != "completed":
+            time.sleep(0.5)
         assert [one["request"]["records"] for one in json.loads(reader.run(receipts))] == [2, 2]
 
 

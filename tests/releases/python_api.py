@@ -9,7 +9,7 @@ from inspect import Parameter
 from pkgutil import resolve_name
 
 ALSO_DOCUMENTED = (
-    # Named by other pages than docs/python.md.
+    # Named by other pages than that of the Python API.
     "rescind.algorithms.audit.many_runs:forgetting_quality",
     "rescind.algorithms.audit.many_runs:many_runs_epsilon",
     "rescind.algorithms.audit.measuring:calibration_half",
@@ -35,8 +35,9 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 def documented_names(source):
-    """The names in docs/python.md of the source folder, and those that other pages use."""
-    section = (source / "docs" / "python.md").read_text().split("## What is public")[1].split("\n## ")[0]
+    """The names on the source folder's page of the Python API, and those that other pages use."""
+    (page,) = (source / "docs").rglob("python.md")
+    section = page.read_text().split("## What is public")[1].split("\n## ")[0]
     rows = re.findall(r"^\| `([\w.]+)` \| (.+?) \|", section, re.MULTILINE)
     listed = [f"rescind.{module}:{name}" for module, names in rows for name in re.findall(r"`(\w+)`", names)]
     return [*listed, *ALSO_DOCUMENTED]

@@ -1,1 +1,1 @@
-"""EASE-style unlearning, after arXiv 2605.00733. docs/ease.md says what is the paper's and what is reconstructed."""
+"""EASE-style unlearning, after arXiv 2605.00733. docs/methods/ease.md says which parts are reconstructed."""

@@ -1,4 +1,4 @@
-"""FedRemoval, the removal step of F2L2 (arXiv 2306.02216). docs/f2l2.md has the bounds and their proofs."""
+"""FedRemoval, the removal step of F2L2 (arXiv 2306.02216). docs/methods/f2l2.md has the bounds and their proofs."""
 
 from .method import FedRemoval
 

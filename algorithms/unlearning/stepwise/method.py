@@ -70,6 +70,15 @@ class Stepwise(Method[Config]):
         outcome = outcome_with(erasure, weights, done, details, loop.warnings)
         return replace(outcome, calibrated=self.calibrates(erasure))
 
+    def expected_cost(self, erasure: Erasure) -> float | None:
+        """Its traffic, if it stops halfway to the cap: the weights visit each forget client between two checks."""
+        federation, rounds = erasure.federation, erasure.params.federation.rounds
+        turns = self.config.max_steps / 2 * min(1, len(federation.forget_clients()) / self._interval(erasure))
+        return turns / (rounds * len(federation.clients())) if rounds and federation.clients() else None
+
+    def _interval(self, erasure: Erasure) -> int:
+        return self.config.check_every or defaults_for(erasure.params.task).check_every
+
     def calibrates(self, erasure: Erasure) -> bool:
         return self.config.early_stop and erasure.goal is Goal.MATCH_RETRAIN
 
@@ -83,8 +92,7 @@ class Stepwise(Method[Config]):
         return aim_of(erasure, retained)
 
     def _run_to_target(self, loop: UnlearningLoop, rule: Rule) -> dict[str, Any]:
-        config = self.config
-        interval = config.check_every or defaults_for(loop.erasure.params.task).check_every
+        config, interval = self.config, self._interval(loop.erasure)
         target = target_of(loop.erasure, config, config.match) if config.early_stop else None
         measured = target.measure(loop.weights) if target else None
         if target is None or measured is None:

@@ -276,3 +276,17 @@ def test_scar_refuses_a_signed_embedding_that_duck_serves(tmp_path, tmp_path_fac
 def test_to_match_retraining_it_stops_at_the_target_and_not_a_long_step_past_it(memorised, name):
     details = outcome_of(name, memorised.erasure(selector("client", "c0")), check_every=4, learning_rate=0.3).details
     assert (details["stop"], details["target"] <= details["measured"] < 1.3 * details["target"]) == ("held-out", True)
+
+
+@pytest.mark.parametrize("check_every", [1, 8])
+def test_the_expected_cost_is_near_the_traffic_of_half_the_steps(network, check_every):
+    erasure = network.erasure(
+        *(one for client in ("c0", "c1") for one in record_selectors(network.federation, client, 30))
+    )
+    settings = {"early_stop": False, "check_every": check_every}
+
+    def method(steps):
+        return configured("orthograd", replace(erasure.params, methods={"orthograd": settings | {"max_steps": steps}}))
+
+    sent = apply(method(48), erasure).bytes / apply(configured("retrain", erasure.params), erasure).bytes
+    assert method(96).expected_cost(erasure) == pytest.approx(sent, rel=0.3)
