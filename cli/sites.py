@@ -19,7 +19,7 @@ app = typer.Typer(help="Work with sites that keep their own data.", no_args_is_h
 def invite(
     context: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it.")]
 ) -> None:
-    """At the coordinator: write the invitation from which sites are made. It holds the secret key of the pseudonyms."""
+    """At the coordinator: write the sites' invitation. It holds the secret key of the pseudonyms."""
     from ..service.sites import write_invitation
 
     write_invitation(workspace_of(context), file)
@@ -60,7 +60,7 @@ def init(
 
 @app.command()
 def card(context: typer.Context) -> None:
-    """At a site: write its card again, after its key or its folder has changed."""
+    """At a site: write its card again. Do so after its key or its folder has changed."""
     with working(None):
         from ..flows.sites import write_card
 
@@ -84,7 +84,7 @@ def add(context: typer.Context, cards: Annotated[list[Path], typer.Argument(meta
 
 @app.command("list")
 def list_sites(context: typer.Context, as_json: AsJson = False) -> None:
-    """At the coordinator: show the sites as they were when they last answered."""
+    """At the coordinator: list the sites. Each is shown as it was when it last answered."""
     from ..service.sites import site_rows
 
     rows = site_rows(workspace_of(context))
@@ -112,7 +112,7 @@ def remove(context: typer.Context, name: str, as_json: AsJson = False) -> None:
 
 @app.command()
 def flare(context: typer.Context, kit: Annotated[Path, typer.Argument(metavar="KIT", help="Its startup kit.")]) -> None:
-    """Run FLARE's server for a coordinator, or its client for a site, until it is stopped."""
+    """Run NVIDIA FLARE until it is stopped. That is its server for a coordinator, and its client for a site."""
     from ..backends.flare.kits import become, prepare
     from ..domain.manifest import Manifest
 
@@ -127,7 +127,7 @@ def log(
     last: Annotated[int, typer.Option(min=0, help="How many of the newest messages to list.")] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="Print every message as JSON.")] = False,
 ) -> None:
-    """At a site: show what the coordinator has asked for, and how much has left."""
+    """At a site: show what was asked, and how much has left."""
     from ..backends.site_log import read_log
 
     (workspace := workspace_of(context)).require(Role.SITE)
@@ -150,7 +150,7 @@ def log(
 
 @app.command()
 def identify(context: typer.Context, pseudonym: str) -> None:
-    """At a site: show the stored id behind a pseudonym, such as a near spelling that the coordinator lists."""
+    """At a site: show the stored id behind a pseudonym. Use it for a near spelling that the coordinator lists."""
     from ..service.sites import ids_behind
 
     found = ids_behind(workspace_of(context), pseudonym)

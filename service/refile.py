@@ -47,10 +47,7 @@ def refile(workspace: Workspace, documents: Sequence[tuple[str, Any]], key: Veri
             if (selector := Selector(RequestKind(facts["kind"]), facts["pseudonym"])) in known:
                 continue
             known.add(selector)
-            if (
-                selector.kind is RequestKind.CLASS
-                and schema.LABEL not in Manifest.read(workspace.shards).ingestion.roles
-            ):
+            if selector.kind is RequestKind.CLASS and not _has_labels(workspace):
                 by_hand.append(facts["id"])
                 continue
             received, due = (date.fromisoformat(dates[name]) for name in ("received", "due"))
