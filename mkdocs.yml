@@ -6,6 +6,7 @@ theme:
   font: false
   palette: {primary: teal, accent: teal}
   features: [navigation.sections, navigation.footer, content.code.copy]
+extra_css: [tables.css]
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 2}
