@@ -71,3 +71,9 @@ def cell(value: Any) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def inputs_line(features: Sequence[str], most: int = 30) -> list[str]:
+    """So that a column of names, which should have been left out, is noticed."""
+    shown = ", ".join(map(cell, features[:most])) + f" and {len(features) - most:,} more" * (len(features) > most)
+    return [f"These columns are stored as inputs of the model: {shown}."] if features else []

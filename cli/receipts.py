@@ -122,7 +122,7 @@ def check(
         outcome = {"ok": not findings.errors, "key": public.text, "faults": findings.errors}
         say_json({**outcome, "receipts": receipts, "not_checked": findings.not_checked})
     else:
-        _say_findings(findings, public.text)
+        _say_findings(findings, public.text, [*site_keys.known])
     if findings.errors:
         raise typer.Exit(1)
 
@@ -165,7 +165,7 @@ def _say_receipt(receipt: "Document") -> None:
             say(wrapper.fill(cell(text)))
 
 
-def _say_findings(findings: "Findings", key: str) -> None:
+def _say_findings(findings: "Findings", key: str, sites: list[str]) -> None:
     receipts = findings.receipts
     if receipts:
         rows = [
@@ -183,6 +183,8 @@ def _say_findings(findings: "Findings", key: str) -> None:
         found = [f"{counted(count, 'receipt')}{' in an unbroken chain' * (count > 1)}"] * bool(count)
         found += [counted(statements, "statement")] * bool(statements)
         say(f"OK: {' and '.join(found)}, signed with the key {key}.")
+        if sites:
+            say(f"The statements of these sites are signed with the keys that you gave: {', '.join(sites)}.")
         say("Not checked:", *(f"  - {text}" for text in findings.not_checked))
     else:
         say("The chain is empty: no request had been closed.")

@@ -12,7 +12,7 @@ from ..domain import schema
 from ..domain.errors import InputError
 from ..domain.task_kinds import CLASSIFY
 from .options import AsJson, Encoding, Settings, workspace_of
-from .output import complain, counted, say, say_json
+from .output import complain, counted, inputs_line, say, say_json
 from .progress import running_flow, working
 from .versions import say_trained
 
@@ -70,6 +70,7 @@ def init(
     return say(
         f"Stored {counted(sum(report['records'].values()), 'record')} ({splits}) "
         f"for {counted(report['clients'], 'client')} in {workspace.root}.",
+        *inputs_line(report["features"]),
         *[_CLIENTS_DRAWN] * (schema.CLIENT not in report["roles"]),
         f"Next: rescind -C {shlex.quote(str(context.obj / folder))} train",
     )

@@ -9,7 +9,7 @@ import typer
 
 from ..domain.sites import Role
 from .options import AsJson, Settings, workspace_of
-from .output import complain, counted, say, say_hint, say_json, say_table
+from .output import complain, counted, inputs_line, say, say_hint, say_json, say_table
 from .progress import working
 
 app = typer.Typer(help="Work with sites that keep their own data.", no_args_is_help=True, rich_markup_mode=None)
@@ -53,6 +53,7 @@ def init(
         return say_json(report)
     return say(
         f"Stored {counted(sum(report['records'].values()), 'record')} in {site.root}.",
+        *inputs_line(report["features"]),
         "Its site.yaml says what the coordinator may ask for.",
         f"Next: send {shlex.quote(report['card'])} to the coordinator. It holds no record.",
     )

@@ -16,7 +16,9 @@ _FOLDS: dict[str, Callable[[str], str]] = {
     "letter case": str.casefold,
     "invisible characters": lambda ids: re.sub("[\0\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]", "", ids),
     "spaces": lambda ids: ids.replace(" ", ""),
-    "what stands around it": lambda ids: re.sub(r"""^(mailto:|[='"<+])+|['">;,]+$""", "", ids, flags=re.MULTILINE),
+    "a name or signs around it": lambda ids: re.sub(
+        r"""^([^<\n]*<(?=[^@\n]+@))?(mailto:|[='"<+])*|['">;,]+$""", "", ids, flags=re.MULTILINE
+    ),
     "scientific notation": lambda ids: re.sub(
         r"^\d(\.\d+)?[eE]\+?\d\d?$", lambda number: f"{Decimal(number[0]):f}", ids, flags=re.MULTILINE
     ),

@@ -30,6 +30,8 @@ WORKSPACE = {
     "federation.rounds": 0,
     "retain.source": "public",
     "pool.backend": "local",
+    # Figures about one person are withheld by default. These recordings are public.
+    "audit.min_subjects": 1,
 }
 Configs = dict[str, dict[str, Any]]
 STEPS = {"max_steps": 60}

@@ -16,12 +16,13 @@ from ..backends.workspace import Workspace
 from ..domain.attempts import Attempt
 from ..domain.audits import Audit
 from ..domain.batching import Batch, can_build_on, must_keep_data
-from ..domain.errors import InputError, RescindError
+from ..domain.errors import InputError, NotAtSites, RescindError, SiteFailed
 from ..domain.gate import Verdict
 from ..domain.params.timing import AT_ONCE
 from ..domain.requests import Request, RequestState, id_ranges
 from ..domain.snapshot import Snapshot
 from ..domain.versions import Version
+from ..service.failures import note_failure
 from ..service.near_spellings import note_near_spellings
 from ..service.spellings import file_other_spellings
 from ..service.status import comparison_due, has_work
@@ -87,7 +88,12 @@ def erase(folder: Folder, method: str | None = None, overrides: Mapping[str, Any
             if not (was_interrupted(workspace) or anything_is_back(run)):
                 return Erased()
     with services(folder, overrides) as root:
-        return erase_flow(root, method, dict(overrides or {}))
+        try:
+            return erase_flow(root, method, dict(overrides or {}))
+        except (NotAtSites, SiteFailed) as error:
+            # Someone else must act on these, and will not have seen this command's output.
+            note_failure(workspace.ledger, error)
+            raise
 
 
 def _run_name() -> str:

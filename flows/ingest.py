@@ -5,6 +5,7 @@ from pathlib import Path
 
 from prefect import flow
 
+from ..algorithms.models.closed_form import is_closed_form
 from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
@@ -61,7 +62,9 @@ def continue_flow(workspace: str, rounds: int | None = None) -> Version:
         if reason := why_start_afresh(run, champion):
             draft = train_model(run, champion, added)
             note = f"The model was made afresh, and not trained on from version {champion.number}, because {reason}."
-            draft = replace(draft, warnings=(note, *draft.warnings))
+            # In closed form, adding records and starting afresh give the same model.
+            if not is_closed_form(run.params):
+                draft = replace(draft, warnings=(note, *draft.warnings))
         else:
             draft = continue_training(run, champion, rounds)
         version = register(run, draft, {})

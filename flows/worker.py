@@ -18,9 +18,9 @@ from ..backends.params_file import read_params
 from ..backends.versioning import was_interrupted
 from ..backends.warm import forget_files
 from ..backends.workspace import Workspace
-from ..domain.errors import RescindError
 from ..domain.progress import progress
-from ..domain.requests import RUN_FAILED, RequestState
+from ..domain.requests import RequestState
+from ..service.failures import note_failure, reason_of
 from ..service.near_spellings import warm_id_indexes
 from ..service.status import has_work
 from ..tasks.context import Run
@@ -163,10 +163,7 @@ def erase_noting_failure(workspace: Workspace) -> Erased:
             check_settings_unchanged(workspace, read_params(workspace.params_file))
             return erase_flow(str(workspace.root))
     except Exception as error:
-        pending, ledger = workspace.ledger.requests(RequestState.OPEN, RequestState.DATA_ERASED), workspace.ledger
-        latest = {request_id: (event.at[:10], event.detail) for request_id, event in ledger.request_events(RUN_FAILED)}
-        detail = {"reason": reason_of(error)}
-        ledger.annotate([one for one in pending if latest.get(one.id) != (now()[:10], detail)], RUN_FAILED, detail)
+        note_failure(workspace.ledger, error)
         raise
 
 
@@ -177,12 +174,6 @@ def trying() -> Iterator[None]:
         yield
     except Exception as error:
         progress.warning("%s It will be tried again", reason_of(error))
-
-
-def reason_of(error: Exception) -> str:
-    """Only Rescind's own messages are known to hold no identity."""
-    cause = f" ({error.strerror})" if isinstance(error, OSError) else ""
-    return error.one_line if isinstance(error, RescindError) else f"{type(error).__name__}{cause}."
 
 
 @contextmanager

@@ -56,7 +56,7 @@ _API = """# HTTP API
 The OpenAPI document is at `/openapi.json`. Every route needs the header `Authorization: Bearer TOKEN`. A route that
 changes something names the role that it needs, and any role may read.
 
-A list comes as a page, which you choose with the query parameters `offset` and `limit`. An error is a JSON object with
+A long list comes as a page, which you choose with the query parameters `offset` and `limit`. An error is a JSON object with
 the one key `error`, and never repeats an identifier that you sent.
 
 | Status | Meaning |

@@ -19,6 +19,7 @@ from ..domain.triggers import trigger
 from .aliases import made_in_mlflow, moved_aliases
 from .deadlines import late
 from .endpoints import stale_endpoints
+from .failures import failure_warnings
 from .inbox import waiting_files
 from .lineage import request_rows, version_row
 from .near_misses import hint_lines, hints
@@ -41,6 +42,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
             *moved_aliases(workspace),
             *made_in_mlflow(workspace),
             *site_warnings(workspace),
+            *failure_warnings(workspace.ledger, pending),
             *_backlog(workspace, pending),
             *hint_lines(hints(workspace.ledger)),
             *near_spelling_lines(workspace.ledger),
@@ -50,6 +52,8 @@ def status(workspace: Workspace) -> dict[str, Any]:
 
 def data_summary(workspace: Workspace) -> dict[str, Any]:
     """The stored data's counts and roles, with warnings about what the source lacked."""
+    from ..backends.sites import Sites
+
     counts = json.loads((workspace.root / "metrics" / "validation.json").read_text())
     roles, warnings = Manifest.read(workspace.shards).ingestion.roles, []
     if schema.SUBJECT not in roles:
@@ -57,7 +61,10 @@ def data_summary(workspace: Workspace) -> dict[str, Any]:
             "There is no subject column, so each record counts as its own person. "
             "If a column names people, make the workspace again with --set data.columns.subject=NAME."
         )
-    return {"workspace": str(workspace.root), **counts, "roles": roles, "warnings": warnings}
+    columns = Sites.open(workspace).stores[0].column_names()
+    prefixes = schema.FEATURE_PREFIX, schema.TEXT_PREFIX
+    features = [name.partition(":")[2] for name in columns if name.startswith(prefixes)]
+    return {"workspace": str(workspace.root), **counts, "roles": roles, "features": features, "warnings": warnings}
 
 
 def next_step(ledger: Ledger) -> str | None:

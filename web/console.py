@@ -169,7 +169,7 @@ def show_request(request: Request, name: str, id: str, _: Who, do: Do) -> Respon
 def change_request(
     name: str, id: str, who: Sender, do: Do, action: Annotated[RequestAction, Form()], reason: Text = ""
 ) -> Response:
-    do.act(who, name, id, action, reason)
+    do.act_on_case(who, name, id, action, reason)
     return _to("models", name, "requests", id, done=action)
 
 
@@ -182,6 +182,11 @@ def receipt(name: str, id: str, _: Who, do: Do, download: bool = False) -> Respo
 @router.get("/models/{name}/export")
 def export(name: str, _: Who, do: Do) -> Response:
     return JSONResponse(do.export(name), headers=_attachment(f"receipts-{name}.json"))
+
+
+@router.get("/models/{name}/key")
+def public_key(name: str, _: Who, do: Do) -> Response:
+    return JSONResponse(api.show_key(name, do), headers=_attachment(f"public-key-{name}.json"))
 
 
 @router.get("/reviews")

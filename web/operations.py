@@ -138,6 +138,13 @@ class Operations:
         for key, request_id in able:
             self.act(caller, key, request_id, action, reason)
 
+    def act_on_case(self, caller: Caller, name: str, request_id: str, action: RequestAction, reason: str) -> None:
+        """On a request and on the rest of its tickets, since a hold on one would let the others delete the data."""
+        self.act(caller, name, request_id, action, reason)
+        for ticket_id in self.request(name, request_id)["tickets"]:
+            if Action(action) in self.ticket_actions(ticket_id):
+                self.act_on_ticket(caller, ticket_id, action, reason)
+
     def ticket_actions(self, ticket_id: str) -> dict[Action, list[tuple[str, str]]]:
         found: dict[Action, list[tuple[str, str]]] = {}
         for key, request_id, request in self.desk.requests_of([self.desk.ticket(ticket_id)])[0]:

@@ -6,7 +6,7 @@ STATES = {
     "open": ("Open", "It waits for the next erasure."),
     "held": ("On hold", "Its data is kept, and is left out of training."),
     "refused": ("Refused", "Nothing was erased."),
-    "unmatched": ("Nothing held", "No stored record had this identifier. Send the person the signed statement."),
+    "unmatched": ("No data found", "No stored record had this identifier."),
     "data_erased": (
         "Data deleted",
         "The records are gone. It closes when a model that has forgotten them is approved.",
@@ -29,7 +29,7 @@ EVENTS = {
     "released": "Released from the hold",
     "extended": "Due date extended",
     "refused": "Refused",
-    "unmatched": "Searched for, and nothing was held",
+    "unmatched": "Searched for, and no data was found",
     "resolved": "Records found",
     "unlearned": "A new model was made without the records",
     "copies_found": "Identical files were found in other records",

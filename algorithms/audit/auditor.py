@@ -101,15 +101,20 @@ class Auditor:
         values = self._scores(like.headline, self.reading(model), like.not_run)
         return attack(self.index.scores(values, audit_half=half), confidence_for(like.share))
 
-    def why_no_pass(self, budget: float = 1.0) -> str | None:
-        """Why no empirical result could pass, whatever the method. None if one might, and under the goal suppress."""
+    def why_untestable(self, budget: float) -> str | None:
+        """The part of `why_no_pass` that trains and scores nothing."""
+        federation, margin = self.erasure.federation, self.erasure.params.gate.leakage_margin
         if self.erasure.goal is Goal.SUPPRESS:
             return None
-        confidence, federation = confidence_for(budget), self.erasure.federation
         if reason := federation.pool.refusal(OperationKind.SCORES, federation.forget_clients()):
             return f"No attack can test its result. {reason}"
-        if reason := why_too_few(attack(self.index.blank, confidence), self.erasure.params.gate.leakage_margin):
+        return why_too_few(attack(self.index.blank, confidence_for(budget)), margin)
+
+    def why_no_pass(self, budget: float = 1.0) -> str | None:
+        """Why no empirical result could pass, whatever the method. None if one might, and under the goal suppress."""
+        if (reason := self.why_untestable(budget)) or self.erasure.goal is Goal.SUPPRESS:
             return reason
+        confidence = confidence_for(budget)
         skipped, old = self._not_run(GuaranteeKind.EMPIRICAL), self.reading(self.erasure.model)
         try:
             gating = [name for name, kind in ATTACKS.items() if kind.gates and name not in skipped]

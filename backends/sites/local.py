@@ -115,6 +115,9 @@ class LocalSiteStore(SiteStore):
         found = dict(zip(ids[picked].tolist(), records[picked].tolist(), strict=True))
         return Counter({one: found[one] for one, text in zip(found, loose(found), strict=True) if text in wanted})
 
+    def column_names(self) -> list[str]:
+        return self._column_names
+
     def columns(self, names: Sequence[str]) -> pa.Table:
         with pq.ParquetFile(self._path) as file:  # unlike read_table, it does not import pandas
             return file.read([name for name in names if name in file.schema_arrow.names], use_threads=False)

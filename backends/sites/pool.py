@@ -32,13 +32,17 @@ class SitePool(ClientPool):
     def attempt(self, job: Job, assignments: Assignments) -> dict[str, Any]:
         if (operation := operation_of(job.work)) is None:
             raise NotAtSites(f"Sites run only named operations, and {getattr(job.work, '__name__', 'this')} is none.")
-        if reason := self.refusal(operation.kind, assignments):
-            raise NotAtSites(reason)
         each = {
             name: {**job.shared, **own, SETTING: Setting(job.scope, self._threads, self._members[name].data)}
             for name, own in assignments.items()
         }
         try:
+            if reason := self.refusal(operation.kind, assignments):
+                # Only those who refuse are asked, so that their logs show it and the others send nothing in vain.
+                refusing = {name: each[name] for name in each if self.refusal(operation.kind, [name])}
+                with suppress(NotAtSites):
+                    self._caller.ask(operation.name, job.work, refusing)
+                raise NotAtSites(f"{reason} Its operator can allow that in its site.yaml.")
             replies = self._caller.ask(operation.name, job.work, each)
         except Unsendable as error:
             raise NotAtSites(f"Sites take only typed messages, and {error} has no such form.") from None

@@ -82,6 +82,9 @@ class SiteStore(ABC):
         """The count of records under each id whose loose spelling, or the keyed hash of that, is wanted."""
 
     @abstractmethod
+    def column_names(self) -> list[str]: ...
+
+    @abstractmethod
     def columns(self, names: Sequence[str]) -> pa.Table:
         """Those of these columns that the site has. They can hold identities, which nothing may store or log."""
 

@@ -23,6 +23,8 @@ from benchmarks.service.running import COLUMNS, Service, stays, trained
 from benchmarks.speed.commands import rescind
 
 CALLERS, ROWS = 20, 10_000
+STAGES = ("Serving", "Resolving", "Building", "Unlearning", "Auditing", "The gate", "Registering", "Purging")
+"""Kills at a drawn time would nearly all land in the start-up, which is far longer than an erasure."""
 
 
 def file_until_answered(service: Service, number: int, patient: str, turn: threading.Semaphore) -> list[str]:
@@ -37,6 +39,14 @@ def file_until_answered(service: Service, number: int, patient: str, turn: threa
     return ids
 
 
+def await_stage(service: Service, stage: str) -> None:
+    deadline = time.monotonic() + 180
+    while not any(line.startswith(stage) for _, line in service.progress):
+        if time.monotonic() > deadline:
+            raise SystemExit(f"The service did not get to {stage}: {service.progress[-3:]}")
+        time.sleep(0.02)
+
+
 def soak(folder: Path, frame: pd.DataFrame, tickets: int, kills: int, settings: dict[str, Any]) -> dict[str, Any]:
     draws = random.Random(0)
     patients = frame.patient_nbr.drop_duplicates().sample(tickets, random_state=0).astype(str).tolist()
@@ -47,9 +57,11 @@ def soak(folder: Path, frame: pd.DataFrame, tickets: int, kills: int, settings: 
     with ThreadPoolExecutor(CALLERS) as callers:
         calls = [callers.submit(file_until_answered, service, *case, turn) for case in enumerate(patients)]
         for _ in range(kills):
+            service.progress.clear()
             service.start()
             turn.release(tickets // (kills + 1))
-            time.sleep(draws.uniform(0.2, 12))
+            await_stage(service, draws.choice(STAGES))
+            time.sleep(draws.uniform(0, 0.3))
             memory.append(service.megabytes())
             killed_in[service.progress[-1][1].partition(" at ")[0]] += 1
             service.kill()

@@ -7,11 +7,11 @@ from itertools import pairwise
 from typing import Any
 
 from ..certificates import Certificate, Descent, recompute
-from ..errors import InputError
+from ..errors import InputError, suggest
 from ..guarantees import GuaranteeKind
 from .consistency import ROUTES, contradictions
 from .documents import FORMAT_VERSION, NO_MODEL, Document, Keyring, Verifier, digest, signed_bytes
-from .site_statements import SiteKeys
+from .site_statements import SiteKeys, sites_of
 from .statements import FORMAT_KEY, is_statement
 
 _SIGNERS_WORD = (
@@ -69,6 +69,7 @@ def check(
     `whole` says that they are the chain from its start.
     """
     checked, links, errors, exports = [], set(), [], []
+    named = set[str]()
     for source, document in documents:
         is_export = isinstance(document, dict) and "export_format" in document
         listed = _listed(source, document) if is_export else [(source, document)]
@@ -79,6 +80,10 @@ def check(
         if is_export:
             exports.append(document.get("key"))
             errors += [f"{source}: {error}" for error in _export_errors(document, own_links, key)]
+        named |= {name for _, receipt in listed for name in sites_of(receipt)}
+    for name in sorted({*site_keys.known} - named if site_keys else ()):
+        hint = f" {suggest(name, named)}" if named else ""
+        errors.append(f"A key was given for the site {name}, and no receipt has its statement.{hint}")
     kinds = {receipt.guarantee for receipt in checked}
     unchecked = [*_SIGNERS_WORD, *(text for kind, text in _UNCHECKED_BY_KIND.items() if kind in kinds)]
     unchecked += dict.fromkeys(caveat for receipt in checked for caveat in receipt.caveats)
@@ -102,6 +107,8 @@ def _listed(source: str, export: Document) -> list[tuple[str, Any]]:
 
 
 def _require_format(source: str, document: Any, name: str) -> None:
+    if isinstance(document, list):
+        raise InputError(f"{source} is a list. Check each receipt in a file of its own, with its workspace's key.")
     if not isinstance(document, dict) or name not in document:
         raise InputError(f"{source} is not a receipt: it has no {name}. `rescind receipt show ID --json` prints one.")
     if document[name] != FORMAT_VERSION:

@@ -68,6 +68,10 @@ class SiteKeys:
             yield f"That these sites own the keys that their statements name: {', '.join(unknown)}. See --site-key."
 
 
+def sites_of(receipt: Document) -> list[str]:
+    return [site for site, _ in _by_site(receipt)] if isinstance(receipt.get("sites"), list) else []
+
+
 def _by_site(receipt: Document) -> list[tuple[str, Document]]:
     statements = (one if isinstance(one, dict) else {} for one in receipt.get("sites", ()))
     return [(str(statement.get("site")), statement) for statement in statements]

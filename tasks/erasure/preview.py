@@ -11,6 +11,8 @@ from ...domain.batching import Batch
 from ..context import Run
 from .choose import choose_methods, needs_new_model
 from .resolve import resolve_requests
+from .skip import why_skip
+from .unlearn import auditor_for, error_fraction
 
 
 @released_as(passed_over="skipped")
@@ -35,9 +37,13 @@ def preview_erasure(run: Run, name: str) -> Preview:
     if not needs_new_model(batch, name):
         return Preview(batch)
     choice = choose_methods.fn(run, batch, name)
-    escalation = choice.escalation
-    methods = [candidate.method for candidate in escalation.candidates if not candidate.is_fallback]
+    escalation, auditor, fraction = choice.escalation, auditor_for(run, choice), error_fraction(run, batch, choice)
+    methods, skipped = [], [*escalation.skipped]
+    for candidate in (one for one in escalation.candidates if not one.is_fallback):
+        if why := why_skip(run.ledger.snapshot(), batch, choice, candidate, auditor, fraction, scoring=False):
+            skipped.append(Attempt(candidate.method.name, f"Skipped: {why}"))
+        else:
+            methods.append(candidate.method)
+    methods = methods or [escalation.candidates[-1].method]
     costs = audit_costs(choice.erasure, methods[0])
-    return Preview(
-        batch, [method.name for method in methods], escalation.skipped, escalation.notes, run.params.audit.level, costs
-    )
+    return Preview(batch, [method.name for method in methods], skipped, escalation.notes, run.params.audit.level, costs)

@@ -19,15 +19,24 @@ _ATTEMPTS_REMEMBERED, _VERSIONS_REMEMBERED = 4, 10
 
 
 def why_skip(
-    snapshot: Snapshot, batch: Batch, choice: Choice, candidate: Candidate, auditor: Auditor, fraction: float
+    snapshot: Snapshot,
+    batch: Batch,
+    choice: Choice,
+    candidate: Candidate,
+    auditor: Auditor,
+    fraction: float,
+    *,
+    scoring: bool = True,
 ) -> str | None:
+    """Without `scoring`, it does not find out whether the attacks detect the records in the old model."""
     method, last = candidate.method, choice.escalation.candidates[-1].method
     ends_in_a_pass = last.guarantee is GuaranteeKind.EXACT and batch.goal is not Goal.SUPPRESS
     if choice.name != AUTO or not ends_in_a_pass or method.guarantee is GuaranteeKind.EXACT:
         return None
     if (unreviewed := unreviewed_parent(batch.parent)) or method.guarantee is not GuaranteeKind.EMPIRICAL:
         return unreviewed
-    return auditor.why_no_pass(fraction) or _why_dearer(snapshot, batch, method, auditor, fraction)
+    why_no_pass = auditor.why_no_pass if scoring else auditor.why_untestable
+    return why_no_pass(fraction) or _why_dearer(snapshot, batch, method, auditor, fraction)
 
 
 def unreviewed_parent(parent: Version | None) -> str | None:

@@ -60,6 +60,7 @@ def for_finetune(tmp_path):
 def test_the_readmes_five_commands_lead_from_a_table_to_a_receipt(readme):
     init, train, request, erase, receipt = (done.stdout for done in readme[1])
     assert "Stored 600 records" in init and "for 4 clients" in init
+    assert "inputs of the model: " in init and "dose" in init and "patient" not in init
     assert "Registered version 1 as champion" in train
     assert "Filed R1" in request
     assert "Removed 2 records. Made version 2 with exact, for R1. It is now the champion." in erase

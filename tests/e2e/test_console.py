@@ -130,6 +130,18 @@ def test_an_officer_files_holds_searches_erases_and_hands_over_a_receipt(workspa
         expect(page.get_by_text(workspace.ledger.snapshot().champion.model_digest).first).to_be_visible()
 
 
+def test_a_hold_on_one_request_holds_the_rest_of_its_ticket(workspace, sign_in):
+    with serving(workspace) as service:
+        service.officer.post("/tickets", json={"reference": "case-a", "subjects": ["s5", "s6"]}).raise_for_status()
+        page = sign_in(service, "officer")
+        page.goto("/models/a copy/requests/R1")
+        page.get_by_label("Reason").fill("A claim is pending")
+        click(page, "Put on hold")
+        expect(page.get_by_text("other requests of the ticket T1")).to_be_visible()
+        assert states(workspace) == ["held", "held"]
+        assert page.request.get("/models/a copy/key").json()["key"] == workspace.public_keys().text
+
+
 @pytest.fixture
 def rescind_check(workspace):
     return lambda path: run("rescind", "receipt", "check", path, cwd=workspace.root)

@@ -81,7 +81,7 @@ def outside_methods(monkeypatch):
 def test_auto_retrains_at_once_when_no_audit_could_vouch_for_less(workspace):
     request(workspace, "subject", "s1")
     plan = preview(workspace.root)
-    assert plan.methods == ["ease", "orthograd", "retrain"]
+    assert (plan.methods, [one.method for one in plan.skipped]) == (["retrain"], ["ease", "orthograd"])
     assert [(one.level, one.trainings > 0) for one in plan.audit_costs][-1] == ("thorough", True)
     assert preview(workspace.root, overrides={"gate.least_guarantee": "certified"}).methods == ["retrain"]
     with pytest.raises(Refusal, match="least_guarantee"):

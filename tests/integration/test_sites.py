@@ -8,6 +8,7 @@ import pytest
 
 from rescind.backends import versioning
 from rescind.backends.ledger import Ledger
+from rescind.backends.prefect import server as prefect_server
 from rescind.backends.site_files import roster_of, save_roster
 from rescind.backends.site_log import read_log
 from rescind.backends.sites import Sites
@@ -103,6 +104,8 @@ def test_a_person_is_erased_at_their_site_and_every_site_signs(coordinator, resc
 
     own_key = f"--site-key=c1={site(coordinator, 'c1').public_keys().text}"
     assert "own the keys that their statements name: c0." in check(receipt, own_key, status=0)
+    assert "no receipt has its statement" in check(receipt, own_key.replace("=c1=", "=C1="), status=1)
+    assert "is a list" in check([receipt], status=2)
     assert "not signed with that site's key" in check(forged(receipt["sites"][1] | {"records": 3}), status=1)
     assert "site c1" in check(forged(signed(coordinator.signing_key(), receipt["sites"][1])), own_key, status=1)
     other = signed(site(coordinator, "c1").signing_key(), receipt["sites"][1] | {"request": {"id": "R9"}})
@@ -208,6 +211,19 @@ def test_auto_skips_a_method_that_needs_what_a_site_refuses(coordinator):
     request(coordinator, "client", "c1")
     *skipped, last = erased(coordinator, "auto").version.attempts
     assert last.method == "retrain" and any("c1 has switched off per-record scores" in one.why for one in skipped)
+
+
+def test_a_refusal_that_blocks_a_request_shows_at_both_ends(coordinator, rescind, monkeypatch, _shared_prefect):
+    monkeypatch.setitem(prefect_server._running, coordinator.root, _shared_prefect)
+    set_policy((refusing := site(coordinator, "c1")).root, refuse=["sums", "updates"])
+    request(coordinator, "subject", PERSON)
+    assert "site.yaml" in rescind("-C", coordinator.root, "erase", status=2)
+    (warning,) = status(coordinator)["warnings"]
+    assert "R1" in warning and "c1 has switched off" in warning
+    assert "switched off" in rescind("-C", refusing.root, "site", "log")
+    set_policy(refusing.root, refuse=[])
+    erased(coordinator)
+    assert not status(coordinator)["warnings"]
 
 
 class Killed(BaseException):

@@ -49,6 +49,8 @@ def test_spellings_that_are_always_one_person(spellings):
         ("123456789", "123-45-6789"),
         ("+4930123", "4930123"),
         ("<a@example.org>", "a@example.org"),
+        ("First Last <A@example.org>", "a@example.org"),
+        ('"Last, First" <mailto:a@example.org>;', "a@example.org"),
     ],
 )
 def test_doubtful_spellings_stay_apart_and_are_pointed_out(typed, stored):
