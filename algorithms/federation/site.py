@@ -74,7 +74,13 @@ class Site:
 
     def gallery(self, task: LearningTask, sent: Records | None) -> Records | None:
         """What records are ranked against: the server's test records, or the site's own where it keeps them."""
-        return self.records(task, Part.TEST) if sent is None and task.needs_gallery else sent
+        if sent is not None or not task.needs_gallery:
+            return sent
+        if self.count(Part.TEST) or not self.count(Part.FORGET_UNSEEN):
+            return self.records(task, Part.TEST)
+        # A site that leaves takes its test records with it, and they are still here while it is audited.
+        is_test = ~self.mask(Part.NON_MEMBERS)[self.mask(Part.FORGET_UNSEEN)]
+        return self.records(task, Part.FORGET_UNSEEN).take(torch.from_numpy(is_test))
 
     def check_min_subjects(self, asked: int) -> None:
         if asked < self.min_subjects:

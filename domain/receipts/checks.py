@@ -108,7 +108,7 @@ def _listed(source: str, export: Document) -> list[tuple[str, Any]]:
 
 def _require_format(source: str, document: Any, name: str) -> None:
     if isinstance(document, list):
-        raise InputError(f"{source} is a list. Check each receipt in a file of its own, with its workspace's key.")
+        raise InputError(f"{source} is not a receipt, but a list. Check each receipt in a file of its own.")
     if not isinstance(document, dict) or name not in document:
         raise InputError(f"{source} is not a receipt: it has no {name}. `rescind receipt show ID --json` prints one.")
     if document[name] != FORMAT_VERSION:

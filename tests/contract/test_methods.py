@@ -227,7 +227,9 @@ def test_one_erasure(trained, monkeypatch, name, setting, kind):
 
     # The forgotten records are read only as such, and by a method that rebuilds or proves only to subtract them.
     parts_read = {part for part, ids in reads if ids & forgotten}
-    assert parts_read <= {Part.FORGET, Part.FORGET_PUBLIC, Part.NON_MEMBERS}
+    # A site that leaves has only its own test images to rank against.
+    gallery = {Part.FORGET_UNSEEN} if (setting, kind) == ("sites, retrieve", "client") else set()
+    assert parts_read <= {Part.FORGET, Part.FORGET_PUBLIC, Part.NON_MEMBERS} | gallery
     if outcome.from_scratch or outcome.guarantee.kind is not GuaranteeKind.EMPIRICAL:
         assert parts_read <= ({Part.FORGET} if name == "exact" and setting != "closed-form" else set())
     assert outcome.calibrated or Part.NON_MEMBERS not in {part for part, _ in reads}

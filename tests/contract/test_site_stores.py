@@ -20,6 +20,7 @@ from rescind.backends.workspace import Workspace
 from rescind.domain.errors import NotAtSites, SiteFailed
 from rescind.domain.gate import judge
 from support import user_models
+from support.erasures import RETRIEVE, captioned
 from support.federations import Trained, federation_of, params_with, selector, visits
 from support.site_stores import federation_at_sites, set_policy
 
@@ -47,6 +48,12 @@ def test_the_standard_audit_finds_at_sites_what_it_finds_in_one_workspace(tmp_pa
     assert "reference" in there.findings and there.findings == here.findings
     for part in ("forget", "retain", "test"):
         assert getattr(there.utility, part) == pytest.approx(getattr(here.utility, part), abs=1e-6)
+
+
+def test_a_site_that_leaves_a_retrieval_model_is_audited_against_its_own_test_images(tmp_path):
+    settings = RETRIEVE | {"federation.rounds": 2, "data.splits": {"test": 0.3, "holdout": 0.2, "public": 0}}
+    audit, _ = audited(at_sites(tmp_path, settings, captioned(200)), tmp_path)
+    assert "cosine" in audit.findings and not audit.failed and audit.utility.forget is not None
 
 
 def test_without_scores_no_attack_runs_and_nothing_inexact_passes(tmp_path):

@@ -105,7 +105,7 @@ def test_a_person_is_erased_at_their_site_and_every_site_signs(coordinator, resc
     own_key = f"--site-key=c1={site(coordinator, 'c1').public_keys().text}"
     assert "own the keys that their statements name: c0." in check(receipt, own_key, status=0)
     assert "no receipt has its statement" in check(receipt, own_key.replace("=c1=", "=C1="), status=1)
-    assert "is a list" in check([receipt], status=2)
+    assert "but a list" in check([receipt], status=2)
     assert "not signed with that site's key" in check(forged(receipt["sites"][1] | {"records": 3}), status=1)
     assert "site c1" in check(forged(signed(coordinator.signing_key(), receipt["sites"][1])), own_key, status=1)
     other = signed(site(coordinator, "c1").signing_key(), receipt["sites"][1] | {"request": {"id": "R9"}})
