@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo test test-e2e lint docs reference constraints
+.PHONY: setup demo test test-e2e test-slow lint docs reference constraints
 
 setup: $(READY)
 
@@ -23,7 +23,10 @@ test: $(READY)
 
 # A missing browser or server program fails here, and does not skip.
 test-e2e: $(READY)
-	RESCIND_REQUIRE_PROGRAMS=1 $(PYTEST) tests/e2e tests/releases
+	RESCIND_REQUIRE_PROGRAMS=1 $(PYTEST) -m "not slow" tests/e2e tests/releases
+
+test-slow: $(READY)
+	RESCIND_REQUIRE_PROGRAMS=1 $(PYTEST) -m slow tests/e2e
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -83,7 +83,7 @@ def make_workspace(
         workspace.params_file.write_text(render_params(params), encoding="utf-8")
         store(workspace, ingested)
         versioning.start_versioning(workspace)
-        versioning.record(workspace, "validate", "Ingest the data")
+        versioning.record(workspace, ("ingest", "validate"), "Ingest the data")
     except BaseException:
         _undo(workspace, existed)
         raise

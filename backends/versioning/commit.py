@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -21,7 +21,6 @@ from .objects import PARTIAL, file_ids, reporting_dvc_errors, repository
 from .places import address_of, remember_places
 
 STAGES = Path(__file__).with_name("stages.yaml")
-_ORDER = ("ingest", "validate", "train")
 _RECORDED = (".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", "dvc.yaml", "dvc.lock", "params.yaml")
 _METRICS = ("metrics/validation.json", "metrics/model.json", "metrics/training.json")
 _GIT_SETTINGS = ("user.name=Rescind", "user.email=rescind@localhost", "commit.gpgsign=false", "gc.autoDetach=false")
@@ -37,16 +36,15 @@ def start_versioning(workspace: Workspace) -> None:
     shutil.copyfile(STAGES, workspace.root / "dvc.yaml")
 
 
-def record(workspace: Workspace, last_stage: str, message: str) -> None:
-    """Tell DVC that the outputs are current up to that stage, and commit Rescind's own files to git."""
+def record(workspace: Workspace, stages: Sequence[str], message: str) -> None:
+    """Tell DVC that these stages' outputs are current, and commit Rescind's own files to git."""
     workspace.link_command()
     with _undone_if_interrupted(workspace):
         with repository(workspace) as repo:
             remember_places(workspace, repo)
             _copy_to_cache(workspace, repo)
             # The stages of the user's own, on which Rescind's may depend, are not Rescind's to vouch for.
-            names = _ORDER[: _ORDER.index(last_stage) + 1]
-            own = [repo.stage.load_one(str(workspace.root / "dvc.yaml"), name) for name in names]
+            own = [repo.stage.load_one(str(workspace.root / "dvc.yaml"), name) for name in stages]
             with lock_repo(repo):
                 for stage in own:
                     stage.save()

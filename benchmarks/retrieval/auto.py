@@ -25,8 +25,8 @@ from rescind.service.requests import DeletionRequest, file_requests
 from .harness import KINDS, STUDIES, Trial, records_of
 
 STUDY = STUDIES["chebi"]
-SEEDS = (20, 21, 22)
-"""The rule for skipping an attempt was worked out on seeds 10 to 12."""
+SEEDS = (30, 31, 32)
+"""The rule for skipping an attempt was worked out on seeds 10 to 12 and 20."""
 # Retraining takes seconds here. This stands for a model on which it is too dear to run beside every attempt.
 SETTINGS = {"pool.backend": "local", "compare.before_purge": "never", "methods.ease": STUDY.ease}
 

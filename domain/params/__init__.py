@@ -14,7 +14,7 @@ from .operation import AuditParams, CompareParams, EraseParams, GateParams, Pool
 from .schedule import ScheduleParams
 from .servers import ServersParams
 from .service import IssuerParams, ServiceParams
-from .setting import Section, setting
+from .setting import Section, later_section, setting
 from .sites import SitesParams
 
 
@@ -28,17 +28,17 @@ class Params(Section):
     federation: FederationParams = setting(FederationParams(), "The clients and their training.")
     certification: CertificationParams = setting(CertificationParams(), "Takes effect at the next `rescind train`.")
     pool: PoolParams = setting(PoolParams(), "Where the clients run.")
-    sites: SitesParams = setting(SitesParams(), "How a coordinator reaches the sites that keep their own data.")
+    sites: SitesParams = later_section(SitesParams(), "How a coordinator reaches the sites that keep their own data.")
     erase: EraseParams = setting(EraseParams(), "What `rescind erase` does.")
     retain: RetainParams = setting(RetainParams(), "What orthograd and its baselines are given to keep.")
     audit: AuditParams = setting(AuditParams(), "Which attacks test a result.")
     gate: GateParams = setting(GateParams(), "What a result must show to pass.")
     compare: CompareParams = setting(CompareParams(), "When the champion is compared with a retrained challenger.")
     schedule: ScheduleParams = setting(ScheduleParams(), "Takes effect when `rescind serve` starts.")
-    service: ServiceParams = setting(
+    service: ServiceParams = later_section(
         ServiceParams(), "The API and the console. Takes effect when `rescind serve` starts."
     )
-    issuer: IssuerParams = setting(IssuerParams(), "Named on each receipt, and signed with it.")
+    issuer: IssuerParams = later_section(IssuerParams(), "Named on each receipt, and signed with it.")
     registry: RegistryParams = setting(RegistryParams(), "MLflow's model registry.")
     servers: ServersParams = setting(ServersParams(), "null: embedded in the workspace. Passwords never go here.")
     # Each method checks its own entry, because methods can come from other packages.

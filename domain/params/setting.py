@@ -11,6 +11,11 @@ def setting(default: T, description: str, **limits: float) -> T:
     return field(default_factory=lambda: default, metadata={"description": description, **limits})
 
 
+def later_section(default: T, description: str) -> T:
+    """It can stand among released fields without moving their positional arguments."""
+    return field(default_factory=lambda: default, metadata={"description": description}, kw_only=True)
+
+
 @dataclass(frozen=True)
 class Section:
     """A group of parameters. Plain dataclasses keep `algorithms/` free of the validator."""

@@ -119,7 +119,7 @@ def ingest_again(workspace: Workspace, params: Params) -> None:
 
 def record_data(workspace: Workspace, message: str) -> versioning.Swept:
     """Make the stored data the only version that DVC has."""
-    versioning.record(workspace, "validate", message)
+    versioning.record(workspace, ("ingest", "validate"), message)
     versioning.push(workspace)
     return versioning.delete_old_data(workspace)
 

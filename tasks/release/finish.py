@@ -73,5 +73,5 @@ def record_model(run: Run, message: str) -> None:
     """Tell DVC that the model is current, unless params.yaml has moved on since it was trained."""
     newest = run.ledger.snapshot().newest_live
     if newest and as_trained(run.params, newest.params) == run.params:
-        versioning.record(run.workspace, "train", message)
+        versioning.record(run.workspace, ("ingest", "validate", "train"), message)
         versioning.push(run.workspace)

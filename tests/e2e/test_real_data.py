@@ -1,6 +1,8 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 from rescind.backends.workspace import Workspace
 from rescind.service.lineage import request_lineage, version_lineage
 from support.federations import real_data
@@ -8,6 +10,7 @@ from support.federations import real_data
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.slow
 def test_three_erasures_on_diabetes130_match_fresh_workspaces(tmp_path):
     data = real_data("diabetes130.parquet")
     rows = list(runpy.run_path(EXAMPLES / "diabetes130.py")["erasures"](data, tmp_path))

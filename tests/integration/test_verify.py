@@ -193,7 +193,7 @@ def test_a_remote_that_the_settings_have_lost_is_still_purged_or_else_named(work
     config.write_text("".join(f"['remote \"{name}\"']\n    url = {tmp_path / name}\n" for name in ("here", "gone")))
     with Repo(str(workspace.root)) as repo:
         repo.push(str(workspace.shards), remote="here")
-    versioning.record(workspace, "ingest", "Any run sees them")
+    versioning.record(workspace, ["ingest"], "Any run sees them")
     config.unlink()
     assert files_holding(tmp_path / "here", "'s123'")
     request(workspace, "subject", "s123")

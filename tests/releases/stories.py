@@ -5,7 +5,7 @@ import shlex
 import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
-from datetime import date
+from datetime import datetime
 from unittest.mock import patch
 
 import numpy as np
@@ -164,13 +164,16 @@ def show_all_figures(root):
 def run_command(root, line):
     """Runs `rescind LINE --json` in this process and in the workspace's folder, and returns what it printed.
 
-    TODAY stands for the date, and LAST for the newest request.
+    TODAY stands for the day on which the newest version was made, and LAST for the newest request.
     """
     from rescind.backends.workspace import Workspace
 
     if "LAST" in line:
         line = line.replace("LAST", Workspace.open(root).ledger.requests()[-1].id)
-    arguments = ["rescind", *shlex.split(line.replace("TODAY", date.today().isoformat())), "--json"]
+    if "TODAY" in line:
+        made = datetime.fromisoformat(Workspace.open(root).ledger.versions()[-1].created)
+        line = line.replace("TODAY", made.astimezone().date().isoformat())
+    arguments = ["rescind", *shlex.split(line), "--json"]
     printed, warned = io.StringIO(), io.StringIO()
     with chdir(root), patch.object(sys, "argv", arguments), redirect_stdout(printed), redirect_stderr(warned):
         try:

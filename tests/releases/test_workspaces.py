@@ -34,10 +34,20 @@ def assert_same_predictions(today, released):
         assert [value if isinstance(value, str | float) else list(value) for value in today[column]] == expected, column
 
 
+def corrected(printed):
+    """The first release said "pass" of a model from `train`, which no attack had tested."""
+    if isinstance(printed, list):
+        return [*map(corrected, printed)]
+    if not isinstance(printed, dict):
+        return printed
+    was_wrong = (printed.get("method"), printed.get("verdict")) == ("train", "pass")
+    return {key: corrected(value) for key, value in printed.items()} | ({"verdict": "not audited"} if was_wrong else {})
+
+
 def test_a_stored_workspace_opens_predicts_and_finishes_its_work(release, name, tmp_path, prefect):
     root, expected = unpack(name, tmp_path, release), recorded(name, release)
     for line, values in expected["stored"].items():
-        assert changed_values(values, printed(root, line)) == [], line
+        assert changed_values(corrected(values), printed(root, line)) == [], line
     show_all_figures(root)
     # `verify` now finds a registered forget lock, and rows under another spelling, until the next `erase`.
     assert_keys_are_kept(root, [entry for entry in expected["reading"] if entry["command"] != "verify"])

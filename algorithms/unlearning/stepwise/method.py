@@ -10,6 +10,8 @@ from torch import Tensor
 from ....domain.goals import Goal
 from ....domain.progress import progress
 from ....domain.task_kinds import Trait
+from ...evaluation.metrics import gallery_of
+from ...federation.traffic import payload_bytes
 from ..method import ALL_TASKS, Erasure, Method, Outcome, empirical
 from .config import AIMED_SETTLE_STEPS, RetainingConfig, StepwiseConfig, defaults_for
 from .loop import UnlearningLoop
@@ -71,10 +73,14 @@ class Stepwise(Method[Config]):
         return replace(outcome, calibrated=self.calibrates(erasure))
 
     def expected_cost(self, erasure: Erasure) -> float | None:
-        """Its traffic, if it stops halfway to the cap: the weights visit each forget client between two checks."""
+        """Its traffic, if it stops halfway to the cap: each forget client gets a turn, and then a check."""
         federation, rounds = erasure.federation, erasure.params.federation.rounds
+        if not (rounds and federation.clients()):
+            return None
         turns = self.config.max_steps / 2 * min(1, len(federation.forget_clients()) / self._interval(erasure))
-        return turns / (rounds * len(federation.clients())) if rounds and federation.clients() else None
+        weights, gallery = payload_bytes(erasure.model.weights), gallery_of(federation, erasure.model.task)
+        check = (weights + payload_bytes(gallery)) * self.config.early_stop
+        return turns * (1 + check / (2 * weights)) / (rounds * len(federation.clients()))
 
     def _interval(self, erasure: Erasure) -> int:
         return self.config.check_every or defaults_for(erasure.params.task).check_every

@@ -278,12 +278,12 @@ def test_to_match_retraining_it_stops_at_the_target_and_not_a_long_step_past_it(
     assert (details["stop"], details["target"] <= details["measured"] < 1.3 * details["target"]) == ("held-out", True)
 
 
-@pytest.mark.parametrize("check_every", [1, 8])
-def test_the_expected_cost_is_near_the_traffic_of_half_the_steps(network, check_every):
-    erasure = network.erasure(
-        *(one for client in ("c0", "c1") for one in record_selectors(network.federation, client, 30))
-    )
-    settings = {"early_stop": False, "check_every": check_every}
+@pytest.mark.parametrize(("check_every", "early_stop"), [(1, True), (8, True), (1, False)])
+def test_the_expected_cost_is_near_the_traffic_of_half_the_steps(tmp_path, check_every, early_stop):
+    trained = Trained(captioned(400), params_with({**RETRIEVE, "federation.rounds": 6, "erase.methods": []}), tmp_path)
+    chosen = [one for client in ("c0", "c1") for one in record_selectors(trained.federation, client, 30)]
+    erasure = replace(trained.erasure(*chosen), goal=Goal.SUPPRESS)
+    settings = {"early_stop": early_stop, "check_every": check_every, "learning_rate": 1e-9, "target": 0}
 
     def method(steps):
         return configured("orthograd", replace(erasure.params, methods={"orthograd": settings | {"max_steps": steps}}))
