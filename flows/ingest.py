@@ -62,8 +62,8 @@ def continue_flow(workspace: str, rounds: int | None = None) -> Version:
         if reason := why_start_afresh(run, champion):
             draft = train_model(run, champion, added)
             note = f"The model was made afresh, and not trained on from version {champion.number}, because {reason}."
-            # In closed form, adding records and starting afresh give the same model.
-            if not is_closed_form(run.params):
+            # The other closed-form heads add the records to their sums.
+            if not is_closed_form(run.params) or run.params.model.head == "ridge":
                 draft = replace(draft, warnings=(note, *draft.warnings))
         else:
             draft = continue_training(run, champion, rounds)

@@ -49,6 +49,9 @@ def test_a_stored_workspace_opens_predicts_and_finishes_its_work(release, name, 
     for line, values in expected["stored"].items():
         assert changed_values(corrected(values), printed(root, line)) == [], line
     show_all_figures(root)
+    # The stored workspaces get older, and their kept state would expire.
+    params = root / "params.yaml"
+    params.write_text(params.read_text().replace("\nerase:\n", "\nerase:\n  state_days: 100000\n"))
     # `verify` now finds a registered forget lock, and rows under another spelling, until the next `erase`.
     assert_keys_are_kept(root, [entry for entry in expected["reading"] if entry["command"] != "verify"])
     export, key = printed(root, "receipt check ../export.json"), expected["stored"]["receipt key"]["key"]
