@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prefect import flow
 
-from ..algorithms.models.closed_form import is_closed_form
+from ..algorithms.models.closed_form import is_closed_form, solver_for
 from ..backends.params_file import read_params
 from ..backends.workspace import Workspace
 from ..domain.errors import InputError
@@ -62,8 +62,8 @@ def continue_flow(workspace: str, rounds: int | None = None) -> Version:
         if reason := why_start_afresh(run, champion):
             draft = train_model(run, champion, added)
             note = f"The model was made afresh, and not trained on from version {champion.number}, because {reason}."
-            # The other closed-form heads add the records to their sums.
-            if not is_closed_form(run.params) or run.params.model.head == "ridge":
+            # A head that can subtract records has added these to its sums.
+            if not (is_closed_form(run.params) and solver_for(run.params).subtracts):
                 draft = replace(draft, warnings=(note, *draft.warnings))
         else:
             draft = continue_training(run, champion, rounds)

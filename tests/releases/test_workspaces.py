@@ -9,6 +9,7 @@ import pytest
 from releases.json_values import changed_values, lost_keys
 from releases.machine_traces import traces
 from releases.stories import STORIES, run_command, show_all_figures
+from rescind.backends.params_file import read_params
 from rescind.backends.tracking.registry import Registry
 from rescind.backends.tracking.store import tracking_uri
 from rescind.backends.workspace import Workspace
@@ -51,7 +52,8 @@ def test_a_stored_workspace_opens_predicts_and_finishes_its_work(release, name, 
     show_all_figures(root)
     # The stored workspaces get older, and their kept state would expire.
     params = root / "params.yaml"
-    params.write_text(params.read_text().replace("\nerase:\n", "\nerase:\n  state_days: 100000\n"))
+    params.write_text(params.read_text().replace("\nerase:", "\nerase:\n  state_days: 9999", 1))
+    assert read_params(params).erase.state_days == 9999
     # `verify` now finds a registered forget lock, and rows under another spelling, until the next `erase`.
     assert_keys_are_kept(root, [entry for entry in expected["reading"] if entry["command"] != "verify"])
     export, key = printed(root, "receipt check ../export.json"), expected["stored"]["receipt key"]["key"]
