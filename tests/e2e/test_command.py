@@ -75,7 +75,7 @@ def test_a_command_that_an_error_quotes_can_be_pasted(readme):
     assert "`rescind init`" in run("rescind", "-C", "absent", "status", cwd=readme[0], status=2).stderr
 
 
-@pytest.mark.parametrize("method", ["exact", "finetune"])
+@pytest.mark.parametrize("method", ["exact", pytest.param("finetune", marks=pytest.mark.slow)])
 def test_no_trace_of_an_erased_person_is_left_in_any_file(request, method):
     folder = request.getfixturevalue(f"for_{method}")
     root, remote = folder / "clinic", folder / "remote"
@@ -135,6 +135,7 @@ def test_dvc_repro_runs_the_checkouts_stages_and_skips_what_is_unchanged(tmp_pat
 
 
 @pytest.mark.usefixtures("prefect")
+@pytest.mark.slow
 def test_an_experiment_is_measured_and_moves_no_alias(tmp_path):
     workspace = make_workspace(tmp_path, settings={"model.head": "softmax", "federation.rounds": 10})
     train_flow(str(workspace.root))
@@ -154,6 +155,7 @@ def test_an_experiment_is_measured_and_moves_no_alias(tmp_path):
     assert (states(workspace), files_holding(workspace.root, "'s123'")) == (["closed"], set())
 
 
+@pytest.mark.slow
 def test_a_long_tmpdir_a_socks_proxy_and_uv_run_change_nothing(tmp_path, monkeypatch):
     """Under `uv run`, Ray would pack the current folder and give it to its workers."""
     workspace = make_workspace(tmp_path, settings={"pool.backend": "ray"})

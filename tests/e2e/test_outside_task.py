@@ -4,12 +4,14 @@ import json
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from support.manual import CHECKOUT
 from support.programs import install_beside
 from support.workspaces import run
 
 
+@pytest.mark.slow
 def test_it_is_trained_validated_and_erased_from_like_any_other(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(install_beside(CHECKOUT / "examples/rescind-novelty", tmp_path)))
     random = np.random.default_rng(0)

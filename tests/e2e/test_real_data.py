@@ -25,6 +25,7 @@ def test_three_erasures_on_diabetes130_match_fresh_workspaces(tmp_path):
             assert [one["version"] for one in request_lineage(ledger, request)["versions"]] == [number]
 
 
+@pytest.mark.slow
 def test_a_regression_on_parkinsons_knows_its_patients_and_forgets_one_exactly(tmp_path):
     found = runpy.run_path(EXAMPLES / "numbers_and_text.py")["parkinsons"](
         real_data("parkinsons.parquet").parent, tmp_path

@@ -130,6 +130,7 @@ def test_serve_erases_an_urgent_request_from_the_inbox_and_leaves_no_process(wor
     assert files_holding(workspace.root, "'s123'", "s123,") == set()
 
 
+@pytest.mark.slow
 def test_tickets_complete_exactly_once_though_the_service_is_killed(tmp_path):
     rows = visits_frame()
     rows = rows.assign(patient_nbr=rows.pop("subject"))

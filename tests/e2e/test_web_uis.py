@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import psutil
+import pytest
 from playwright.sync_api import expect
 from prefect import flow
 
@@ -26,6 +27,7 @@ from support.workspaces import PROGRAMS, interruptible
 PATIENCE = 60_000
 
 
+@pytest.mark.slow
 def test_mlflow_shows_the_versions_and_the_review_and_ctrl_c_leaves_nothing(tmp_path):
     shelf, registry = registered_shelf(tmp_path / "workspace")
     shelf.workspace.params_file.write_text(render_params(Params()))

@@ -14,6 +14,7 @@ from support.servers import program, wait_for
 from support.workspaces import PROGRAMS, interruptible, make_workspace
 
 
+@pytest.mark.slow
 def test_kills_a_full_disk_and_a_short_soak_lose_nothing():
     private_mounts = [program("unshare"), "--map-root-user", "--mount"]
     command = [*private_mounts, PROGRAMS / "python", "-m", "benchmarks.reliability.run", "--short"]
@@ -25,6 +26,7 @@ def test_kills_a_full_disk_and_a_short_soak_lose_nothing():
 
 
 @pytest.mark.usefixtures("prefect")
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_the_training_resumes(tmp_path):
     settings = {"model.head": "softmax", "federation.rounds": 300, "erase.methods": ["retrain"], "pool.actors": 1}
     workspace = make_workspace(tmp_path, settings=settings | {"pool.backend": "ray"})

@@ -136,6 +136,7 @@ def second(stack, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("name", "subject"), [("postgres", "s101"), ("mlflow", "s102")])
+@pytest.mark.slow
 def test_a_server_that_stops_during_a_run_loses_nothing(stack, second, monkeypatch, name, subject):
     server, judge, before = getattr(stack, name), escalating.judge, len(second.ledger.versions())
     others = versions_in(stack.bucket, "models")
@@ -218,6 +219,7 @@ def test_a_role_that_may_not_create_and_a_wrong_s3_key_get_plain_errors(stack, t
     assert checks["receipts"] == checks["stored data"] == []
 
 
+@pytest.mark.slow
 def test_a_bucket_of_the_same_name_elsewhere_and_an_upload_from_before_a_restart(stack, tmp_path, monkeypatch):
     (folder := tmp_path / "old").mkdir()
     server, variables = s3_server(folder)
