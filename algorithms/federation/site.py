@@ -79,7 +79,7 @@ class Site:
         if self.count(Part.TEST) or not self.count(Part.FORGET_UNSEEN):
             return self.records(task, Part.TEST)
         # A site that leaves takes its test records with it, and they are still here while it is audited.
-        is_test = ~self.mask(Part.NON_MEMBERS)[self.mask(Part.FORGET_UNSEEN)]
+        is_test = self.in_split(schema.Split.TEST)[self.mask(Part.FORGET_UNSEEN)]
         return self.records(task, Part.FORGET_UNSEEN).take(torch.from_numpy(is_test))
 
     def check_min_subjects(self, asked: int) -> None:

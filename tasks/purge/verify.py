@@ -34,8 +34,9 @@ def verify_workspace(run: Run) -> dict[str, list[str]]:
         "inbox": lambda: _inbox(run),
     }
     # The sites are asked first, since the other checks go by what they report.
-    first = {store.name: store.find for store in stores(run) if isinstance(store, SiteFolders)}
-    checks = first | checks | {store.name: store.find for store in stores(run)}
+    finds = {store.name: store.find for store in stores(run)}
+    first = {name: find for name, find in finds.items() if name == SiteFolders.name}
+    checks = first | checks | finds
     found = {}
     for name, check in checks.items():
         progress.info("Checking the %s", name)
